@@ -1,0 +1,48 @@
+"""The `cuda` backend: NVIDIA GPUs from sm_75 on, through the driver and NVRTC alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from xkern.plugin import (
+    Backend,
+    Device,
+    Implementation,
+    Target,
+    hookimpl,
+)
+
+DLPACK_CUDA = 2
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    priority = 100
+    memory_kind = DLPACK_CUDA
+
+    def detect(self) -> Sequence[Device]:
+        from .installation import require_driver_and_bindings
+
+        require_driver_and_bindings()
+        from .device import detect_devices
+
+        return detect_devices()
+
+    def target(self, arch: str) -> Target:
+        from .architectures import typical_target
+
+        return typical_target(arch)
+
+
+@hookimpl
+def xkern_backend() -> Backend:
+    return CudaBackend()
+
+
+@hookimpl
+def xkern_implementations(op: str, target: Target) -> Iterable[Implementation]:
+    if (op, target.backend, target.arch) != ("matmul", "cuda", "sm_90a"):
+        return []
+    from .sm90 import matmul
+
+    return [Implementation("hopper", matmul.plan, priority=10)]

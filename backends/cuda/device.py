@@ -1,0 +1,160 @@
+"""NVIDIA devices: detection, contexts, memory and streams."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from xkern.plugin import (
+    Allocation,
+    BackendUnavailable,
+    Device,
+    Function,
+    Memory,
+    NoHardware,
+    Owner,
+    Target,
+)
+
+from . import DLPACK_CUDA, architectures, compiler
+from .driver import call, cu, failure
+from .function import CudaFunction
+
+# Freed memory that the pool keeps for the next arrays, rather than hand back at each wait.
+_POOL_KEEPS_BYTES = 1 << 30
+
+
+def detect_devices() -> list[Device]:
+    (status,) = cu.cuInit(0)
+    if status == cu.CUresult.CUDA_ERROR_NO_DEVICE:
+        raise NoHardware("the NVIDIA driver sees no GPU")
+    if status:
+        raise BackendUnavailable(f"{failure('cuInit', status)}; see whether nvidia-smi works")
+    devices: list[Device] = []
+    refusal: BackendUnavailable = NoHardware("the NVIDIA driver sees no GPU")
+    for ordinal in range(call(cu.cuDeviceGetCount)):
+        try:
+            devices.append(CudaDevice(ordinal))
+        except BackendUnavailable as error:  # One old card leaves the others usable.
+            refusal = error
+    if not devices:
+        raise refusal
+    return devices
+
+
+class CudaDevice(Device):
+    def __init__(self, ordinal: int) -> None:
+        self._handle = call(cu.cuDeviceGet, ordinal)
+        name = call(cu.cuDeviceGetName, 256, self._handle).split(b"\0")[0].decode()
+        super().__init__(f"cuda:{ordinal}", name, self._target(), Memory(DLPACK_CUDA, ordinal))
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(cu.cuDeviceGetAttribute, attribute, self._handle))
+
+    def _target(self) -> Target:
+        read = self._attribute
+        own = 10 * read("COMPUTE_CAPABILITY_MAJOR") + read("COMPUTE_CAPABILITY_MINOR")
+        architectures.architecture(own)
+        # A GPU that is newer than NVRTC runs the PTX of the newest architecture that NVRTC knows.
+        capability = max(known for known in compiler.capabilities() if known <= own)
+        if forced := os.environ.get("XKERN_CUDA_ARCH", "").strip():
+            capability = architectures.parse(forced)
+            if capability > own:
+                raise BackendUnavailable(
+                    f"XKERN_CUDA_ARCH is {forced}, but this GPU is only sm_{own}"
+                )
+        typical = architectures.architecture(capability)
+        chip = typical._replace(
+            unit_shared_kib=min(
+                typical.unit_shared_kib, read("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR") >> 10
+            ),
+            units=read("MULTIPROCESSOR_COUNT"),
+            hertz=1e3 * read("CLOCK_RATE") or typical.hertz,
+            bandwidth=2e3 * read("MEMORY_CLOCK_RATE") * read("GLOBAL_MEMORY_BUS_WIDTH") / 8
+            or typical.bandwidth,
+            cache_mib=read("L2_CACHE_SIZE") >> 20,
+        )
+        return architectures.target_of(capability, chip, as_ptx=bool(forced) or capability != own)
+
+    @functools.cached_property
+    def _context(self) -> int:
+        """The primary context, which every array library on the device uses too."""
+        return int(call(cu.cuDevicePrimaryCtxRetain, self._handle))
+
+    def is_current(self) -> bool:
+        status, context = cu.cuCtxGetCurrent()
+        return not status and int(context) == self._context
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        call(cu.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            cu.cuCtxPopCurrent()
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        if self.is_current():
+            return call(function, *arguments)
+        with self.current():
+            return call(function, *arguments)
+
+    def load(self, binary: bytes, name: str) -> Function:
+        # Code for an older architecture has no instruction to wait for earlier kernels with.
+        can_start_early = architectures.parse(self.arch) >= 90
+        with self.current():
+            return CudaFunction(binary, name, self.target.shared_bytes, can_start_early)
+
+    @functools.cached_property
+    def _pool(self) -> Any:
+        if not self._attribute("MEMORY_POOLS_SUPPORTED"):
+            return None
+        properties = cu.CUmemPoolProps()
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.memory.number
+        pool = self._call(cu.cuMemPoolCreate, properties)
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        self._call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(_POOL_KEEPS_BYTES))
+        return pool
+
+    def allocate(self, nbytes: int) -> Allocation:
+        nbytes = max(nbytes, 1)
+        if self._pool is None:
+            pointer = int(self._call(cu.cuMemAlloc, nbytes))
+        else:
+            pointer = int(self._call(cu.cuMemAllocFromPoolAsync, nbytes, self._pool, 0))
+        return Allocation(pointer, Owner(self._free, pointer))
+
+    def _free(self, pointer: int) -> None:
+        if self._pool is None:
+            self._call(cu.cuMemFree, pointer)
+        else:
+            self._call(cu.cuMemFreeAsync, pointer, 0)
+
+    def upload(self, pointer: int, host_pointer: int, nbytes: int) -> None:
+        if nbytes:
+            self._call(cu.cuMemcpyHtoD, pointer, host_pointer, nbytes)
+
+    def download(self, host_pointer: int, pointer: int, nbytes: int) -> None:
+        if nbytes:
+            self._call(cu.cuMemcpyDtoH, host_pointer, pointer, nbytes)
+
+    def synchronize(self) -> None:
+        self._call(cu.cuCtxSynchronize)
+
+    def order_streams(self, earlier: int, later: int) -> None:
+        with self.current():
+            event = call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            try:
+                call(cu.cuEventRecord, event, earlier)
+                call(cu.cuStreamWaitEvent, later, event, 0)
+            finally:
+                cu.cuEventDestroy(event)
+
+    def dlpack_stream(self) -> int:
+        return 1

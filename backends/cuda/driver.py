@@ -1,0 +1,24 @@
+"""The driver API, with its failures as exceptions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from xkern.plugin import DeviceError
+
+__all__ = ["call", "cu", "failure"]
+
+
+def failure(what: str, status: Any) -> DeviceError:
+    words = cu.cuGetErrorString(status)[1] or b"unknown error"
+    return DeviceError(f"{what} failed with {status.name}: {words.decode()}")
+
+
+def call(function: Any, *arguments: Any) -> Any:
+    """The result of a driver function, if it has one."""
+    status, *results = function(*arguments)
+    if status:
+        raise failure(function.__name__, status)
+    return results[0] if results else None

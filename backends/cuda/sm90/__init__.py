@@ -1,0 +1,1 @@
+"""Plans of the kernels that are written for Hopper alone."""

@@ -1,0 +1,74 @@
+"""Tensor maps: how TMA sees an operand."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable
+
+from xkern.plans import Field, Operand, Patch
+from xkern.plans.product import by_lines, has_aligned_lines
+from xkern.plugin import VECTOR_BYTES, Layout
+
+BATCH_RANK = 3
+_MAX_STRIDE_BYTES = 2**40
+# Any aligned address will do until a call brings the real one.
+_PLACEHOLDER = 1 << 20
+
+
+def can_read(layout: Layout) -> bool:
+    """Whether TMA can load an operand as it lies."""
+    *batch, (lines, pitch), _ = by_lines(layout).axes
+    strides = [stride for _, stride in batch if stride] + ([pitch] if lines > 1 else [])
+    return has_aligned_lines(layout) and all(
+        0 < stride * layout.dtype.size < _MAX_STRIDE_BYTES for stride in strides
+    )
+
+
+class TensorMap(Field):
+    """Encoded once, and given a new address only when a call brings one."""
+
+    size = 128
+    alignment = 64
+
+    def __init__(self, operand: Operand, box_length: int, box_lines: int) -> None:
+        self.operand = operand
+        self.box = (box_length, box_lines, *[1] * BATCH_RANK)
+
+    def place(self, address: int) -> Iterable[Patch]:
+        from ..driver import call, cu, failure
+
+        layout = by_lines(self.operand.layout)
+        size = layout.dtype.size
+        (length, _), *outer = reversed(layout.axes)
+        # TMA takes no stride of 0, so an axis that is broadcast is one long, and is indexed by 0.
+        outer = [
+            (extent, stride * size) if stride else (1, VECTOR_BYTES) for extent, stride in outer
+        ]
+        outer += [(1, VECTOR_BYTES)] * (len(self.box) - 1 - len(outer))
+        encoded = call(
+            cu.cuTensorMapEncodeTiled,
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * size}"),
+            len(self.box),
+            _PLACEHOLDER,
+            [cu.cuuint64_t(extent) for extent in (length, *(extent for extent, _ in outer))],
+            [cu.cuuint64_t(stride) for _, stride in outer],
+            [cu.cuuint32_t(extent) for extent in self.box],
+            [cu.cuuint32_t(1)] * len(self.box),
+            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{self.box[0] * size}B"),
+            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        ctypes.memmove(address, encoded.getPtr(), self.size)
+        in_place, replace_address = cu.CUtensorMap(_ptr=address), cu.cuTensorMapReplaceAddress
+        offset, current = self.operand.address.offset, 0
+
+        def write(pointer: int) -> None:
+            nonlocal current
+            if pointer != current:
+                (status,) = replace_address(in_place, pointer + offset)
+                if status:
+                    raise failure("cuTensorMapReplaceAddress", status)
+                current = pointer
+
+        return [(self.operand.address.slot, write)]

@@ -1,0 +1,1 @@
+"""Device primitives and tuned main loops for NVIDIA GPUs, as package data."""

@@ -1,0 +1,37 @@
+// Conversions and integer arithmetic.
+#pragma once
+
+#include <xk/rounding.h>
+#include <xk/types.h>
+
+namespace xk {
+
+XK_DEVICE float to_float(half value) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+  return result;
+}
+
+XK_DEVICE float to_float(bfloat16 value) { return bit_cast<float>(u32{value.bits} << 16); }
+
+template <class T>
+XK_DEVICE u32 pack(float low, float high) {
+  u32 pair;
+  if constexpr (__CUDA_ARCH__ >= 800 && IsSame<T, half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else if constexpr (__CUDA_ARCH__ >= 800) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else if constexpr (IsSame<T, half>) {
+    asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
+  } else {
+    pair = pack_bfloat16_in_software(low, high);
+  }
+  return pair;
+}
+
+XK_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+XK_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
+
+}  // namespace xk

@@ -1,0 +1,58 @@
+// Threads, barriers, shared memory and copies into it.
+#pragma once
+
+#include <xk/types.h>
+
+#define XK_ENTRY(name, Kernel)                                                         \
+  extern "C" __global__ void __launch_bounds__(Kernel::Threads, Kernel::BlocksPerUnit) \
+      name(const __grid_constant__ Kernel::Params params) {                            \
+    Kernel::run(params);                                                               \
+  }
+
+namespace xk {
+
+constexpr int Lanes = 32;
+
+XK_DEVICE int thread_index() { return threadIdx.x; }
+XK_DEVICE int lane_index() { return threadIdx.x % Lanes; }
+XK_DEVICE int wave_index() { return threadIdx.x / Lanes; }
+XK_DEVICE u32 block_index() { return blockIdx.x; }
+XK_DEVICE void sync_block() { __syncthreads(); }
+
+XK_DEVICE u8* shared_memory() {
+  extern __shared__ __align__(1024) u8 dynamic_shared[];
+  return dynamic_shared;
+}
+
+// The 32-bit form in which instructions take a pointer to shared memory.
+XK_DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+XK_DEVICE void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+XK_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+constexpr bool AsyncCopy = __CUDA_ARCH__ >= 800;
+
+XK_DEVICE void copy_async(void* shared, const void* global, int bytes) {
+  asm volatile(
+      "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+      "l"(global), "r"(bytes)
+      : "memory");
+}
+
+XK_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int Pending>
+XK_DEVICE void wait_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace xk

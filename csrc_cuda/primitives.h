@@ -1,0 +1,6 @@
+// The device primitives of <xk/primitives.h> for NVIDIA GPUs from sm_75 on.
+#pragma once
+
+#include <backend/arithmetic.h>
+#include <backend/execution.h>
+#include <backend/mma.h>

@@ -1,0 +1,120 @@
+// Hopper's barriers in shared memory, and its clusters of blocks.
+#pragma once
+
+#include <xk/primitives.h>
+
+namespace xk::sm90 {
+
+XK_DEVICE u32 rank_in_cluster() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+XK_DEVICE u32 cluster_index() {
+  u32 index;
+  asm("mov.u32 %0, %%clusterid.x;" : "=r"(index));
+  return index;
+}
+
+XK_DEVICE u32 cluster_count() {
+  u32 count;
+  asm("mov.u32 %0, %%nclusterid.x;" : "=r"(count));
+  return count;
+}
+
+// The same place in the shared memory of the cluster's block `rank`.
+XK_DEVICE u32 in_block(u32 address, u32 rank) {
+  u32 remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+  return remote;
+}
+
+// A barrier over the cluster's threads that have not exited. `Publish` makes this thread's writes
+// visible to the others, at the cost of waiting for them.
+template <bool Publish>
+XK_DEVICE void sync_cluster() {
+  if constexpr (Publish) {
+    asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+  } else {
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  }
+  asm volatile("barrier.cluster.wait.acquire;" ::: "memory");
+}
+
+// A barrier over a block's first `Threads` threads.
+template <int Threads>
+XK_DEVICE void sync_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
+// Whether this lane is the one of its wave to act. All of them must ask.
+XK_DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected;
+}
+
+// An mbarrier. A phase ends when its arrivals, and the bytes that they announced, are all in.
+struct Barrier {
+  u32 address;
+
+  XK_DEVICE void initialize(u32 arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
+  }
+
+  // Makes initialized barriers visible to the copy engine and to the rest of the cluster.
+  XK_DEVICE static void publish() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  XK_DEVICE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+
+  XK_DEVICE void arrive_in_block(u32 rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
+                 : "memory");
+  }
+
+  XK_DEVICE void arrive_expecting(u32 bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+
+  // Waits for the end of the phase of this parity. A new barrier counts as past parity 1.
+  XK_DEVICE void wait(u32 parity) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// One side's place in a ring of stages, each with a barrier that says it is full and one that says
+// it is empty.
+struct Ring {
+  static constexpr int MaxStages = 32;
+  static constexpr int Bytes = MaxStages * 2 * sizeof(u64);
+
+  u32 barriers;
+  u32 stages;
+  u32 stage = 0, lap = 0;
+
+  XK_DEVICE Barrier full(u32 index) const { return {barriers + index * 16}; }
+  XK_DEVICE Barrier empty(u32 index) const { return {barriers + index * 16 + 8}; }
+
+  XK_DEVICE void wait_until_full() const { full(stage).wait(lap); }
+  XK_DEVICE void wait_until_empty() const { empty(stage).wait(lap ^ 1); }
+
+  XK_DEVICE void advance() {
+    if (++stage == stages) stage = 0, lap ^= 1;
+  }
+};
+
+}  // namespace xk::sm90

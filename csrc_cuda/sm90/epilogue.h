@@ -1,0 +1,222 @@
+// The ways from a warpgroup's sums to global memory. Each has:
+//   take(mma, tile)   accepts a finished tile
+//   step()            makes a little progress on it, between the next tile's products
+//   finish()          completes it
+#pragma once
+
+#include <backend/sm90/barrier.h>
+#include <backend/sm90/wgmma.h>
+#include <xk/chunk.h>
+#include <xk/output_tile.h>
+
+namespace xk::sm90 {
+
+// What an epilogue may use besides its registers.
+struct Workspace {
+  u8* stages;  // The ring's tiles, which are free after a block's last product.
+  u8* own;     // The epilogue's SharedBytes.
+  u32 cluster_splits, split;
+  u32 first_peer, peer_stride;  // The ranks of the blocks that hold the tile's splits.
+};
+
+// Straight from registers, for any type and strides.
+template <class Out, int TileM, int TileN>
+struct DirectStore {
+  static constexpr int SharedBytes = 0;
+
+  XK_DEVICE explicit DirectStore(const Workspace&) {}
+
+  template <class Mma>
+  XK_DEVICE void take(const Mma& mma, const OutputTile<Out>& tile) {
+    tile.store(mma);
+  }
+  XK_DEVICE void step() {}
+  XK_DEVICE void finish() {}
+};
+
+// For 16-bit results with contiguous rows, of any alignment. A wave passes its 16 rows through
+// shared memory, eight at a time, and writes them as aligned chunks while the tensor cores are
+// already on the next tile.
+template <class Out, int TileM, int TileN>
+struct RowStore {
+  static constexpr int Width = PerChunk<Out>;
+  static constexpr int StagedRows = 8, RowsPerStep = 4;
+  static constexpr int Pitch = TileN + Width;  // The extra chunk puts the rows in different banks.
+  static constexpr int SharedBytes = TileM / WaveRows * StagedRows * Pitch * sizeof(Out);
+  static constexpr int Pairs = TileN / 8;  // A lane's, in one row.
+  static constexpr int LanesPerRow = TileN > 128 ? 32 : TileN > 64 ? 16 : 8;
+  static constexpr int RowsAtOnce = Lanes / LanesPerRow;
+
+  Out* const staged;
+  u32 lower_rows[Pairs];
+  Out* origin;
+  i64 row_stride;
+  int next_row = 0, rows = 0, columns;
+
+  XK_DEVICE explicit RowStore(const Workspace& workspace)
+      : staged(reinterpret_cast<Out*>(workspace.own) + wave_index() * StagedRows * Pitch) {}
+
+  template <class Mma>
+  XK_DEVICE void take(const Mma& mma, const OutputTile<Out>& tile) {
+    u32 upper_rows[Pairs];
+#pragma unroll
+    for (int pair = 0; pair < Pairs; ++pair) {
+      upper_rows[pair] = pack<Out>(mma.sums[4 * pair], mma.sums[4 * pair + 1]);
+      lower_rows[pair] = pack<Out>(mma.sums[4 * pair + 2], mma.sums[4 * pair + 3]);
+    }
+    stage(upper_rows);
+    const int first_row = wave_index() * WaveRows;
+    row_stride = tile.row_stride;
+    origin = tile.origin + first_row * row_stride;
+    rows = lesser(tile.rows - first_row, WaveRows);
+    columns = tile.columns;
+    next_row = 0;
+  }
+
+  XK_DEVICE void step() {
+    if (next_row >= rows) return;
+    if (next_row == StagedRows) stage(lower_rows);
+    const int row = next_row + lane_index() / LanesPerRow;
+    const int column = lane_index() % LanesPerRow * Width;
+    if ((misalignment(origin) / sizeof(Out) | row_stride | columns) % Width == 0) {
+      store_aligned(row, column);
+    } else {
+      store_realigned(row, column);
+    }
+    next_row += RowsPerStep;
+  }
+
+  XK_DEVICE void finish() {
+#pragma unroll 1
+    while (next_row < rows) step();
+  }
+
+ private:
+  XK_DEVICE void stage(const u32 (&pairs)[Pairs]) const {
+    // Each eight lanes point at the rows of one 8x8 matrix.
+    const u32 address =
+        shared_address(staged + lane_index() % 8 * Pitch + lane_index() / 8 * Width);
+    __syncwarp();
+#pragma unroll
+    for (int pair = 0; pair < Pairs; pair += 4) {
+      if (pair + 4 <= Pairs) {
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(
+                         address + pair * VectorBytes),
+                     "r"(pairs[pair]), "r"(pairs[pair + 1]), "r"(pairs[(pair + 2) % Pairs]),
+                     "r"(pairs[(pair + 3) % Pairs])
+                     : "memory");
+      } else {
+        asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1,%2};" ::"r"(
+                         address + pair * VectorBytes),
+                     "r"(pairs[pair]), "r"(pairs[pair + 1])
+                     : "memory");
+      }
+    }
+    __syncwarp();
+  }
+
+  XK_DEVICE const Out* staged_row(int row) const { return staged + u32(row) % StagedRows * Pitch; }
+
+  XK_DEVICE void store_aligned(int first_row, int column) const {
+    if (column >= columns) return;
+    Chunk chunks[RowsPerStep / RowsAtOnce];
+#pragma unroll
+    for (int pass = 0; pass < RowsPerStep / RowsAtOnce; ++pass) {
+      const Out* from = staged_row(first_row + pass * RowsAtOnce) + column;
+      chunks[pass] = *reinterpret_cast<const Chunk*>(from);
+    }
+#pragma unroll
+    for (int pass = 0; pass < RowsPerStep / RowsAtOnce; ++pass) {
+      const int row = first_row + pass * RowsAtOnce;
+      if (row < rows) *reinterpret_cast<Chunk*>(origin + row * row_stride + column) = chunks[pass];
+    }
+  }
+
+  XK_DEVICE void store_realigned(int first_row, int column) const {
+    // The elements before a row's first chunk boundary, and after its last, go one by one.
+    const int edge_row = next_row + lane_index() / Width, edge = lane_index() % Width;
+    if (edge_row < rows) {
+      Out* to = origin + edge_row * row_stride;
+      const int head = head_length(to), tail = head + (columns - head) / Width * Width + edge;
+      if (edge < head) to[edge] = staged_row(edge_row)[edge];
+      if (tail < columns) to[tail] = staged_row(edge_row)[tail];
+    }
+#pragma unroll 2
+    for (int pass = 0; pass < RowsPerStep / RowsAtOnce; ++pass) {
+      const int row = first_row + pass * RowsAtOnce;
+      Out* to = origin + row * row_stride;
+      const int head = head_length(to);
+      if (row < rows && head + column + Width <= columns) {
+        const Chunk* from = reinterpret_cast<const Chunk*>(staged_row(row) + column);
+        *reinterpret_cast<Chunk*>(to + head + column) =
+            realign(from[0], from[1], head * sizeof(Out));
+      }
+    }
+  }
+
+  XK_DEVICE int head_length(const Out* row) const {
+    return lesser<int>((VectorBytes - misalignment(row)) % VectorBytes / sizeof(Out), columns);
+  }
+};
+
+// For a tile whose splits of k are the blocks of one cluster. They add their sums in a fixed order
+// through each other's shared memory, so there is no scratch and no second launch. A block can
+// take only one tile, since the sums overwrite the ring.
+template <class Out, int TileM, int TileN>
+struct ClusterSum {
+  static constexpr int SharedBytes = 0;
+  static constexpr int MaxSplits = 8;
+  static constexpr int Threads = TileM / GroupRows * GroupThreads;
+  static constexpr int Run = PerChunk<float>;
+  static constexpr int Pitch = TileN + 2 * Run;
+
+  const Workspace workspace;
+
+  XK_DEVICE explicit ClusterSum(const Workspace& workspace) : workspace(workspace) {}
+
+  template <class Mma>
+  XK_DEVICE void take(const Mma& mma, const OutputTile<Out>& tile) {
+    float* sums = reinterpret_cast<float*>(workspace.stages);
+    sync_first_threads<Threads>();
+    mma.for_each_run([&](int row, int column, const float* values) {
+      if (row < tile.rows) {
+        *reinterpret_cast<Vector<float, 2>*>(sums + row * Pitch + column) = {values[0], values[1]};
+      }
+    });
+    sync_cluster<true>();
+
+    const int runs = tile.rows * (TileN / Run);
+#pragma unroll 2
+    for (int index = workspace.split * Threads + thread_index(); index < runs;
+         index += workspace.cluster_splits * Threads) {
+      const int row = u32(index) / (TileN / Run), column = u32(index) % (TileN / Run) * Run;
+      const Vector<float, Run> total = add_splits(shared_address(sums + row * Pitch + column));
+      tile.template store_run<Run>(row, column, total.values);
+    }
+    sync_cluster<false>();  // A block's shared memory must outlast the reads of the others.
+  }
+  XK_DEVICE void step() {}
+  XK_DEVICE void finish() {}
+
+ private:
+  XK_DEVICE Vector<float, Run> add_splits(u32 address) const {
+    Vector<float, Run> parts[MaxSplits] = {}, total = {};
+#pragma unroll
+    for (int split = 0; split < MaxSplits; ++split) {
+      if (split >= workspace.cluster_splits) break;
+      Vector<float, Run>& part = parts[split];
+      asm volatile("ld.shared::cluster.v4.f32 {%0,%1,%2,%3}, [%4];"
+                   : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
+                   : "r"(in_block(address, workspace.first_peer + split * workspace.peer_stride))
+                   : "memory");
+    }
+#pragma unroll
+    for (const auto& part : parts) {
+#pragma unroll
+      for (int value = 0; value < Run; ++value) total[value] += part[value];
+    }
+    return total;
+  }
+};
+
+}  // namespace xk::sm90

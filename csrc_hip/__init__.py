@@ -1,0 +1,1 @@
+"""Device primitives for AMD and Hygon GPUs, as package data."""

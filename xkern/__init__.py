@@ -1,0 +1,23 @@
+"""Cross-vendor GPU kernels, compiled at run time for the device at hand."""
+
+from .arrays.array import Array
+from .errors import BackendUnavailable, CompileError, DeviceError, XkernError
+from .ops.asarray import asarray
+from .ops.matmul import matmul
+from .plugin import Device
+from .runtime.devices import devices, use
+from .runtime.kernel import Kernel
+
+__all__ = [
+    "Array",
+    "BackendUnavailable",
+    "CompileError",
+    "Device",
+    "DeviceError",
+    "Kernel",
+    "XkernError",
+    "asarray",
+    "devices",
+    "matmul",
+    "use",
+]

@@ -1,0 +1,175 @@
+"""xk.Array: a strided array on any device, for those who bring no framework."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..dtypes import DType
+from ..layout import Layout, Shape
+from ..plugin import HOST, Device, Memory
+from . import dlpack
+
+
+class Array:
+    """Made by `xk.asarray` and by ops. Its work is queued on its device's stream 0."""
+
+    __slots__ = ("__weakref__", "_owner", "device", "layout", "pointer", "writable")
+
+    def __init__(
+        self, pointer: int, layout: Layout, device: Device, owner: object, writable: bool = True
+    ) -> None:
+        self.pointer = pointer
+        self.layout = layout
+        self.device = device
+        self.writable = writable
+        self._owner = owner
+
+    @classmethod
+    def allocate(cls, layout: Layout, device: Device) -> Array:
+        """New memory for a layout that has no gaps and no negative strides."""
+        pointer, owner = device.allocate(layout.nbytes)
+        return cls(pointer, layout, device, owner)
+
+    @classmethod
+    def empty(cls, shape: Sequence[int], dtype: DType, device: Device) -> Array:
+        return cls.allocate(Layout.dense(shape, dtype), device)
+
+    @classmethod
+    def upload(cls, values: NDArray[Any], dtype: DType, device: Device) -> Array:
+        """A copy that keeps the order of the axes in memory, and what is broadcast."""
+        stored = values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
+        if not stored.flags.forc:
+            stored = stored.copy(order="K")
+        pointer, owner = device.allocate(stored.nbytes)
+        device.upload(pointer, stored.ctypes.data, stored.nbytes)
+        layout = Layout(stored.shape, Layout.of_numpy(stored, dtype).strides, dtype)
+        repeats = stored.shape != values.shape
+        if repeats:
+            layout = layout.broadcast_to(values.shape)
+        return cls(pointer, layout, device, owner, writable=not repeats)
+
+    def download(self, values: NDArray[Any]) -> None:
+        """Fill a NumPy array of this shape and element size with this array's bits."""
+        low, high = self.layout.span
+        if values.flags.c_contiguous and self.layout == Layout.dense(self.shape, self.layout.dtype):
+            self.device.download(values.ctypes.data, self.pointer, high)
+        elif self.device.memory == HOST:
+            values[...] = self.layout.view(self.pointer, values.dtype)
+        else:
+            span = np.empty(high - low, np.uint8)
+            self.device.download(span.ctypes.data, self.pointer + low, high - low)
+            values[...] = self.layout.view(span.ctypes.data - low, values.dtype)
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host. Waits for the work that makes the values."""
+        values = np.empty(self.shape, self.dtype)
+        self.download(values)
+        return values
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.layout.dtype.numpy
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes reversed."""
+        return self._like(self._addresses().T)
+
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes exchanged."""
+        return self._like(self._addresses().swapaxes(-1, -2))
+
+    def transpose(self, *axes: Any) -> Array:
+        """A view with the axes reordered, as in NumPy."""
+        return self._like(self._addresses().transpose(*axes))
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view of a row-major array in another shape, as in NumPy."""
+        addresses = self._addresses()
+        if not addresses.flags.c_contiguous:
+            raise ValueError(f"an array with strides {self.layout.strides} is not row-major")
+        return self._like(addresses.reshape(*shape))
+
+    def __getitem__(self, index: Any) -> Array:
+        """A view by integers, slices, None and `...`, as in NumPy."""
+        # Any other index would make NumPy read the device's memory from the host.
+        items = [_basic_index(item) for item in (index if isinstance(index, tuple) else [index])]
+        return self._like(self._addresses()[(*items,) if ... in items else (*items, ...)])
+
+    def __len__(self) -> int:
+        return len(self._addresses())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("an xk.Array becomes a NumPy array by a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"xk.Array(shape={self.shape}, dtype={self.layout.dtype}, device={self.device.name})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copied or pickled pointer would outlive its memory.
+        from ..ops.asarray import asarray
+
+        return asarray, (self.numpy(), self.device.name)
+
+    def __dlpack_device__(self) -> Memory:
+        return self.device.memory
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.device.memory):
+            raise BufferError("an xk.Array is shared where it lies; .numpy() makes a copy")
+        addresses = self._addresses()
+        addresses.flags.writeable = self.writable
+        if stream not in (None, self.device.dlpack_stream()):
+            if stream is not None and stream != dlpack.NO_ORDERING:
+                self.device.order_streams(0, stream)
+            # The consumer may let go with work still queued there, and stream 0 would reuse the
+            # memory under it. The callback holds the memory until that work is done.
+            release = weakref.finalize(addresses, lambda array: array.device.synchronize(), self)
+            release.atexit = False
+        return dlpack.export(addresses, self.layout.dtype, self.device.memory, max_version)
+
+    def _addresses(self) -> NDArray[Any]:
+        """A NumPy view that must never be read: it only computes pointers and strides."""
+        return self.layout.view(self.pointer, owner=self._owner)
+
+    def _like(self, addresses: NDArray[Any]) -> Array:
+        layout = Layout.of_numpy(addresses, self.layout.dtype)
+        return Array(addresses.ctypes.data, layout, self.device, self._owner, self.writable)
+
+
+def _basic_index(item: Any) -> Any:
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return operator.index(item)
+    raise TypeError(
+        f"an index is a {type(item).__name__}; an xk.Array takes integers, slices, None and ..."
+    )

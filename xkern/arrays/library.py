@@ -1,0 +1,58 @@
+"""What the dispatcher needs from an array library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from ..layout import Layout
+from ..plugin import Device, Memory
+
+# An array's own device, or the memory that its framework put it in, or None if it may go anywhere.
+Place = Device | Memory | None
+
+
+class Library(ABC):
+    """`inspect`, `pointer` and `mark_written` run on every call; the rest only on a miss."""
+
+    noun: str
+    pointer: Callable[[Any], int]
+
+    @staticmethod
+    @abstractmethod
+    def inspect(array: Any) -> tuple[int, Hashable]:
+        """The pointer, and a signature that settles what every other method says of `array`."""
+
+    @abstractmethod
+    def layout(self, array: Any, name: str) -> Layout: ...
+
+    @abstractmethod
+    def place(self, array: Any) -> Place: ...
+
+    @abstractmethod
+    def allocator(self, layout: Layout, beside: Any) -> Callable[[], Any]:
+        """A function that makes a row-major array where `beside` is. It holds no array."""
+
+    @abstractmethod
+    def require_usable(self, array: Any, name: str, written: bool) -> None:
+        """Raise TypeError or ValueError if an op cannot read, or write, `array`."""
+
+    def stream_getter(self, array: Any) -> Callable[[], int]:
+        """A function that gives the library's current stream on the device of `array`."""
+        return lambda: 0
+
+    def is_plain(self, array: Any) -> bool:
+        """Whether the array's bytes are its values, aligned and in this machine's order."""
+        return True
+
+    def plain_copy(self, array: Any) -> Any:
+        return array
+
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Tell the library that an op changes `array` in place."""
+
+
+def require_writable(writable: bool, name: str) -> None:
+    if not writable:
+        raise ValueError(f"{name} is read-only; it must be writable")

@@ -1,0 +1,52 @@
+"""NumPy arrays. They have no device of their own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..dtypes import as_dtype
+from ..layout import VECTOR_BYTES, Layout
+from .library import Library, require_writable
+
+
+class NumPyLibrary(Library):
+    noun = "a NumPy array"
+    pointer = staticmethod(lambda array: array.ctypes.data)
+
+    @staticmethod
+    def inspect(array: NDArray[Any]) -> tuple[int, Hashable]:
+        interface: Any = array.__array_interface__
+        pointer, read_only = interface["data"]
+        offset = pointer % VECTOR_BYTES
+        signature: Any = (type(array), array.shape, array.strides, array.dtype, offset, read_only)
+        return pointer, signature
+
+    def layout(self, array: NDArray[Any], name: str) -> Layout:
+        return Layout.of_numpy(array, as_dtype(array.dtype, f"the dtype of {name}"))
+
+    def place(self, array: NDArray[Any]) -> None:
+        return None
+
+    def allocator(self, layout: Layout, beside: NDArray[Any]) -> Callable[[], NDArray[Any]]:
+        return functools.partial(np.empty, layout.shape, layout.dtype.numpy)
+
+    def require_usable(self, array: NDArray[Any], name: str, written: bool) -> None:
+        # The first test spares plain arrays the import of numpy.ma.
+        if type(array) is not np.ndarray and np.ma.isMaskedArray(array):
+            raise TypeError(f"{name} is a masked array; give its values with {name}.filled(...)")
+        as_dtype(array.dtype, f"the dtype of {name}")
+        require_writable(not written or array.flags.writeable, name)
+
+    def is_plain(self, array: NDArray[Any]) -> bool:
+        return array.flags.aligned and array.dtype.isnative
+
+    def plain_copy(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.astype(array.dtype.newbyteorder("="))
+
+
+LIBRARY = NumPyLibrary()

@@ -1,0 +1,81 @@
+"""Element types, and their names in array libraries, DLPack and device code."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class DType(NamedTuple):
+    name: str
+    size: int
+    cpp: str
+    dlpack_code: int
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        if hasattr(np, self.name):
+            return np.dtype(self.name)
+        import ml_dtypes  # Slow to import, and only NumPy's users need it.
+
+        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar)
+
+    @property
+    def bits(self) -> DType:
+        """The unsigned type of the same size, for moving elements without reading them."""
+        return DTYPES[f"uint{8 * self.size}"]
+
+
+float16 = DType("float16", 2, "xk::half", 2)
+bfloat16 = DType("bfloat16", 2, "xk::bfloat16", 4)
+float32 = DType("float32", 4, "float", 2)
+float64 = DType("float64", 8, "double", 2)
+uint8 = DType("uint8", 1, "xk::u8", 1)
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        float16,
+        bfloat16,
+        float32,
+        float64,
+        uint8,
+        DType("bool", 1, "bool", 6),
+        *(DType(f"int{bits}", bits // 8, f"xk::i{bits}", 0) for bits in (8, 16, 32, 64)),
+        *(DType(f"uint{bits}", bits // 8, f"xk::u{bits}", 1) for bits in (16, 32, 64)),
+    )
+}
+
+_ALIASES = {
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "double": "float64",
+}
+
+
+def as_dtype(value: Any, argument: str) -> DType:
+    """The type that a name or an array library's dtype object stands for."""
+    if isinstance(value, DType):
+        return value
+    if isinstance(value, type | np.dtype) or isinstance(getattr(value, "dtype", None), np.dtype):
+        name = np.dtype(value).name
+    else:
+        name = str(value).lower().removeprefix("torch.")
+    dtype = DTYPES.get(_ALIASES.get(name, name))
+    if dtype is None:
+        raise TypeError(f"{argument} is {value!r}; xkern knows {', '.join(DTYPES)}")
+    return dtype
+
+
+def require_dtype(dtype: DType, allowed: Collection[DType], argument: str) -> None:
+    if dtype not in allowed:
+        names = " or ".join(each.name for each in allowed)
+        raise TypeError(f"{argument} is {dtype.name}; it must be {names}")

@@ -1,0 +1,31 @@
+// The device primitives: all that differs between chips. A backend supplies them, in namespace xk,
+// as <backend/primitives.h>; everything else under xk/ and kernels/ is written over them.
+//
+// Execution. A wave is the lanes that run in step: a warp or a wavefront.
+//   XK_ENTRY(name, Kernel)      defines the extern "C" kernel that calls Kernel::run(params), with
+//                               Kernel::Params, Kernel::Threads and Kernel::BlocksPerUnit
+//   constexpr int Lanes
+//   int thread_index(), int lane_index(), int wave_index(), u32 block_index()
+//   u8* shared_memory()         the launch's dynamic shared memory, aligned to 1024 bytes
+//   void sync_block()           a barrier that also orders the block's shared memory accesses
+//   void wait_for_earlier_kernels()   must precede global memory accesses if the launch says
+//                                     `starts_early`
+//   void let_next_kernel_start()
+//
+// Copies to shared memory. The functions need only be declared where AsyncCopy is false.
+//   constexpr bool AsyncCopy
+//   void copy_async(void* shared, const void* global, int bytes)   reads `bytes`, writes a Chunk
+//                                                                  that is zero after them
+//   void commit_copies()        closes a group of copies
+//   void wait_copies<Pending>() waits until at most Pending of this lane's groups are in flight
+//
+// Arithmetic.
+//   float to_float(half), float to_float(bfloat16)
+//   u32 pack<T>(float low, float high)    two 16-bit values, rounded to nearest even
+//   u32 multiply_high(u32, u32), u64 multiply_high(u64, u64)
+//
+// Matrices.
+//   MatrixAtom<T>               the chip's matrix instruction for T, as <xk/atom.h> describes
+#pragma once
+
+#include <backend/primitives.h>

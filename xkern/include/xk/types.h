@@ -1,0 +1,83 @@
+// Element types and the few traits that the library needs. No standard header is at hand.
+#pragma once
+
+#define XK_DEVICE __device__ inline __attribute__((always_inline))
+
+namespace xk {
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+// Storage only: arithmetic goes through float. See <xk/convert.h>.
+struct half {
+  u16 bits;
+};
+struct bfloat16 {
+  u16 bits;
+};
+
+template <class A, class B>
+constexpr bool IsSame = false;
+template <class A>
+constexpr bool IsSame<A, A> = true;
+
+template <bool Condition, class IfTrue, class IfFalse>
+struct Selector {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Selector<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+template <bool Condition, class IfTrue, class IfFalse>
+using Select = typename Selector<Condition, IfTrue, IfFalse>::Type;
+
+// The widest access that a lane makes.
+constexpr int VectorBytes = 16;
+
+// Values that move to and from memory together.
+template <class T, int Count>
+struct alignas(sizeof(T) * Count < VectorBytes ? sizeof(T) * Count : VectorBytes) Vector {
+  T values[Count];
+
+  XK_DEVICE T& operator[](int index) { return values[index]; }
+  XK_DEVICE const T& operator[](int index) const { return values[index]; }
+};
+
+// One widest access, of any element type.
+using Chunk = Vector<u32, VectorBytes / 4>;
+template <class T>
+constexpr int PerChunk = VectorBytes / sizeof(T);
+
+template <class To, class From>
+XK_DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From), "bit_cast needs types of one size");
+  union Both {
+    From from;
+    To to;
+  };
+  return Both{from}.to;
+}
+
+template <class T>
+XK_DEVICE constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+XK_DEVICE constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+XK_DEVICE constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+}  // namespace xk

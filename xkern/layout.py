@@ -1,0 +1,132 @@
+"""How an array lies in memory, apart from where."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .dtypes import DType
+
+# The widest access that a lane makes, and so the most alignment that a plan can use.
+VECTOR_BYTES = 16
+# The most axes that a kernel walks, once those that run together are merged.
+MAX_RANK = 8
+
+Shape = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """Strides count elements. `alignment` is the first element's, in bytes, up to VECTOR_BYTES."""
+
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    alignment: int = VECTOR_BYTES
+
+    @classmethod
+    def dense(cls, shape: Sequence[int], dtype: DType) -> Layout:
+        """A new row-major array."""
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(tuple(shape), strides, dtype)
+
+    @classmethod
+    def of_numpy(cls, array: NDArray[Any], dtype: DType) -> Layout:
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return cls(array.shape, strides, dtype, alignment_of(array.ctypes.data))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.size
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The range of byte offsets from the first element that holds all the elements."""
+        if not self.size:
+            return 0, 0
+        reaches = [(extent - 1) * stride * self.dtype.size for extent, stride in self.axes]
+        before = sum(reach for reach in reaches if reach < 0)
+        return before, sum(reaches) - before + self.dtype.size
+
+    @property
+    def axes(self) -> list[tuple[int, int]]:
+        """The extent and stride of each axis."""
+        return list(zip(self.shape, self.strides, strict=True))
+
+    def with_axes(self, axes: Sequence[tuple[int, int]]) -> Layout:
+        shape = tuple(extent for extent, _ in axes)
+        return self._replace(shape=shape, strides=tuple(stride for _, stride in axes))
+
+    @property
+    def swapped(self) -> Layout:
+        """With the last two axes exchanged."""
+        *outer, rows, columns = self.axes
+        return self.with_axes([*outer, columns, rows])
+
+    @property
+    def stored(self) -> Layout:
+        """Without the repeats that broadcasting makes."""
+        return self.with_axes(
+            [(extent if step else min(extent, 1), step) for extent, step in self.axes]
+        )
+
+    def broadcast_to(self, shape: Sequence[int]) -> Layout:
+        """Stretched to `shape`, which must be compatible. Axes of one element get stride 0."""
+        strides = [0 if extent == 1 else stride for extent, stride in self.axes]
+        return self._replace(
+            shape=tuple(shape), strides=(*[0] * (len(shape) - self.ndim), *strides)
+        )
+
+    def view(
+        self, pointer: int, dtype: np.dtype[Any] | None = None, owner: object = None
+    ) -> NDArray[Any]:
+        """A NumPy array over `pointer` that keeps `owner` alive, of unsigned bits by default.
+
+        Making or slicing it reads nothing, so it also does address arithmetic for device memory.
+        """
+        size = self.dtype.size
+        interface = {
+            "version": 3,
+            "shape": self.shape,
+            "strides": tuple([stride * size for stride in self.strides]),
+            "typestr": f"=u{size}",
+            "data": (pointer or VECTOR_BYTES, False),  # NumPy refuses null, even if empty.
+        }
+        bits = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+        return bits if dtype is None else bits.view(dtype)
+
+
+def alignment_of(offset: int) -> int:
+    return math.gcd(offset, VECTOR_BYTES)
+
+
+def merge_axes(*layouts: Layout) -> list[Layout]:
+    """The same walk over arrays of one shape, in as few axes as all their strides allow."""
+    shape: list[int] = []
+    steps: list[Shape] = []
+    for axis, extent in enumerate(layouts[0].shape):
+        if extent == 1:
+            continue
+        step = tuple(layout.strides[axis] for layout in layouts)
+        if steps and steps[-1] == tuple(stride * extent for stride in step):
+            shape[-1] *= extent
+            steps[-1] = step
+        else:
+            shape.append(extent)
+            steps.append(step)
+    return [
+        layout._replace(shape=tuple(shape), strides=tuple(step[index] for step in steps))
+        for index, layout in enumerate(layouts)
+    ]

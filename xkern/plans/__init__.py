@@ -1,0 +1,16 @@
+"""From a problem to launches of kernels. Backends plan their own kernels with these too."""
+
+from .arguments import Address, Field, Patch, i32, record
+from .recipe import MAX_BLOCKS, Operand, Recipe, instantiate
+
+__all__ = [
+    "MAX_BLOCKS",
+    "Address",
+    "Field",
+    "Operand",
+    "Patch",
+    "Recipe",
+    "i32",
+    "instantiate",
+    "record",
+]

@@ -1,0 +1,200 @@
+"""What every main loop's plan needs around it: readable operands, a schedule, and split sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ..dtypes import float32
+from ..layout import MAX_RANK, VECTOR_BYTES, Layout
+from ..plugin import Target
+from ..problems import MatmulProblem
+from .arguments import Address, Field, axes, ceil_div, divisor, i32, i64, record, round_up
+from .copy import copy_to_aligned_rows
+from .recipe import MAX_BLOCKS, Operand, Recipe, instantiate
+
+# What one more launch adds to a call: its gap on the device, and a share of its host cost.
+LAUNCH_SECONDS = 3e-6
+# The share of the peak bandwidth that a streaming kernel reaches.
+STREAMING_EFFICIENCY = 0.9
+
+_CACHE_LINE_BYTES = 128
+_SUM_THREADS = 128
+_SUMS_PER_THREAD = VECTOR_BYTES // float32.size
+
+
+class Product(NamedTuple):
+    """A matmul as main loops see it: both operands are (*batch, rows, k), so `b` is transposed."""
+
+    a: Operand
+    b: Operand
+    out: Operand
+
+    @classmethod
+    def of(cls, problem: MatmulProblem) -> Product:
+        a, b, out = (Operand(Address(slot), layout) for slot, layout in enumerate(problem))
+        return cls(a, b.swapped, out)
+
+    @property
+    def transposed(self) -> Product:
+        """The same work with the operands' roles exchanged."""
+        return Product(self.b, self.a, self.out.swapped)
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """The number of matrices, m, n and k."""
+        *batch, m, n = self.out.layout.shape
+        return math.prod(batch), m, n, self.a.layout.shape[-1]
+
+    def memory_seconds(self, target: Target) -> float:
+        """The time to read the operands and write the result once."""
+        nbytes = sum(operand.layout.stored.nbytes for operand in self)
+        return streaming_seconds(nbytes, target)
+
+
+def streaming_seconds(nbytes: int, target: Target) -> float:
+    return nbytes / (STREAMING_EFFICIENCY * target.bandwidth)
+
+
+def is_row_major(layout: Layout) -> bool:
+    """Whether neighbours along the last axis lie closer than those along the one before."""
+    (rows, row_stride), (columns, column_stride) = layout.axes[-2:]
+    if min(rows, columns) <= 1:
+        return rows <= 1
+    return not row_stride or 0 < abs(column_stride) <= abs(row_stride)
+
+
+def major(layout: Layout) -> str:
+    """An operand's xk::Major."""
+    return "xk::Major::K" if is_row_major(layout) else "xk::Major::Row"
+
+
+def by_lines(layout: Layout) -> Layout:
+    """An operand with its major axis last."""
+    return layout if is_row_major(layout) else layout.swapped
+
+
+def has_aligned_lines(layout: Layout) -> bool:
+    """Whether an operand's lines are contiguous, and each starts on a chunk boundary."""
+    *outer, (length, stride) = by_lines(layout).axes
+    return (
+        (stride == 1 or length <= 1)
+        and layout.alignment == VECTOR_BYTES
+        and all(step * layout.dtype.size % VECTOR_BYTES == 0 for _, step in outer)
+    )
+
+
+def _relaid_lines(layout: Layout) -> tuple[Layout, Layout]:
+    """An operand's lines, each broadcast matrix once, and the padded array that takes them."""
+    lines = by_lines(layout)
+    source = lines.with_axes(lines.stored.axes[:-2] + lines.axes[-2:])
+    *outer, length = source.shape
+    nbytes = length * layout.dtype.size
+    # Whole cache lines are quicker to read, and cost long lines little.
+    pitch = round_up(
+        nbytes, _CACHE_LINE_BYTES if nbytes >= 16 * _CACHE_LINE_BYTES else VECTOR_BYTES
+    )
+    return source, Layout.dense((*outer, pitch // layout.dtype.size), layout.dtype)
+
+
+def relay_seconds(layout: Layout, target: Target) -> float:
+    moved = sum(each.nbytes for each in _relaid_lines(layout))
+    return LAUNCH_SECONDS + streaming_seconds(moved, target)
+
+
+def relay(recipe: Recipe, operand: Operand) -> Operand:
+    """A copy of `operand` in scratch, with aligned lines along the same axis."""
+    source, padded = _relaid_lines(operand.layout)
+    address = recipe.scratch(padded.nbytes)
+    copy_to_aligned_rows(recipe, Operand(operand.address, source), Operand(address, padded))
+    lines = padded._replace(shape=source.shape).broadcast_to(by_lines(operand.layout).shape)
+    return Operand(address, lines if is_row_major(operand.layout) else lines.swapped)
+
+
+def schedule(
+    product: Product,
+    tile: tuple[int, int, int],
+    splits: int,
+    in_flight: int,
+    cluster_splits: int = 1,
+) -> tuple[Field, int]:
+    """An xk::Schedule and its number of items, of which `in_flight` run at once.
+
+    Each of an item's `cluster_splits` blocks takes a share of k for itself.
+    """
+    matrices, m, n, k = product.sizes
+    rows, columns, k_tiles = map(ceil_div, (m, n, k), tile)
+    items = matrices * splits * rows * columns
+    if items > MAX_BLOCKS:
+        raise ValueError(f"a and b make {items} tiles of results; the limit is {MAX_BLOCKS}")
+    # Tiles in flight read least when they cover a square. Bands of one height keep it so.
+    bands = max(1, round(rows / math.sqrt(in_flight * tile[1] / tile[0])))
+    band_rows = ceil_div(rows, bands)
+    last_band = (rows - 1) // band_rows
+    k_tiles_per_split, longer_splits = divmod(k_tiles, splits * cluster_splits)
+    field = record(
+        sizes=i64(m, n, k),
+        items=i32(items),
+        tiles_per_matrix=divisor(rows * columns),
+        tiles_per_band=divisor(band_rows * columns),
+        band_rows=divisor(band_rows),
+        last_band_rows=divisor(rows - last_band * band_rows),
+        last_band=i32(last_band),
+        tile_columns=i32(columns),
+        splits=divisor(splits),
+        k_tiles_per_split=i32(k_tiles_per_split),
+        longer_splits=i32(longer_splits),
+        batch=axes(product.out.layout.shape[:-2], 32, MAX_RANK - 2),
+    )
+    return field, items
+
+
+def sum_seconds(product: Product, splits: int, target: Target) -> float:
+    """The time that writing and adding the partial sums of `splits` takes."""
+    if splits == 1:
+        return 0.0
+    nbytes = splits * product.out.layout.size * float32.size
+    return LAUNCH_SECONDS + streaming_seconds(2 * nbytes, target)
+
+
+class Results(NamedTuple):
+    """Where a main loop stores: the result, or the partial sums of each split."""
+
+    operand: Operand
+    split_stride: int = 0
+
+    @property
+    def field(self) -> Field:
+        return record(array=self.operand.field, split_stride=i64(self.split_stride))
+
+
+@contextmanager
+def results(recipe: Recipe, out: Operand, splits: int) -> Iterator[Results]:
+    """Where the main loop that the block adds must store. Partial sums are added up after it."""
+    if splits == 1:
+        yield Results(out)
+        return
+    *outer, columns = out.layout.shape
+    padded = Layout.dense((*outer, round_up(columns, _SUMS_PER_THREAD)), float32)
+    partials = Operand(
+        recipe.scratch(splits * padded.nbytes), padded._replace(shape=out.layout.shape)
+    )
+    yield Results(partials, padded.size)
+    runs = padded.size // _SUMS_PER_THREAD
+    recipe.launch(
+        instantiate(
+            "xk_sum_splits", "kernels/sum_splits.h", "xk::SumSplits", out.layout.dtype, _SUM_THREADS
+        ),
+        record(
+            partials=partials.address,
+            out=out.field,
+            axes=axes((*outer, ceil_div(columns, _SUMS_PER_THREAD))),
+            runs=i64(runs),
+            columns=i64(columns),
+            splits=i32(splits),
+        ),
+        ceil_div(runs, _SUM_THREADS),
+        _SUM_THREADS,
+    )

@@ -1,0 +1,123 @@
+"""A plan that is a list of kernel launches, with the scratch that they share."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..dtypes import DType
+from ..layout import Layout
+from ..plugin import Arguments, Device, Function, Geometry, Runner
+from ..runtime.kernel import Kernel, load_together
+from .arguments import Address, Field, Patch, round_up, strided
+
+MAX_BLOCKS = 2**31 - 1
+_SCRATCH_SLOT = -1
+_SCRATCH_ALIGNMENT = 256
+
+
+class Operand(NamedTuple):
+    """An array as a plan sees it: one of the call's, or a part of the scratch."""
+
+    address: Address
+    layout: Layout
+
+    @property
+    def field(self) -> Field:
+        return strided(self.address, self.layout.strides)
+
+    @property
+    def swapped(self) -> Operand:
+        return Operand(self.address, self.layout.swapped)
+
+
+def instantiate(
+    name: str, header: str, template: str, *arguments: object, prelude: str = ""
+) -> Kernel:
+    """The kernel that runs the C++ struct `template<arguments...>` of `header`."""
+    listed = ", ".join(map(_cpp, arguments))
+    return Kernel(
+        f"#include <{header}>\n{prelude}\n"
+        f"using Instance = {template}<{listed}>;\nXK_ENTRY({name}, Instance)\n",
+        name,
+    )
+
+
+def _cpp(argument: object) -> str:
+    if isinstance(argument, DType):
+        return argument.cpp
+    return str(argument).lower() if isinstance(argument, bool) else str(argument)
+
+
+class Step(NamedTuple):
+    kernel: Kernel
+    geometry: Geometry
+    params: Field
+
+
+class Recipe:
+    """Built step by step by a planner, and then a `Plan`."""
+
+    def __init__(self, summary: str = "") -> None:
+        self.summary = summary
+        self.steps: list[Step] = []
+        self.scratch_bytes = 0
+
+    def scratch(self, nbytes: int) -> Address:
+        offset = round_up(self.scratch_bytes, _SCRATCH_ALIGNMENT)
+        self.scratch_bytes = offset + nbytes
+        return Address(_SCRATCH_SLOT, offset)
+
+    def launch(
+        self,
+        kernel: Kernel,
+        params: Field,
+        blocks: int,
+        threads: int,
+        shared_bytes: int = 0,
+        cluster: int = 1,
+    ) -> None:
+        """Add a launch of an instantiated kernel, which must call wait_for_earlier_kernels()."""
+        if blocks > MAX_BLOCKS:
+            raise ValueError(f"this call needs {blocks} blocks; the limit is {MAX_BLOCKS}")
+        # The compiler then holds the two descriptions of the parameters to each other.
+        check = f"static_assert(sizeof(Instance::Params) == {params.size});\n"
+        geometry = Geometry((blocks, 1, 1), (threads, 1, 1), shared_bytes, cluster, True)
+        self.steps.append(Step(Kernel(kernel.source + check, kernel.name), geometry, params))
+
+    def load(self, device: Device) -> Runner:
+        load_together([step.kernel for step in self.steps], device)
+        functions = [step.kernel.load(device) for step in self.steps]
+        bound = _BoundSteps(self.steps, functions, device)
+        is_current = device.is_current
+
+        def run(stream: int, values: Sequence[Any]) -> None:
+            if not is_current():
+                with device.current():
+                    return run(stream, values)
+            for patches, launch in bound.launches:
+                for slot, write in patches:
+                    write(values[slot])
+                launch(stream)
+
+        return run
+
+
+class _BoundSteps(threading.local):
+    """Each thread's own parameter buffers, which it patches with no lock."""
+
+    def __init__(
+        self, steps: Sequence[Step], functions: Sequence[Function], device: Device
+    ) -> None:
+        self.buffers = []
+        self.launches: list[tuple[list[Patch], Callable[[int], None]]] = []
+        for (_, geometry, params), function in zip(steps, functions, strict=True):
+            buffer = ctypes.create_string_buffer(params.size + params.alignment)
+            address = round_up(ctypes.addressof(buffer), params.alignment)
+            with device.current():
+                patches = list(params.place(address))
+                launch = function.bind(geometry, Arguments(address, params.size, [0]))
+            self.buffers.append(buffer)
+            self.launches.append((patches, launch))

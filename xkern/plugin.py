@@ -1,0 +1,269 @@
+"""The contract between the core and a backend.
+
+A plugin is a module named by an entry point in the group "xkern". It marks its hooks with
+`hookimpl`, and importing it must be quick and touch no driver.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pluggy
+
+from .dtypes import DType, as_dtype, bfloat16, float16, float32, float64
+from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware
+from .layout import VECTOR_BYTES, Layout
+from .problems import MatmulProblem
+from .runtime.headers import read_headers
+
+__all__ = [
+    "HOST",
+    "VECTOR_BYTES",
+    "Allocation",
+    "Arguments",
+    "Backend",
+    "BackendUnavailable",
+    "CompileError",
+    "Compiler",
+    "DType",
+    "Declined",
+    "Device",
+    "DeviceError",
+    "Function",
+    "Geometry",
+    "Implementation",
+    "Layout",
+    "MatmulProblem",
+    "Memory",
+    "NoHardware",
+    "Owner",
+    "Plan",
+    "Runner",
+    "Target",
+    "as_dtype",
+    "bfloat16",
+    "float16",
+    "float32",
+    "float64",
+    "hookimpl",
+    "read_headers",
+]
+
+PROJECT = "xkern"
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+class Hooks(Protocol):
+    @hookspec
+    def xkern_backend(self) -> Backend:
+        """The backend that this plugin adds."""
+
+    @hookspec
+    def xkern_implementations(self, op: str, target: Target) -> Iterable[Implementation]:
+        """This plugin's ways to run `op` on `target`, which may be another plugin's."""
+
+
+class Memory(NamedTuple):
+    """Where an array lives, as DLPack numbers it."""
+
+    kind: int
+    number: int
+
+
+HOST = Memory(1, 0)
+
+
+class Compiler(Protocol):
+    """Turns C++ into a binary for one target. It needs no device."""
+
+    def identity(self) -> str:
+        """All that shapes a binary besides its text: the compiler's build, target and options."""
+
+    def headers(self) -> Mapping[str, str]:
+        """The backend's headers by include name, among them "backend/primitives.h"."""
+
+    def compile(self, source: str, headers: Mapping[str, str]) -> bytes:
+        """Build C++17 `source`, which may include `headers` alone, or raise CompileError."""
+
+
+class Target(NamedTuple):
+    """What planning knows of a chip. A unit is what runs a block: an SM or a CU."""
+
+    backend: str
+    arch: str
+    compiler: Compiler | None = None  # With one, the target inherits every portable kernel.
+    lanes: int = 1
+    fp8: str | None = None  # The FP8 family that the hardware knows: "ocp" or "fnuz".
+    units: int = 1
+    shared_bytes: int = 0  # The most shared memory that a block can have.
+    unit_shared_bytes: int = 0
+    unit_registers: int = 0  # 32-bit registers, over all of a unit's lanes.
+    async_copy: bool = False  # Whether global memory reaches shared memory without registers.
+    flops: float = 0.0  # 16-bit matrix operations a second, for the whole chip.
+    bandwidth: float = 0.0  # Bytes a second from device memory.
+    cache_bytes: int = 0  # The last-level cache.
+
+
+class Geometry(NamedTuple):
+    """The shape of a launch."""
+
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    shared_bytes: int = 0
+    cluster: int = 1  # Neighbours along the grid's first axis that run together.
+    # The kernel calls wait_for_earlier_kernels(), so it may start before they end.
+    starts_early: bool = False
+
+
+class Arguments(NamedTuple):
+    """A host buffer that holds a kernel's parameters, laid out as a C struct of them would be."""
+
+    address: int
+    size: int
+    offsets: Sequence[int]
+
+
+class Function(Protocol):
+    """A kernel loaded on a device."""
+
+    def bind(self, geometry: Geometry, arguments: Arguments) -> Callable[[int], None]:
+        """A function that launches on a stream with what the buffer holds at that moment.
+
+        One thread alone calls it, with the device current.
+        """
+
+
+class Allocation(NamedTuple):
+    """Memory, aligned to VECTOR_BYTES at least, that lasts as long as `owner` does."""
+
+    pointer: int
+    owner: object
+
+
+class Owner:
+    """Calls `free(pointer)` when it is dropped."""
+
+    __slots__ = ("_free", "_pointer")
+
+    def __init__(self, free: Callable[[int], None], pointer: int) -> None:
+        self._free = free
+        self._pointer = pointer
+
+    def __del__(self, suppress: Any = suppress) -> None:
+        # After a fault, a fork or the driver's shutdown, the memory is gone anyway.
+        with suppress(Exception):
+            self._free(self._pointer)
+
+
+class Device:
+    """Somewhere to run. The defaults suit a device that computes on host memory at once.
+
+    A stream is the driver's handle as an integer. The memory methods work on stream 0.
+    """
+
+    def __init__(self, name: str, description: str, target: Target, memory: Memory = HOST) -> None:
+        self.name = name
+        self.description = description
+        self.target = target
+        self.memory = memory
+        self.backend = target.backend
+        self.arch = target.arch
+        self.lanes = target.lanes
+        self.fp8 = target.fp8
+
+    def __repr__(self) -> str:
+        return f"<xkern device {self.name}: {self.description}>"
+
+    def load(self, binary: bytes, name: str) -> Function:
+        """The kernel `name` of a binary from the target's compiler."""
+        raise BackendUnavailable(f"{self.name} runs no compiled kernels")
+
+    def is_current(self) -> bool:
+        """Whether this thread's launches go to this device. Asked on every call."""
+        return True
+
+    def current(self) -> AbstractContextManager[None]:
+        """Make this device the thread's current one, then restore the one before."""
+        return nullcontext()
+
+    def allocate(self, nbytes: int) -> Allocation:
+        buffer = np.empty(nbytes + VECTOR_BYTES, np.uint8)
+        return Allocation(buffer.ctypes.data + -buffer.ctypes.data % VECTOR_BYTES, buffer)
+
+    def upload(self, pointer: int, host_pointer: int, nbytes: int) -> None:
+        """Copy to the device. The host's bytes may change once this returns."""
+        ctypes.memmove(pointer, host_pointer, nbytes)
+
+    def download(self, host_pointer: int, pointer: int, nbytes: int) -> None:
+        """Copy from the device, and wait for the bytes."""
+        ctypes.memmove(host_pointer, pointer, nbytes)
+
+    def synchronize(self) -> None:
+        """Wait for the work on every stream."""
+
+    def order_streams(self, earlier: int, later: int) -> None:
+        """Make what is yet to be queued on `later` wait for what is queued on `earlier`."""
+
+    def dlpack_stream(self) -> int | None:
+        """Stream 0 as `__dlpack__(stream=...)` names it for this kind of memory."""
+        return None
+
+
+class Backend(ABC):
+    """A family of devices, named "NAME" or "NAME:WHICH"."""
+
+    name: str
+    priority: int = 0  # The detected devices of a higher backend come first.
+    memory_kind: int = HOST.kind
+
+    @abstractmethod
+    def detect(self) -> Sequence[Device]:
+        """The devices that may be chosen unasked. Called once.
+
+        Raise NoHardware if there are none, and BackendUnavailable if they cannot be used.
+        """
+
+    def open(self, which: str) -> Device | None:
+        """The device "NAME:WHICH" if it is one that runs only when named."""
+        return None
+
+    def target(self, arch: str) -> Target:
+        """A typical chip of an architecture, to plan and compile for without having one."""
+        raise BackendUnavailable(f"the {self.name} backend compiles no kernels")
+
+
+# Runs a plan on a stream. The values are the call's pointers (0 for an absent array), then its
+# run-time scalars, and last a pointer to the scratch, if the plan has any.
+Runner = Callable[[int, Sequence[Any]], None]
+
+
+class Plan(Protocol):
+    """One way to solve one problem on one target."""
+
+    @property
+    def summary(self) -> str:
+        """What was chosen, in a line."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Device memory that each run needs for itself. It arrives holding anything."""
+
+    def load(self, device: Device) -> Runner: ...
+
+
+class Declined(Exception):
+    """Raised, with the reason, by an implementation that leaves a problem to the others."""
+
+
+class Implementation(NamedTuple):
+    """The highest priority that does not decline gets the problem. Portable kernels have 0."""
+
+    name: str
+    plan: Callable[[Any, Target], Plan]
+    priority: int = 0

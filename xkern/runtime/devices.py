@@ -1,0 +1,129 @@
+"""Which devices there are, and which one a call runs on."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+from ..errors import BackendUnavailable, NoHardware
+from ..plugin import Backend, Device, Memory, Target
+from .discovery import lock, registry
+
+chosen: ContextVar[Device | None] = ContextVar("xkern_device", default=None)
+
+_opened: dict[str, Device] = {}
+_warned: set[str] = set()
+
+
+def devices() -> list[Device]:
+    """The detected devices, best first."""
+    return [device for backend in registry().backends.values() for device in _usable(backend)]
+
+
+def use(device: str | Device) -> AbstractContextManager[Device]:
+    """Run the calls in a `with` block, in this thread or task alone, on the named device."""
+    return _using(find_device(device))
+
+
+@contextmanager
+def _using(device: Device) -> Iterator[Device]:
+    token = chosen.set(device)
+    try:
+        yield device
+    finally:
+        chosen.reset(token)
+
+
+def find_device(name: str | Device) -> Device:
+    """The device of a name such as "cpu" or "BACKEND:1". "BACKEND" alone is its first."""
+    if isinstance(name, Device):
+        return name
+    # Other libraries' device objects print as such names.
+    text = str(name).strip().lower()
+    with lock:
+        if text not in _opened:
+            _opened[text] = _open(text)
+        return _opened[text]
+
+
+def find_target(name: str) -> Target:
+    """The target "BACKEND:ARCH", which this machine need not have."""
+    backend, _, arch = name.strip().lower().partition(":")
+    return _backend(backend, name).target(arch)
+
+
+def named_device() -> Device | None:
+    """The device that `use`, or else XKERN_DEVICE, asks for."""
+    return chosen.get() or _from_environment()
+
+
+def default_device() -> Device:
+    """Where arrays with no device of their own are computed."""
+    return named_device() or devices()[0]
+
+
+def device_of(memory: Memory) -> Device:
+    """The device that owns `memory`."""
+    reasons = []
+    for backend in registry().backends.values():
+        if backend.memory_kind == memory.kind:
+            found = registry().detect(backend)
+            if isinstance(found, BackendUnavailable):
+                reasons.append(f"{backend.name}: {found}")
+                continue
+            for device in found:
+                if device.memory == memory:
+                    return device
+    raise BackendUnavailable(
+        "; ".join(reasons) or f"no backend serves DLPack device {tuple(memory)}; see `xkern info`"
+    )
+
+
+@functools.cache
+def _from_environment() -> Device | None:
+    name = os.environ.get("XKERN_DEVICE", "").strip()
+    try:
+        return find_device(name) if name else None
+    except (ValueError, BackendUnavailable) as error:
+        raise type(error)(f"XKERN_DEVICE: {error}") from None
+
+
+def _usable(backend: Backend) -> list[Device]:
+    found = registry().detect(backend)
+    if not isinstance(found, BackendUnavailable):
+        return list(found)
+    if not isinstance(found, NoHardware) and backend.name not in _warned:
+        _warned.add(backend.name)
+        warnings.warn(f"xkern cannot use {backend.name}: {found}", RuntimeWarning, stacklevel=2)
+    return []
+
+
+def _backend(name: str, asked: str) -> Backend:
+    plugins = registry()
+    if name in plugins.backends:
+        return plugins.backends[name]
+    if name in plugins.set_aside:
+        raise BackendUnavailable(f"the plugin {name} failed to load: {plugins.set_aside[name]}")
+    raise ValueError(
+        f"device is {asked!r}; it must start with one of {', '.join(plugins.backends)}"
+    )
+
+
+def _open(name: str) -> Device:
+    prefix, _, which = name.partition(":")
+    backend = _backend(prefix, name)
+    if device := backend.open(which):
+        return _opened.setdefault(device.name, device)
+    found = registry().detect(backend)
+    if isinstance(found, BackendUnavailable):
+        raise BackendUnavailable(f"{name} cannot be used: {found}")
+    for device in found:
+        if not which or name in (device.name, f"{device.name}:0"):
+            return device
+    known = ", ".join(device.name for device in found) or "none"
+    error = BackendUnavailable if which.isdigit() or not which else ValueError
+    raise error(f"device is {name!r}, but the {prefix} devices here are: {known}")

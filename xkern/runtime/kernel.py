@@ -1,0 +1,63 @@
+"""A kernel's source, and its way through the compiler and the caches to a device."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+
+from ..errors import BackendUnavailable
+from ..plugin import Device, Function, Target
+from . import cache
+from .headers import read_headers
+
+_loaded: dict[tuple[str, str, Device], Function] = {}
+
+
+class Kernel:
+    """The `extern "C"` kernel `name` of a C++ source, which may include <xk/...>."""
+
+    def __init__(self, source: str, name: str) -> None:
+        self.source = source
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<xkern kernel {self.name}>"
+
+    def compile(self, target: Target) -> bytes:
+        """The binary for `target`, from the disk cache if it is there. Needs no device."""
+        compiler = target.compiler
+        if compiler is None:
+            raise BackendUnavailable(f"the {target.backend} backend compiles no kernels")
+        headers = {
+            **read_headers("xkern", "include"),
+            **read_headers("xkern", "kernels", prefix="kernels/"),
+            **compiler.headers(),
+        }
+        key = cache.key_of(compiler.identity(), self.source, *itertools.chain(*headers.items()))
+        binary = cache.read(key)
+        if binary is None:
+            binary = compiler.compile(self.source, headers)
+            cache.write(key, binary)
+        return binary
+
+    def load(self, device: Device) -> Function:
+        key = (self.source, self.name, device)
+        if key not in _loaded:
+            _loaded.setdefault(key, device.load(self.compile(device.target), self.name))
+        return _loaded[key]
+
+
+def load_together(kernels: Iterable[Kernel], device: Device) -> None:
+    """Load several kernels in about the time of the slowest: compilers release the GIL."""
+    missing = {
+        kernel.source: kernel
+        for kernel in kernels
+        if (kernel.source, kernel.name, device) not in _loaded
+    }
+    if len(missing) > 1:
+        from concurrent.futures import (
+            ThreadPoolExecutor,
+        )  # Slow to import for the usual one kernel.
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda kernel: kernel.load(device), missing.values()))

@@ -1,0 +1,34 @@
+"""How an op describes itself to the dispatcher."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from ..layout import Layout
+
+
+class Resolved(NamedTuple):
+    """A valid call: its problem, and the layout of each output, given or yet to be made."""
+
+    problem: Hashable
+    outputs: tuple[Layout, ...]
+
+
+class Op:
+    """`resolve` takes each array's layout (None if absent), inputs first, and then the options.
+
+    It raises TypeError or ValueError for a bad call, and runs only on a miss of the plan cache.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        inputs: tuple[str, ...],
+        outputs: tuple[str, ...],
+        resolve: Callable[..., Resolved],
+    ) -> None:
+        self.name = name
+        self.arrays = inputs + outputs
+        self.output_slots = range(len(inputs), len(self.arrays))
+        self.resolve = resolve

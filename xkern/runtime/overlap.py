@@ -1,0 +1,63 @@
+"""Refuses an output whose elements are also an input's, or each other's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ..layout import Layout
+
+# Exact overlap is a hard problem in general. Views that come from slicing take a few steps.
+_MAX_WORK: Any = 100_000  # NumPy's annotations allow only its two special values.
+
+
+def _share_memory(first: Layout, second: Layout, distance: int) -> bool:
+    """Whether two arrays may share a byte when the second starts `distance` after the first."""
+    base = 1 << 62  # Any address will do: nothing is read.
+    with suppress(np.exceptions.TooHardError):
+        return np.shares_memory(first.view(base), second.view(base + distance), _MAX_WORK)
+    return True
+
+
+def require_distinct_elements(layout: Layout, name: str) -> None:
+    # Two elements that coincide first differ on some axis, and only that difference matters.
+    axes = [(extent, stride) for extent, stride in layout.axes if extent > 1]
+    for axis, (extent, stride) in enumerate(axes if layout.size else []):
+        inner = axes[axis + 1 :]
+        first, rest = layout.with_axes(inner), layout.with_axes([(extent - 1, stride), *inner])
+        if _share_memory(first, rest, stride * layout.dtype.size):
+            raise ValueError(
+                f"{name} has elements that share memory (shape {layout.shape}, strides"
+                f" {layout.strides}); each needs its own"
+            )
+
+
+def overlap_check(
+    names: Sequence[str], layouts: Sequence[Layout | None], outputs: Sequence[int]
+) -> Callable[[Sequence[int]], None]:
+    """A function of a call's pointers that raises if one of `outputs` overlaps another array."""
+    pairs = [
+        (output, other, written, layout)
+        for output in outputs
+        for other, layout in enumerate(layouts[:output])
+        if (written := layouts[output]) and layout and written.size and layout.size
+    ]
+    # The distances at which two arrays' spans meet. Most calls need only this comparison.
+    ranges = [
+        (output, other, written.span[0] - layout.span[1], written.span[1] - layout.span[0])
+        for output, other, written, layout in pairs
+    ]
+    present = {slot: layout for slot, layout in enumerate(layouts) if layout}
+
+    def check(pointers: Sequence[int]) -> None:
+        for output, other, low, high in ranges:
+            distance = pointers[other] - pointers[output]
+            if low < distance < high and _share_memory(present[output], present[other], distance):
+                raise ValueError(
+                    f"{names[output]} overlaps {names[other]}; it needs memory of its own"
+                )
+
+    return check

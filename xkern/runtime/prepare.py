@@ -1,0 +1,183 @@
+"""What a miss of the plan cache does: validate, place, plan and load."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from ..arrays import Library, Place, library_of
+from ..arrays.array import Array
+from ..dtypes import uint8
+from ..errors import BackendUnavailable
+from ..layout import Layout
+from ..plugin import HOST, Declined, Device, Plan, Runner, Target
+from .devices import default_device, device_of, find_device, named_device
+from .discovery import registry
+from .op import Op
+from .overlap import overlap_check, require_distinct_elements
+
+# Takes the arrays, their pointers and the scalars, and fills in the absent outputs.
+Call = Callable[[list[Any], list[Any], tuple[Any, ...]], None]
+Dispatch = Callable[[Op, list[Any], tuple[Any, ...], tuple[Any, ...]], None]
+
+
+def choose_plan(op: str, problem: Hashable, target: Target) -> Plan:
+    """The plan of the first implementation that accepts `problem`."""
+    reasons = []
+    for implementation in registry().implementations(op, target):
+        try:
+            return implementation.plan(problem, target)
+        except Declined as reason:
+            reasons.append(f"; {implementation.name}: {reason}")
+    raise BackendUnavailable(
+        f"nothing implements this {op} on {target.backend}:{target.arch}{''.join(reasons)}"
+    )
+
+
+def prepare(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], dispatch: Dispatch) -> Call:
+    """The call that serves every set of arrays with the signatures of these."""
+    given = {
+        name: array for name, array in zip(op.arrays, arrays, strict=True) if array is not None
+    }
+    library = _common_library({op.arrays[0]: arrays[0], **given})
+    for name, array in given.items():
+        library.require_usable(array, name, written=op.arrays.index(name) in op.output_slots)
+    if not all(map(library.is_plain, given.values())):
+        return _through_plain_copies(op, library, options, dispatch)
+
+    place = _common_place({name: library.place(array) for name, array in given.items()})
+    device = choose_device(place)
+    layouts = [library.layout(given[name], name) if name in given else None for name in op.arrays]
+    problem, outputs = op.resolve(*layouts, *options)
+
+    written, created = [], []
+    for slot, layout in zip(op.output_slots, outputs, strict=True):
+        if layouts[slot] is None:
+            created.append((slot, library.allocator(layout, arrays[0])))
+        else:
+            require_distinct_elements(layout, op.arrays[slot])
+            written.append(slot)
+    check_overlap = overlap_check(op.arrays, layouts, written)
+
+    runner: Runner
+    new_scratch = None
+    if not any(layout.size for layout in outputs):
+        runner = _do_nothing
+    elif device.memory != HOST and place in (None, HOST):
+        runner = _through_device(op, layouts, outputs, options, device, dispatch)
+    else:
+        plan = choose_plan(op.name, problem, device.target)
+        runner = plan.load(device)
+        if plan.scratch_bytes:
+            new_scratch = library.allocator(Layout.dense([plan.scratch_bytes], uint8), arrays[0])
+    pointer_of, mark_written = library.pointer, library.mark_written
+    current_stream = library.stream_getter(arrays[0])
+
+    def call(arrays: list[Any], values: list[Any], scalars: tuple[Any, ...]) -> None:
+        if written:
+            check_overlap(values)
+            for slot in written:
+                mark_written(arrays[slot])
+        for slot, allocate in created:
+            arrays[slot] = result = allocate()
+            values[slot] = pointer_of(result)
+        if scalars:
+            values += scalars
+        if new_scratch:
+            # Freed on return, which is safe: libraries reuse memory in stream order.
+            scratch = new_scratch()
+            values.append(pointer_of(scratch))
+        runner(current_stream(), values)
+
+    return call
+
+
+def choose_device(place: Place) -> Device:
+    if place is None:
+        return default_device()
+    named = named_device()
+    if place == HOST:
+        return named or find_device("cpu")
+    own = place if isinstance(place, Device) else device_of(place)
+    if named not in (None, own):
+        raise ValueError(
+            f"the arrays are on {own.name}, but the device in use is {named and named.name}; move"
+            " them with xk.asarray, or use their device"
+        )
+    return own
+
+
+def _common_library(arrays: Mapping[str, Any]) -> Library:
+    (first, library), *others = ((name, library_of(each, name)) for name, each in arrays.items())
+    for name, other in others:
+        if other is not library:
+            raise TypeError(
+                f"{name} is {other.noun}, but {first} is {library.noun}; a call's arrays must"
+                " come from one library"
+            )
+    return library
+
+
+def _common_place(places: Mapping[str, Place]) -> Place:
+    (first, place), *others = places.items()
+    for name, other in others:
+        if other != place:
+            raise ValueError(
+                f"{name} is on {_place_name(other)}, but {first} is on {_place_name(place)}; a"
+                " call's arrays must share a device"
+            )
+    return place
+
+
+def _place_name(place: Place) -> str:
+    if place is None or place == HOST:
+        return "cpu"
+    return (place if isinstance(place, Device) else device_of(place)).name
+
+
+def _do_nothing(stream: int, values: Sequence[Any]) -> None:
+    """Every output is empty."""
+
+
+def _through_plain_copies(
+    op: Op, library: Library, options: tuple[Any, ...], dispatch: Dispatch
+) -> Call:
+    """For arrays whose bytes are not simply their values, such as big-endian ones."""
+
+    def call(arrays: list[Any], values: list[Any], scalars: tuple[Any, ...]) -> None:
+        plain = [
+            array if array is None or library.is_plain(array) else library.plain_copy(array)
+            for array in arrays
+        ]
+        dispatch(op, plain, options, scalars)
+        for slot in op.output_slots:
+            if arrays[slot] is None:
+                arrays[slot] = plain[slot]
+            elif arrays[slot] is not plain[slot]:
+                arrays[slot][...] = plain[slot]
+
+    return call
+
+
+def _through_device(
+    op: Op,
+    layouts: Sequence[Layout | None],
+    outputs: Sequence[Layout],
+    options: tuple[Any, ...],
+    device: Device,
+    dispatch: Dispatch,
+) -> Runner:
+    """For host arrays on a device with memory of its own: copy there, run, copy back."""
+    inputs = layouts[: op.output_slots.start]
+
+    def runner(stream: int, values: Sequence[Any]) -> None:
+        arrays: list[Any] = [
+            layout and Array.upload(layout.view(pointer), layout.dtype, device)
+            for layout, pointer in zip(inputs, values, strict=False)
+        ]
+        arrays += [Array.empty(layout.shape, layout.dtype, device) for layout in outputs]
+        dispatch(op, arrays, options, tuple(values[len(layouts) :]))
+        for slot, layout in zip(op.output_slots, outputs, strict=True):
+            arrays[slot].download(layout.view(values[slot]))
+
+    return runner
