@@ -3,4 +3,5 @@
 
 #include <backend/arithmetic.h>
 #include <backend/execution.h>
+#include <backend/lanes.h>
 #include <backend/mma.h>

@@ -19,6 +19,10 @@
 //   void commit_copies()        closes a group of copies
 //   void wait_copies<Pending>() waits until at most Pending of this lane's groups are in flight
 //
+// Exchanges between lanes. Every lane of the wave must make the call.
+//   u32 shuffle(u32 value, int lane)    the value of a lane from 0 to Lanes - 1
+//   u32 shuffle_xor<Mask>(u32 value)    the value of lane `lane_index() ^ Mask`
+//
 // Arithmetic.
 //   float to_float(half), float to_float(bfloat16)
 //   u32 pack<T>(float low, float high)    two 16-bit values, rounded to nearest even

@@ -1,0 +1,1 @@
+"""The `hip` backend: AMD and Hygon GPUs, through the HIP runtime and hiprtc."""

@@ -1,0 +1,32 @@
+// Conversions and integer arithmetic.
+#pragma once
+
+#include <backend/family.h>
+#include <backend/native.h>
+#include <xk/rounding.h>
+#include <xk/types.h>
+
+namespace xk {
+
+XK_DEVICE float to_float(half value) { return bit_cast<_Float16>(value); }
+XK_DEVICE float to_float(bfloat16 value) { return bit_cast<float>(u32{value.bits} << 16); }
+
+template <class T>
+XK_DEVICE u32 pack(float low, float high) {
+  const Native<float, 2> pair{low, high};
+  if constexpr (IsSame<T, half>) {
+    return bit_cast<u32>(__builtin_convertvector(pair, Native<_Float16, 2>));
+  } else {
+#if defined(__gfx950__)
+    return bit_cast<u32>(__builtin_convertvector(pair, Native<__bf16, 2>));
+#else
+    // No instruction does this, and older compilers' own conversion truncates.
+    return pack_bfloat16_in_software(low, high);
+#endif
+  }
+}
+
+XK_DEVICE u32 multiply_high(u32 a, u32 b) { return u64{a} * b >> 32; }
+XK_DEVICE u64 multiply_high(u64 a, u64 b) { return static_cast<unsigned __int128>(a) * b >> 64; }
+
+}  // namespace xk

@@ -1,0 +1,14 @@
+// The device primitives of <xk/primitives.h> for AMD and Hygon GPUs.
+#pragma once
+
+#include <backend/arithmetic.h>
+#include <backend/execution.h>
+#include <backend/lanes.h>
+
+#if defined(XK_CDNA)
+#include <backend/mfma.h>
+#elif defined(XK_HYGON)
+#include <backend/mmac.h>
+#else
+#include <backend/wmma.h>
+#endif
