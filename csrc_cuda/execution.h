@@ -15,7 +15,8 @@ constexpr int Lanes = 32;
 
 XK_DEVICE int thread_index() { return threadIdx.x; }
 XK_DEVICE int lane_index() { return threadIdx.x % Lanes; }
-XK_DEVICE int wave_index() { return threadIdx.x / Lanes; }
+// The shuffle tells the compiler that a whole wave has one value, for its uniform registers.
+XK_DEVICE int wave_index() { return __shfl_sync(~0u, threadIdx.x / Lanes, 0); }
 XK_DEVICE u32 block_index() { return blockIdx.x; }
 XK_DEVICE void sync_block() { __syncthreads(); }
 

@@ -73,6 +73,8 @@ class Nvrtc:
         )
         try:
             options = [option.encode() for option in self.options]
+            if nvrtc.nvrtcVersion()[1:] >= (12, 9):
+                options.append(b"--no-cache")  # Its own cache would start the driver, to no gain.
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
             log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
             if status:

@@ -103,7 +103,8 @@ struct Ring {
   static constexpr int Bytes = MaxStages * 2 * sizeof(u64);
 
   u32 barriers;
-  u32 stages;
+  u32 stages, stage_bytes;
+  u32 tiles;  // The address of the current stage.
   u32 stage = 0, lap = 0;
 
   XK_DEVICE Barrier full(u32 index) const { return {barriers + index * 16}; }
@@ -113,7 +114,8 @@ struct Ring {
   XK_DEVICE void wait_until_empty() const { empty(stage).wait(lap ^ 1); }
 
   XK_DEVICE void advance() {
-    if (++stage == stages) stage = 0, lap ^= 1;
+    tiles += stage_bytes;
+    if (++stage == stages) stage = 0, lap ^= 1, tiles -= stages * stage_bytes;
   }
 };
 

@@ -76,10 +76,10 @@ struct Matmul {
 
   XK_DEVICE static void run(const Params& params) {
     u8* const after_stages = shared_memory() + params.stages * params.stage_bytes;
-    Ring ring{shared_address(after_stages + Epilogue::SharedBytes), params.stages};
+    Ring ring{shared_address(after_stages + Epilogue::SharedBytes), params.stages,
+              params.stage_bytes, shared_address(shared_memory())};
     const ClusterPlace place = params.cluster.place();
-    // The shuffle tells the compiler that the branches below are the same for a whole wave.
-    const int wave = __shfl_sync(~0u, wave_index(), 0);
+    const int wave = wave_index();
 
     if (wave == MathWaves && elect_one()) {
       params.a_map.prefetch_descriptor();
@@ -173,15 +173,14 @@ struct Matmul {
 #pragma unroll 1
       for (int k = first_k; k < end_k; k += TileK, ring.advance()) {
         if (k == signal_k) let_next_kernel_start();
-        const u32 stage = shared_address(shared_memory()) + ring.stage * params.stage_bytes;
         const Barrier full = ring.full(ring.stage);
         ring.wait_until_empty();
         full.arrive_expecting(params.a.tile_bytes + params.b.tile_bytes);
         a.for_each_box(k, [&](const Corner& at, u32 offset) {
-          params.a_map.copy(at, stage + offset, full, place.same_row);
+          params.a_map.copy(at, ring.tiles + offset, full, place.same_row);
         });
         b.for_each_box(k, [&](const Corner& at, u32 offset) {
-          params.b_map.copy(at, stage + params.a.tile_bytes + offset, full, place.same_column);
+          params.b_map.copy(at, ring.tiles + params.a.tile_bytes + offset, full, place.same_column);
         });
       }
     }
@@ -212,10 +211,9 @@ struct Matmul {
       u32 stage_in_use;
 #pragma unroll 1
       for (u32 step = 0; step < job.range.count; ++step, ring.advance()) {
-        const u32 stage = shared_address(shared_memory()) + ring.stage * params.stage_bytes;
         ring.wait_until_full();
-        mma.template start<TileA, TileB>(stage + group * (TileA::Bytes / MathGroups),
-                                         stage + params.a.tile_bytes, step > 0);
+        mma.template start<TileA, TileB>(ring.tiles + group * (TileA::Bytes / MathGroups),
+                                         ring.tiles + params.a.tile_bytes, step > 0);
         mma.wait_for_all_but_last();
         if (step > 0) release(stage_in_use);
         stage_in_use = ring.stage;

@@ -96,7 +96,10 @@ class Array:
     @property
     def mT(self) -> Array:
         """A view with the last two axes exchanged."""
-        return self._like(self._addresses().swapaxes(-1, -2))
+        return self.swapaxes(-1, -2)
+
+    def swapaxes(self, first: int, second: int) -> Array:
+        return self._like(self._addresses().swapaxes(first, second))
 
     def transpose(self, *axes: Any) -> Array:
         """A view with the axes reordered, as in NumPy."""

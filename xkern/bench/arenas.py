@@ -1,0 +1,87 @@
+"""Where a case runs: whose arrays it uses, and how a series of calls is timed."""
+
+from __future__ import annotations
+
+import importlib.util
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import DType
+from ..ops.asarray import asarray
+from ..plugin import HOST, Device
+
+# Runs a series of calls once, and returns a function that waits for its time in seconds.
+Replay = Callable[[], Callable[[], float]]
+
+
+class Arena:
+    """NumPy arrays, timed by the host's clock."""
+
+    framework = "numpy"
+    method = "wall clock"
+    # How much input the calls rotate over, so that they find the device's cache cold.
+    rotation_bytes = 0
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.generator = np.random.default_rng(0)
+
+    @property
+    def description(self) -> str:
+        return f"NumPy {np.__version__}"
+
+    def random(self, shape: Sequence[int], dtype: DType) -> Any:
+        """Standard normal values."""
+        return self.generator.standard_normal(shape, np.float32).astype(dtype.numpy)
+
+    def wide(self, array: Any) -> Any:
+        """As float64, in a library that has NumPy's operators."""
+        return np.asarray(array).astype(np.float64)
+
+    def record(self, series: Callable[[], object]) -> Replay:
+        """A series of calls, to be timed to the end of its work on the device."""
+
+        def until_done() -> None:
+            series()
+            self.device.synchronize()
+
+        return self.record_on_host(until_done)
+
+    def record_on_host(self, series: Callable[[], object]) -> Replay:
+        def replay() -> Callable[[], float]:
+            self.device.synchronize()
+            start = time.perf_counter()
+            series()
+            seconds = time.perf_counter() - start
+            return lambda: seconds
+
+        return replay
+
+
+class OwnArena(Arena):
+    """xk.Array, timed by the host's clock. It has no peers."""
+
+    framework = "xkern"
+    description = "xk.Array"
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self.rotation_bytes = 4 * device.target.cache_bytes if device.memory != HOST else 0
+
+    def random(self, shape: Sequence[int], dtype: DType) -> Any:
+        return asarray(super().random(shape, dtype), self.device)
+
+
+def best_arena(device: Device) -> Arena:
+    """The arena with the strongest peers that `device` has here."""
+    if device.memory == HOST:
+        return Arena(device)
+    if importlib.util.find_spec("torch"):
+        from .torch_arena import TorchArena
+
+        if TorchArena.serves(device):
+            return TorchArena(device)
+    return OwnArena(device)

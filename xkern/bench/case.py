@@ -1,0 +1,36 @@
+"""What is timed, and what comes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .arenas import Arena
+
+
+class Case(NamedTuple):
+    """`ours` and each peer take the arrays that `inputs` makes."""
+
+    name: str
+    inputs: Callable[[Arena], Sequence[Any]]
+    ours: Callable[..., Any]
+    # By the framework whose arrays they take, then by name. The fastest is the one to beat.
+    peers: Mapping[str, Mapping[str, Callable[..., Any]]]
+    is_right: Callable[[Arena, Sequence[Any], Any], bool]
+    input_bytes: int
+    output_bytes: int
+    flops: int = 0
+    on_host: bool = False  # Time the Python call, and not the work on the device.
+
+
+class Result(NamedTuple):
+    """A wrong result has no time. The speed-up is the median of the pairs' ratios."""
+
+    name: str
+    right: bool = True
+    microseconds: float | None = None
+    peer: str | None = None
+    peer_microseconds: float | None = None
+    speedup: float | None = None
+    flops: int = 0
+    bytes: int = 0

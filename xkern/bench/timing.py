@@ -1,0 +1,93 @@
+"""Checks a case, then times it in alternation with its peer."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..runtime.devices import use
+from .arenas import Arena, Replay
+from .case import Case, Result
+
+_MAX_INPUT_SETS = 512
+_MAX_CALLS = 512
+# Long enough that the start of a replay is lost in it.
+_REPLAY_SECONDS = 2e-3
+# The first replay of a turn meets the clocks that the other side left.
+_REPLAYS_PER_TURN = 3
+_WARM_UP_TURNS = 2
+
+
+class Series(NamedTuple):
+    replay: Replay
+    calls: int
+
+    def turn(self) -> Callable[[], float]:
+        """Queue one turn, and return a function that waits for its seconds a call."""
+        pending = [self.replay() for _ in range(_REPLAYS_PER_TURN)]
+        return lambda: statistics.median(seconds() for seconds in pending) / self.calls
+
+
+def record(
+    arena: Arena,
+    function: Callable[..., Any],
+    input_sets: Sequence[Sequence[Any]],
+    on_host: bool = False,
+) -> Series:
+    """A series that goes round the input sets often enough to be timed well."""
+
+    def rounds(count: int) -> Series:
+        def series() -> None:
+            for inputs in repeated:
+                function(*inputs)
+
+        repeated = list(input_sets) * count
+        return Series((arena.record_on_host if on_host else arena.record)(series), len(repeated))
+
+    function(*input_sets[0])
+    once = rounds(1)
+    seconds = min(once.replay()() for _ in range(2))
+    count = min(math.ceil(_REPLAY_SECONDS / seconds), _MAX_CALLS // len(input_sets))
+    return rounds(count) if count > 1 else once
+
+
+def alternate(sides: Sequence[Series], pairs: int) -> list[list[float]]:
+    """Each side's seconds a call in every turn. The order of the sides swaps from turn to turn."""
+    pending: list[list[Callable[[], float]]] = [[] for _ in sides]
+    order = list(range(len(sides)))
+    for _ in range(_WARM_UP_TURNS + pairs):
+        for side in order:
+            pending[side].append(sides[side].turn())
+        order.reverse()
+    return [[seconds() for seconds in turns[_WARM_UP_TURNS:]] for turns in pending]
+
+
+def input_sets(case: Case, arena: Arena) -> list[Sequence[Any]]:
+    count = (
+        1 if case.on_host else min(arena.rotation_bytes // case.input_bytes + 1, _MAX_INPUT_SETS)
+    )
+    return [case.inputs(arena) for _ in range(count)]
+
+
+def measure(case: Case, arena: Arena, pairs: int, with_peers: bool = True) -> Result:
+    with use(arena.device):
+        sets = input_sets(case, arena)
+        if not case.is_right(arena, sets[0], case.ours(*sets[0])):
+            return Result(case.name, right=False)
+        peers = case.peers.get(arena.framework, {}) if with_peers else {}
+        sides = [record(arena, each, sets, case.on_host) for each in (case.ours, *peers.values())]
+        ours, *others = alternate(sides, pairs)
+
+    result = Result(case.name, microseconds=1e6 * statistics.median(ours))
+    if not case.on_host:
+        result = result._replace(flops=case.flops, bytes=case.input_bytes + case.output_bytes)
+    if not peers:
+        return result
+    peer, times = min(zip(peers, others, strict=True), key=lambda each: statistics.median(each[1]))
+    return result._replace(
+        peer=peer,
+        peer_microseconds=1e6 * statistics.median(times),
+        speedup=statistics.median(theirs / own for theirs, own in zip(times, ours, strict=True)),
+    )

@@ -1,0 +1,97 @@
+"""Time the ops beside their best peers, checking every result."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ..bench import measure, products, report, standard_cases, startup
+from ..bench.arenas import best_arena
+from ..bench.case import Result
+from ..dtypes import as_dtype
+from ..plugin import HOST
+from . import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "filters",
+        nargs="*",
+        metavar="FILTER",
+        help="run only the cases whose name holds one of these",
+    )
+    options.add_device(parser)
+    parser.add_argument(
+        "--shape",
+        action="append",
+        type=options.sizes,
+        metavar="[Bx]MxNxK",
+        help="time this product in place of the standard cases; may be repeated",
+    )
+    parser.add_argument("--dtype", help="of the operands of --shape; default: bfloat16")
+    parser.add_argument(
+        "--layout",
+        action="append",
+        type=str.lower,
+        choices=products.LAYOUTS,
+        help="of a and b for --shape, n for row-major and t for transposed; default: nn and nt",
+    )
+    parser.add_argument("--pairs", type=int, default=11, help="timings of each side; default: 11")
+    parser.add_argument("--list", action="store_true", help="name the cases and stop")
+    parser.add_argument(
+        "--json",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="write JSON to FILE, or in place of the table",
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if arguments.pairs < 1:
+        raise ValueError(f"--pairs is {arguments.pairs}; it must be 1 or more")
+    device = options.device(arguments)
+    if arguments.shape:
+        dtype = as_dtype(arguments.dtype or "bfloat16", "--dtype")
+        layouts = arguments.layout or ("nn", "nt")
+        cases = [
+            products.product(shape, layout, dtype)
+            for shape in arguments.shape
+            for layout in layouts
+        ]
+    elif arguments.dtype or arguments.layout:
+        raise ValueError("--dtype and --layout describe the products of --shape; give one")
+    else:
+        cases = standard_cases(large=device.memory != HOST)
+
+    arena = functools.cache(lambda: best_arena(device))
+    jobs: dict[str, Callable[[], Result]] = {
+        case.name: functools.partial(lambda case: measure(case, arena(), arguments.pairs), case)
+        for case in cases
+    }
+    if not arguments.shape:
+        jobs.update(startup.jobs(device, arena))
+    wanted = [text.lower() for text in arguments.filters or [""]]
+    jobs = {name: job for name, job in jobs.items() if any(text in name for text in wanted)}
+    if not jobs:
+        raise ValueError(f"no case matches {' or '.join(wanted)}; `xkern bench --list` names them")
+    if arguments.list:
+        print(*jobs, sep="\n")
+        return 0
+
+    to_file = arguments.json not in (None, "-")
+    # Opened first, so that a bad path is refused before minutes of timing.
+    with Path(arguments.json).open("w") if to_file else contextlib.nullcontext(sys.stdout) as file:
+        results = []
+        for number, (name, job) in enumerate(jobs.items(), 1):
+            print(f"[{number}/{len(jobs)}] {name}", file=sys.stderr, flush=True)
+            results.append(job())
+        if arguments.json:
+            print(report.as_json(results, arena()), file=file)
+    if arguments.json != "-":
+        print(report.as_table(results, arena()))
+    return 0 if all(result.right for result in results) else 1
