@@ -1,0 +1,66 @@
+"""What every test shares: a clean environment, the rule on skips, and new processes."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+NO_GPU = "no GPU"  # What the reason of a skip starts with, if --strict-skips is to allow it.
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--strict-skips",
+        action="store_true",
+        help="fail a test that skips for any reason but a missing GPU",
+    )
+
+
+def pytest_configure(config):
+    for setting in ("XKERN_DEVICE", "XKERN_CUDA_ARCH"):
+        os.environ.pop(setting, None)
+    # Workers share what they compile, and the user's own cache is left alone.
+    os.environ.setdefault("XKERN_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))
+    # Each worker has one core, so NumPy's and PyTorch's own threads would only contend.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if config.getoption("strict_skips"):
+        config.pluginmanager.register(StrictSkips())
+
+
+class StrictSkips:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self):
+        return self._judge((yield))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self):
+        return self._judge((yield))
+
+    @staticmethod
+    def _judge(report):
+        if report.skipped and isinstance(report.longrepr, tuple):
+            reason = report.longrepr[2].removeprefix("Skipped: ")
+            if not reason.startswith(NO_GPU):
+                report.outcome, report.longrepr = "failed", f"skipped, but must run: {reason}"
+        return report
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a script in a new process with more environment variables, and gives what it prints."""
+
+    def run(script, **environment):
+        process = subprocess.run(
+            [sys.executable, "-c", textwrap.dedent(script)],
+            env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert process.returncode == 0, process.stderr
+        return process.stdout.strip()
+
+    return run

@@ -1,0 +1,3 @@
+from xkern.testing.suite import *
+
+device = device_fixture("cpu")

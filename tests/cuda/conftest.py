@@ -1,0 +1,24 @@
+import pytest
+from xkern.backends.cuda import CudaBackend
+
+from xkern.plugin import NoHardware
+from xkern.runtime.devices import find_device
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The first NVIDIA GPU. One that is there but cannot be used is a failure, not a skip."""
+    try:
+        CudaBackend().detect()
+    except NoHardware as error:
+        pytest.skip(f"no GPU: {error}")
+    return find_device("cuda:0")
+
+
+@pytest.fixture(scope="session")
+def torch(gpu):
+    """PyTorch, built for the GPU."""
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("this PyTorch is not built for CUDA")
+    return module

@@ -1,0 +1,34 @@
+"""The suite on the GPU's own kernels, and on those of older architectures, built as PTX."""
+
+import functools
+import os
+from unittest import mock
+
+import pytest
+from xkern.backends.cuda import CudaBackend
+from xkern.backends.cuda.architectures import parse
+
+from xkern.runtime.devices import find_device
+from xkern.testing.suite import *
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+
+@functools.cache
+def built_for(arch):
+    own = find_device("cuda:0")
+    if arch == "native":
+        return own
+    if parse(arch) > parse(own.arch):
+        pytest.skip(f"no GPU that runs {arch}")
+    with mock.patch.dict(os.environ, XKERN_CUDA_ARCH=arch):
+        return CudaBackend().detect()[0]
+
+
+device = device_fixture("native", "sm_75", "sm_80", "sm_89", find=built_for)
+
+
+def test_the_setting_builds_ptx_for_its_architecture():
+    target = built_for("sm_75").target
+    assert (target.arch, target.async_copy) == ("sm_75", False)
+    assert "compute_75" in target.compiler.identity()

@@ -1,0 +1,28 @@
+"""The conformance suite, and the helpers that it is written with.
+
+`pytest --pyargs xkern.testing --device NAME` holds a device to the references. A backend's own
+tests can do the same in two lines:
+
+    from xkern.testing.suite import *
+    device = device_fixture("NAME", "ANOTHER")
+"""
+
+from .checks import assert_rounded, assert_same_bits, check_matmul, sum_error
+from .data import has_own_memory, integers, normal
+from .placement import COLUMNS, ROWS, TIGHT, Output, Placement, place
+
+__all__ = [
+    "COLUMNS",
+    "ROWS",
+    "TIGHT",
+    "Output",
+    "Placement",
+    "assert_rounded",
+    "assert_same_bits",
+    "check_matmul",
+    "has_own_memory",
+    "integers",
+    "normal",
+    "place",
+    "sum_error",
+]

@@ -1,0 +1,29 @@
+"""The tests that every device must pass. Each takes the fixture `device`, which is also in use.
+
+Those with "ragged" in their names are the ones to run under a memory checker.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytest
+
+from ...plugin import Device
+from ...runtime.devices import use
+from .test_arrays import TestArrays
+from .test_matmul import TestMatmul, TestMatmulNumbers, TestMatmulViews
+
+__all__ = ["TestArrays", "TestMatmul", "TestMatmulNumbers", "TestMatmulViews", "device_fixture"]
+
+
+def device_fixture(*names: str, find: Callable[[str], str | Device] = str) -> Any:
+    """A fixture that runs a test once for each name, on the device that `find` makes of it."""
+
+    @pytest.fixture(params=names)
+    def device(request: pytest.FixtureRequest) -> Iterator[Device]:
+        with use(find(request.param)) as found:
+            yield found
+
+    return device
