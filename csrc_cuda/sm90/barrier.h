@@ -30,22 +30,9 @@ XK_DEVICE u32 in_block(u32 address, u32 rank) {
   return remote;
 }
 
-// A barrier over the cluster's threads that have not exited. `Publish` makes this thread's writes
-// visible to the others, at the cost of waiting for them.
-template <bool Publish>
+// A barrier over the cluster's threads that have not exited. It does not wait for their writes.
 XK_DEVICE void sync_cluster() {
-  if constexpr (Publish) {
-    asm volatile("barrier.cluster.arrive.release;" ::: "memory");
-  } else {
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-  }
-  asm volatile("barrier.cluster.wait.acquire;" ::: "memory");
-}
-
-// A barrier over a block's first `Threads` threads.
-template <int Threads>
-XK_DEVICE void sync_first_threads() {
-  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait.acquire;" ::: "memory");
 }
 
 // Whether this lane is the one of its wave to act. All of them must ask.
@@ -85,15 +72,30 @@ struct Barrier {
                  : "memory");
   }
 
-  // Waits for the end of the phase of this parity. A new barrier counts as past parity 1.
-  XK_DEVICE void wait(u32 parity) const {
+  // Writes four floats at `to` in block `rank`, and counts their bytes at this barrier there.
+  XK_DEVICE void send(u32 to, const float* values, u32 rank) const {
     asm volatile(
-        "{ .reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra again; }" ::"r"(address),
-        "r"(parity)
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1,%2,%3,%4}, [%5];" ::
+            "r"(in_block(to, rank)),
+        "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(in_block(address, rank))
         : "memory");
   }
+
+#define XK_WAIT(scope)                                 \
+  asm volatile(                                        \
+      "{ .reg .pred done;\n"                           \
+      "again: mbarrier.try_wait.parity.acquire." scope \
+      ".shared::cta.b64 done, [%0], %1;\n"             \
+      "@!done bra again; }" ::"r"(address),            \
+      "r"(parity)                                      \
+      : "memory")
+
+  // Waits for the end of the phase of this parity. A new barrier counts as past parity 1.
+  XK_DEVICE void wait(u32 parity) const { XK_WAIT("cta"); }
+
+  // The same, before reading what other blocks sent.
+  XK_DEVICE void wait_for_cluster(u32 parity) const { XK_WAIT("cluster"); }
+#undef XK_WAIT
 };
 
 // One side's place in a ring of stages, each with a barrier that says it is full and one that says

@@ -159,64 +159,64 @@ struct RowStore {
   }
 };
 
-// For a tile whose splits of k are the blocks of one cluster. They add their sums in a fixed order
-// through each other's shared memory, so there is no scratch and no second launch. A block can
-// take only one tile, since the sums overwrite the ring.
+// For a tile whose splits of k are the blocks of one cluster. Each block owns some of the columns.
+// The others send it their sums of those, and it adds them in a fixed order, so there is no scratch
+// and no second launch. A block can take only one tile, since the sums overwrite the ring.
 template <class Out, int TileM, int TileN>
 struct ClusterSum {
-  static constexpr int SharedBytes = 0;
-  static constexpr int MaxSplits = 8;
-  static constexpr int Threads = TileM / GroupRows * GroupThreads;
-  static constexpr int Run = PerChunk<float>;
-  static constexpr int Pitch = TileN + 2 * Run;
+  static constexpr int SharedBytes = VectorBytes;
+  // A lane's sums in eight columns: a pair in each of two rows. They travel together.
+  using Quad = Vector<float, 4>;
+  static constexpr int Quads = TileN / 8;
 
   const Workspace workspace;
+  const Barrier received;
 
-  XK_DEVICE explicit ClusterSum(const Workspace& workspace) : workspace(workspace) {}
+  XK_DEVICE explicit ClusterSum(const Workspace& workspace)
+      : workspace(workspace), received{shared_address(workspace.own)} {
+    if (thread_index() == 0) {
+      received.initialize(1);
+      Barrier::publish();
+    }
+  }
 
   template <class Mma>
   XK_DEVICE void take(const Mma& mma, const OutputTile<Out>& tile) {
-    float* sums = reinterpret_cast<float*>(workspace.stages);
-    sync_first_threads<Threads>();
-    mma.for_each_run([&](int row, int column, const float* values) {
-      if (row < tile.rows) {
-        *reinterpret_cast<Vector<float, 2>*>(sums + row * Pitch + column) = {values[0], values[1]};
-      }
-    });
-    sync_cluster<true>();
+    const int splits = workspace.cluster_splits;
+    const int share = ceil_div(Quads, splits), first = workspace.split * share;
+    const int owned = greater(0, lesser(share, Quads - first));
+    const int waves = ceil_div(greater(tile.rows, 0), WaveRows), threads = waves * Lanes;
+    // A quad goes to the thread of its own number: [split][quad of the share][thread].
+    Quad* const inbox = reinterpret_cast<Quad*>(workspace.stages) + thread_index();
+    if (thread_index() == 0) received.arrive_expecting(splits * owned * threads * sizeof(Quad));
+    sync_cluster();  // Every ring is free now.
+    if (wave_index() >= waves) return;
 
-    const int runs = tile.rows * (TileN / Run);
-#pragma unroll 2
-    for (int index = workspace.split * Threads + thread_index(); index < runs;
-         index += workspace.cluster_splits * Threads) {
-      const int row = u32(index) / (TileN / Run), column = u32(index) % (TileN / Run) * Run;
-      const Vector<float, Run> total = add_splits(shared_address(sums + row * Pitch + column));
-      tile.template store_run<Run>(row, column, total.values);
+    u32 owner = workspace.first_peer;
+    int place = 0;
+#pragma unroll
+    for (int quad = 0; quad < Quads; ++quad) {
+      received.send(shared_address(inbox + (first + place) * threads), &mma.sums[4 * quad], owner);
+      if (++place == share) place = 0, owner += workspace.peer_stride;
     }
-    sync_cluster<false>();  // A block's shared memory must outlast the reads of the others.
+
+    received.wait_for_cluster(0);
+    const int row = Mma::row(0), column = Mma::column(0);
+#pragma unroll 2
+    for (int quad = 0; quad < owned; ++quad) {
+      Quad total = inbox[quad * threads];
+#pragma unroll 1
+      for (int split = 1; split < splits; ++split) {
+        const Quad part = inbox[(split * share + quad) * threads];
+#pragma unroll
+        for (int value = 0; value < 4; ++value) total[value] += part[value];
+      }
+      tile.template store_run<2>(row, column + (first + quad) * 8, &total[0]);
+      tile.template store_run<2>(row + 8, column + (first + quad) * 8, &total[2]);
+    }
   }
   XK_DEVICE void step() {}
   XK_DEVICE void finish() {}
-
- private:
-  XK_DEVICE Vector<float, Run> add_splits(u32 address) const {
-    Vector<float, Run> parts[MaxSplits] = {}, total = {};
-#pragma unroll
-    for (int split = 0; split < MaxSplits; ++split) {
-      if (split >= workspace.cluster_splits) break;
-      Vector<float, Run>& part = parts[split];
-      asm volatile("ld.shared::cluster.v4.f32 {%0,%1,%2,%3}, [%4];"
-                   : "=f"(part[0]), "=f"(part[1]), "=f"(part[2]), "=f"(part[3])
-                   : "r"(in_block(address, workspace.first_peer + split * workspace.peer_stride))
-                   : "memory");
-    }
-#pragma unroll
-    for (const auto& part : parts) {
-#pragma unroll
-      for (int value = 0; value < Run; ++value) total[value] += part[value];
-    }
-    return total;
-  }
 };
 
 }  // namespace xk::sm90

@@ -19,6 +19,7 @@ struct Feed {
   int batch_steps[BatchRank];  // 0 along an axis that is broadcast, else 1.
   u32 slice_lines;             // Each block that shares the tile loads this many of its lines.
   u32 tile_bytes;              // A thin operand's tile ends with its last row.
+  u32 users;                   // How many clusters need each tile.
 };
 
 // A block's place in its cluster. Ranks go down the rows, then across, then along k.
@@ -91,7 +92,7 @@ struct Matmul {
       Barrier::publish();
     }
     sync_block();
-    if (place.plane > 1) sync_cluster<false>();
+    if (place.plane > 1) sync_cluster();
 
     if (wave >= MathWaves) {
       if constexpr (TradesRegisters) {
@@ -147,6 +148,15 @@ struct Matmul {
         visit(at, offset + panel * Tile::Lines * Tile::PanelBytes);
       }
     }
+
+    // The clusters that need the same tiles take turns, since asking twice is slow.
+    XK_DEVICE void prefetch(const TensorMap& map, const Feed& feed, u32 turn, int first_k,
+                            int end_k) const {
+#pragma unroll 1
+      for (i64 k = first_k + i64{turn} * TileK; k < end_k; k += feed.users * TileK) {
+        for_each_box(k, [&](const Corner& at, u32) { map.prefetch(at); });
+      }
+    }
   };
 
   XK_DEVICE static void load(const Params& params, const ClusterPlace& place, Ring ring) {
@@ -160,11 +170,8 @@ struct Matmul {
       if (index == cluster_index()) {
         // Memory would idle while the kernel before this one drains.
         const int prefetch_end = lesser<int>(end_k, first_k + params.prefetched_steps * TileK);
-#pragma unroll 1
-        for (int k = first_k; k < prefetch_end; k += TileK) {
-          a.for_each_box(k, [&](const Corner& at, u32) { params.a_map.prefetch(at); });
-          b.for_each_box(k, [&](const Corner& at, u32) { params.b_map.prefetch(at); });
-        }
+        a.prefetch(params.a_map, params.a, job.item.tile_column, first_k, prefetch_end);
+        b.prefetch(params.b_map, params.b, job.item.tile_row, first_k, prefetch_end);
         wait_for_earlier_kernels();
       }
       const bool is_last = index + cluster_count() >= schedule.items;

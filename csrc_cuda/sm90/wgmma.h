@@ -67,15 +67,17 @@ struct GroupMma {
     for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
   }
 
-  // Calls visit(row, column, values) for each pair of neighbours. Rows count over the block.
+  // Where one of this lane's sums lies. Rows count over the whole block.
+  XK_DEVICE static int row(int value) {
+    return thread_index() / Lanes * WaveRows + MmaSyncAtom<T>::row(lane_index(), value);
+  }
+  XK_DEVICE static int column(int value) { return MmaSyncAtom<T>::column(lane_index(), value); }
+
+  // Calls visit(row, column, values) for each pair of neighbours.
   template <class Visit>
   XK_DEVICE void for_each_run(Visit visit) const {
-    using Atom = MmaSyncAtom<T>;
-    const int lane = lane_index(), first_row = wave_index() * WaveRows;
 #pragma unroll
-    for (int value = 0; value < N / 2; value += Run) {
-      visit(first_row + Atom::row(lane, value), Atom::column(lane, value), &sums[value]);
-    }
+    for (int value = 0; value < N / 2; value += Run) visit(row(value), column(value), &sums[value]);
   }
 };
 

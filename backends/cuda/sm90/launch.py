@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xkern.plans import Field, Operand, Recipe, i32, instantiate, record
-from xkern.plans.arguments import round_up
+from xkern.plans.arguments import ceil_div, round_up
 from xkern.plans.product import Product, is_row_major, major, relay, results, schedule
 from xkern.plugin import Layout, Target
 
@@ -49,7 +49,7 @@ def resident_clusters(size: int, target: Target) -> int:
     return max(1, (target.units if size <= 2 else target.units * 10 // 11) // size)
 
 
-def _feed(operand: Operand, rows: int, sharers: int) -> tuple[TensorMap, Field, int]:
+def _feed(operand: Operand, rows: int, sharers: int, users: int) -> tuple[TensorMap, Field, int]:
     """The map and xk::sm90::Feed of an operand whose tiles have `rows`, and their size in bytes."""
     layout = operand.layout
     if is_row_major(layout):
@@ -62,6 +62,7 @@ def _feed(operand: Operand, rows: int, sharers: int) -> tuple[TensorMap, Field, 
         batch_steps=i32(*steps, *[0] * (BATCH_RANK - len(steps))),
         slice_lines=i32(box[1]),
         tile_bytes=i32(tile_bytes),
+        users=i32(users),
     )
     return TensorMap(operand, *box), feed, tile_bytes
 
@@ -76,7 +77,7 @@ def loaded_rows(a: Layout, config: Config) -> int:
 def _epilogue(out: Layout, config: Config) -> tuple[str, int]:
     """The epilogue that suits a result, and the shared memory that it needs."""
     if config.cluster_splits > 1:
-        return "ClusterSum", 0
+        return "ClusterSum", 16
     if out.dtype.size == 2 and (out.strides[-1] == 1 or out.shape[-1] == 1):
         return "RowStore", config.m * (config.n + 8)
     return "DirectStore", 0
@@ -90,8 +91,15 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
     if config.transposed:
         product = product.transposed
     a, b = (each if can_read(each.layout) else relay(recipe, each) for each in product[:2])
-    a_map, a_feed, a_bytes = _feed(a, loaded_rows(a.layout, config), config.cluster_n)
-    b_map, b_feed, b_bytes = _feed(b, config.n, config.cluster_m)
+    a_map, a_feed, a_bytes = _feed(
+        a,
+        loaded_rows(a.layout, config),
+        config.cluster_n,
+        ceil_div(product.sizes[2], config.n * config.cluster_n),
+    )
+    b_map, b_feed, b_bytes = _feed(
+        b, config.n, config.cluster_m, ceil_div(product.sizes[1], config.m * config.cluster_m)
+    )
     # wgmma reads a whole tile of a, loaded or not.
     stage_bytes = max(a_bytes + b_bytes, config.m * _LINE_BYTES)
 
@@ -113,7 +121,10 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
         assert stages >= 2
         assert (
             config.cluster_splits == 1
-            or stages * stage_bytes >= min(config.m, product.sizes[1]) * (config.n + 8) * 4
+            or stages * stage_bytes
+            >= min(config.m, round_up(product.sizes[1], 16))
+            * round_up(config.n, 8 * config.cluster_splits)
+            * 4
         )
         kernel = instantiate(
             "xk_matmul_sm90",
