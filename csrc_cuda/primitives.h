@@ -4,4 +4,5 @@
 #include <backend/arithmetic.h>
 #include <backend/execution.h>
 #include <backend/lanes.h>
+#include <backend/memory.h>
 #include <backend/mma.h>

@@ -4,6 +4,7 @@
 #include <backend/arithmetic.h>
 #include <backend/execution.h>
 #include <backend/lanes.h>
+#include <backend/memory.h>
 
 #if defined(XK_CDNA)
 #include <backend/mfma.h>

@@ -45,13 +45,14 @@ struct RowStore {
   static constexpr int SharedBytes = TileM / WaveRows * StagedRows * Pitch * sizeof(Out);
   static constexpr int Pairs = TileN / 8;  // A lane's, in one row.
   static constexpr int LanesPerRow = TileN > 128 ? 32 : TileN > 64 ? 16 : 8;
-  static constexpr int RowsAtOnce = Lanes / LanesPerRow;
+  static constexpr int RowsAtOnce = Lanes / LanesPerRow, Passes = RowsPerStep / RowsAtOnce;
 
   Out* const staged;
   u32 lower_rows[Pairs];
-  Out* origin;
+  Out* origin;  // Of the next row.
   i64 row_stride;
   int next_row = 0, rows = 0, columns;
+  bool is_aligned;
 
   XK_DEVICE explicit RowStore(const Workspace& workspace)
       : staged(reinterpret_cast<Out*>(workspace.own) + wave_index() * StagedRows * Pitch) {}
@@ -71,19 +72,20 @@ struct RowStore {
     rows = lesser(tile.rows - first_row, WaveRows);
     columns = tile.columns;
     next_row = 0;
+    is_aligned = (misalignment(origin) / sizeof(Out) | row_stride | columns) % Width == 0;
   }
 
   XK_DEVICE void step() {
     if (next_row >= rows) return;
     if (next_row == StagedRows) stage(lower_rows);
-    const int row = next_row + lane_index() / LanesPerRow;
-    const int column = lane_index() % LanesPerRow * Width;
-    if ((misalignment(origin) / sizeof(Out) | row_stride | columns) % Width == 0) {
-      store_aligned(row, column);
+    if (is_aligned) {
+      store_aligned();
     } else {
-      store_realigned(row, column);
+      store_edges();
+      store_realigned();
     }
     next_row += RowsPerStep;
+    origin += RowsPerStep * row_stride;
   }
 
   XK_DEVICE void finish() {
@@ -115,41 +117,63 @@ struct RowStore {
     __syncwarp();
   }
 
-  XK_DEVICE const Out* staged_row(int row) const { return staged + u32(row) % StagedRows * Pitch; }
+  // Rows count from the step's first, here and below.
+  XK_DEVICE const Out* staged_row(int row) const {
+    return staged + (u32(next_row) % StagedRows + row) * Pitch;
+  }
 
-  XK_DEVICE void store_aligned(int first_row, int column) const {
-    if (column >= columns) return;
-    Chunk chunks[RowsPerStep / RowsAtOnce];
+  XK_DEVICE Chunk staged_chunk(int row, int column) const {
+    Chunk words;
+    asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(staged_row(row) + column))
+                 : "memory");
+    return words;
+  }
+
+  XK_DEVICE static int lane_row(int pass) { return pass * RowsAtOnce + lane_index() / LanesPerRow; }
+  XK_DEVICE static int lane_column() { return lane_index() % LanesPerRow * Width; }
+
+  XK_DEVICE void store_aligned() const {
+    if (lane_column() >= columns) return;
+    Chunk chunks[Passes];
 #pragma unroll
-    for (int pass = 0; pass < RowsPerStep / RowsAtOnce; ++pass) {
-      const Out* from = staged_row(first_row + pass * RowsAtOnce) + column;
-      chunks[pass] = *reinterpret_cast<const Chunk*>(from);
+    for (int pass = 0; pass < Passes; ++pass) {
+      chunks[pass] = staged_chunk(lane_row(pass), lane_column());
     }
+    Out* to = origin + lane_row(0) * row_stride + lane_column();
 #pragma unroll
-    for (int pass = 0; pass < RowsPerStep / RowsAtOnce; ++pass) {
-      const int row = first_row + pass * RowsAtOnce;
-      if (row < rows) *reinterpret_cast<Chunk*>(origin + row * row_stride + column) = chunks[pass];
+    for (int pass = 0; pass < Passes; ++pass, to += RowsAtOnce * row_stride) {
+      if (next_row + lane_row(pass) < rows)
+        store_global(reinterpret_cast<Chunk*>(to), chunks[pass]);
     }
   }
 
-  XK_DEVICE void store_realigned(int first_row, int column) const {
-    // The elements before a row's first chunk boundary, and after its last, go one by one.
-    const int edge_row = next_row + lane_index() / Width, edge = lane_index() % Width;
-    if (edge_row < rows) {
-      Out* to = origin + edge_row * row_stride;
-      const int head = head_length(to), tail = head + (columns - head) / Width * Width + edge;
-      if (edge < head) to[edge] = staged_row(edge_row)[edge];
-      if (tail < columns) to[tail] = staged_row(edge_row)[tail];
+  // The elements before a row's first chunk boundary, and after its last, go one by one.
+  XK_DEVICE void store_edges() const {
+    const int row = lane_index() / Width, edge = lane_index() % Width;
+    if (row >= RowsPerStep || next_row + row >= rows) return;
+    Out* to = origin + row * row_stride;
+    const int head = head_length(to), tail = head + (columns - head) / Width * Width + edge;
+    if (edge < head) to[edge] = staged_row(row)[edge];
+    if (tail < columns) to[tail] = staged_row(row)[tail];
+  }
+
+  XK_DEVICE void store_realigned() const {
+    if (lane_column() >= columns) return;
+    Chunk low[Passes], high[Passes];
+#pragma unroll
+    for (int pass = 0; pass < Passes; ++pass) {
+      low[pass] = staged_chunk(lane_row(pass), lane_column());
+      high[pass] = staged_chunk(lane_row(pass), lane_column() + Width);
     }
-#pragma unroll 2
-    for (int pass = 0; pass < RowsPerStep / RowsAtOnce; ++pass) {
-      const int row = first_row + pass * RowsAtOnce;
-      Out* to = origin + row * row_stride;
+    Out* to = origin + lane_row(0) * row_stride + lane_column();
+#pragma unroll
+    for (int pass = 0; pass < Passes; ++pass, to += RowsAtOnce * row_stride) {
       const int head = head_length(to);
-      if (row < rows && head + column + Width <= columns) {
-        const Chunk* from = reinterpret_cast<const Chunk*>(staged_row(row) + column);
-        *reinterpret_cast<Chunk*>(to + head + column) =
-            realign(from[0], from[1], head * sizeof(Out));
+      const Chunk chunk = realign(low[pass], high[pass], head * sizeof(Out));
+      if (next_row + lane_row(pass) < rows && head + lane_column() + Width <= columns) {
+        store_global(reinterpret_cast<Chunk*>(to + head), chunk);
       }
     }
   }

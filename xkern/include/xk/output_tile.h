@@ -45,8 +45,8 @@ struct OutputTile {
   template <int Run>
   XK_DEVICE void store_together(int row, int column, const float* values) const {
     if (row < rows && column < columns) {
-      *reinterpret_cast<Vector<Out, Run>*>(origin + row * row_stride + column) =
-          from_floats<Out, Run>(values);
+      store_global(reinterpret_cast<Vector<Out, Run>*>(origin + row * row_stride + column),
+                   from_floats<Out, Run>(values));
     }
   }
 

@@ -12,6 +12,9 @@
 //                                     `starts_early`
 //   void let_next_kernel_start()
 //
+// Global memory, as one access of up to 16 bytes that is aligned to its size.
+//   V load_global(const V*), void store_global(V*, const V&)
+//
 // Copies to shared memory. The functions need only be declared where AsyncCopy is false.
 //   constexpr bool AsyncCopy
 //   void copy_async(void* shared, const void* global, int bytes)   reads `bytes`, writes a Chunk

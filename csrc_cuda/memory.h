@@ -1,0 +1,48 @@
+// Wide accesses to global memory. Left to itself, the compiler often splits them into words.
+#pragma once
+
+#include <xk/types.h>
+
+namespace xk {
+
+template <class V>
+XK_DEVICE V load_global(const V* source) {
+  if constexpr (sizeof(V) == 16) {
+    Chunk words;
+    asm volatile("ld.global.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(source)
+                 : "memory");
+    return bit_cast<V>(words);
+  } else if constexpr (sizeof(V) == 8) {
+    u64 bits;
+    asm volatile("ld.global.b64 %0, [%1];" : "=l"(bits) : "l"(source) : "memory");
+    return bit_cast<V>(bits);
+  } else if constexpr (sizeof(V) == 4) {
+    u32 bits;
+    asm volatile("ld.global.b32 %0, [%1];" : "=r"(bits) : "l"(source) : "memory");
+    return bit_cast<V>(bits);
+  } else {
+    return *source;
+  }
+}
+
+template <class V>
+XK_DEVICE void store_global(V* target, const V& value) {
+  if constexpr (sizeof(V) == 16) {
+    const Chunk words = bit_cast<Chunk>(value);
+    asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(target), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else if constexpr (sizeof(V) == 8) {
+    const auto words = bit_cast<Vector<u32, 2>>(value);
+    asm volatile("st.global.v2.b32 [%0], {%1,%2};" ::"l"(target), "r"(words[0]), "r"(words[1])
+                 : "memory");
+  } else if constexpr (sizeof(V) == 4) {
+    asm volatile("st.global.b32 [%0], %1;" ::"l"(target), "r"(bit_cast<u32>(value)) : "memory");
+  } else {
+    *target = value;
+  }
+}
+
+}  // namespace xk
