@@ -6,11 +6,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from .commands import bench, demo, info
+from .commands import bench, demo, info, inspect
 from .errors import XkernError
 
 # Each has a docstring, `add_arguments(parser)` and `main(arguments) -> exit status`.
-COMMANDS = {"demo": demo, "info": info, "bench": bench}
+COMMANDS = {"demo": demo, "info": info, "bench": bench, "inspect": inspect}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,7 +10,7 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pluggy
@@ -28,6 +28,7 @@ __all__ = [
     "Arguments",
     "Backend",
     "BackendUnavailable",
+    "CodeReport",
     "CompileError",
     "Compiler",
     "DType",
@@ -37,6 +38,7 @@ __all__ = [
     "Function",
     "Geometry",
     "Implementation",
+    "Inspector",
     "Layout",
     "MatmulProblem",
     "Memory",
@@ -92,6 +94,24 @@ class Compiler(Protocol):
         """Build C++17 `source`, which may include `headers` alone, or raise CompileError."""
 
 
+class CodeReport(NamedTuple):
+    """What a compiled kernel needs, and what it does most."""
+
+    registers: int  # Of a lane.
+    shared_bytes: int  # What the kernel declares. A launch may add to it.
+    scratch_bytes: int  # A lane's stack, which holds the registers that were spilled.
+    main_loop: Mapping[str, int] | None = None  # How often each instruction occurs, if known.
+    matrix_instructions: int = 0  # How many of those multiply matrices.
+
+
+@runtime_checkable
+class Inspector(Protocol):
+    """What a Compiler may add, for `xkern inspect`."""
+
+    def inspect(self, source: str, headers: Mapping[str, str], name: str) -> CodeReport:
+        """Compile as `compile` does, and report on the kernel `name`."""
+
+
 class Target(NamedTuple):
     """What planning knows of a chip. A unit is what runs a block: an SM or a CU."""
 
@@ -104,6 +124,7 @@ class Target(NamedTuple):
     shared_bytes: int = 0  # The most shared memory that a block can have.
     unit_shared_bytes: int = 0
     unit_registers: int = 0  # 32-bit registers, over all of a unit's lanes.
+    lane_registers: int = 256  # The most that one lane can have.
     async_copy: bool = False  # Whether global memory reaches shared memory without registers.
     flops: float = 0.0  # 16-bit matrix operations a second, for the whole chip.
     bandwidth: float = 0.0  # Bytes a second from device memory.

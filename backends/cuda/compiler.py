@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import re
+import uuid
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from xkern.plugin import BackendUnavailable, CompileError, read_headers
+from xkern.plugin import BackendUnavailable, CodeReport, CompileError, read_headers
 
 from .installation import bindings, missing
 
@@ -35,6 +37,7 @@ def capabilities() -> list[int]:
 
 class Nvrtc:
     def __init__(self, arch: str, as_ptx: bool = False) -> None:
+        self.arch = arch
         self.as_ptx = as_ptx
         self.options = [
             f"--gpu-architecture={arch.replace('sm', 'compute') if as_ptx else arch}",
@@ -51,6 +54,19 @@ class Nvrtc:
 
     def compile(self, source: str, headers: Mapping[str, str]) -> bytes:
         return self.compile_with_log(source, headers)[0]
+
+    def inspect(self, source: str, headers: Mapping[str, str], name: str) -> CodeReport:
+        # PTX has no registers yet. Where NVRTC's own cache has the binary, it writes no log.
+        log = Nvrtc(self.arch).compile_with_log(f"{source}\n// {uuid.uuid4()}", headers)[1]
+        entry = log.partition(f"entry function '{name}'")[2].partition("entry function")[0]
+        if not entry:
+            raise ValueError(f"the source has no kernel {name!r}")
+
+        def number(before: str) -> int:
+            match = re.search(rf"(\d+) {before}", entry)
+            return int(match[1]) if match else 0
+
+        return CodeReport(number("registers"), number("bytes smem"), number("bytes stack frame"))
 
     def compile_with_log(self, source: str, headers: Mapping[str, str]) -> tuple[bytes, str]:
         """The binary, and the log that reports its registers and spills."""

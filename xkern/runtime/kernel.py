@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable
 
 from ..errors import BackendUnavailable
-from ..plugin import Device, Function, Target
+from ..plugin import CodeReport, Compiler, Device, Function, Inspector, Target
 from . import cache
 from .headers import read_headers
 
@@ -28,11 +28,7 @@ class Kernel:
         compiler = target.compiler
         if compiler is None:
             raise BackendUnavailable(f"the {target.backend} backend compiles no kernels")
-        headers = {
-            **read_headers("xkern", "include"),
-            **read_headers("xkern", "kernels", prefix="kernels/"),
-            **compiler.headers(),
-        }
+        headers = _headers(compiler)
         key = cache.key_of(compiler.identity(), self.source, *itertools.chain(*headers.items()))
         binary = cache.read(key)
         if binary is None:
@@ -40,11 +36,26 @@ class Kernel:
             cache.write(key, binary)
         return binary
 
+    def inspect(self, target: Target) -> CodeReport:
+        """Registers, memory and instruction counts on `target`. It always compiles anew."""
+        compiler = target.compiler
+        if compiler is None or not isinstance(compiler, Inspector):
+            raise BackendUnavailable(f"the {target.backend} backend cannot report on its kernels")
+        return compiler.inspect(self.source, _headers(compiler), self.name)
+
     def load(self, device: Device) -> Function:
         key = (self.source, self.name, device)
         if key not in _loaded:
             _loaded.setdefault(key, device.load(self.compile(device.target), self.name))
         return _loaded[key]
+
+
+def _headers(compiler: Compiler) -> dict[str, str]:
+    return {
+        **read_headers("xkern", "include"),
+        **read_headers("xkern", "kernels", prefix="kernels/"),
+        **compiler.headers(),
+    }
 
 
 def load_together(kernels: Iterable[Kernel], device: Device) -> None:

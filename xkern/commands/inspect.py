@@ -1,0 +1,99 @@
+"""Show the kernels that a call would launch on a target: registers, memory and main loop."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import math
+import re
+
+from ..dtypes import DType, as_dtype
+from ..errors import BackendUnavailable
+from ..layout import Layout
+from ..plans.recipe import Recipe, Step
+from ..plugin import Target
+from ..runtime.devices import default_device, find_target
+from ..runtime.op import Op
+from ..runtime.prepare import choose_plan
+
+# For each op, its Op in the module of its name in xkern.ops, and the options of a plain call.
+OPS: dict[str, tuple[str, dict[str, object]]] = {"matmul": ("MATMUL", {"out_dtype": None})}
+
+_ARRAY = re.compile(r"(?P<shape>\d+(?:x\d+)*)(?P<swapped>\.t)?(?::(?P<dtype>\w+))?")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("op", type=str.lower, choices=OPS)
+    parser.add_argument(
+        "arrays",
+        nargs="+",
+        metavar="ARRAY",
+        help="the inputs, then any outputs: 4096x1024, or 1024x4096.T for the transpose of a dense"
+        " array, with :DTYPE after it if that is not --dtype",
+    )
+    parser.add_argument("--dtype", default="float16", help="default: %(default)s")
+    parser.add_argument("--target", help="such as hip:gfx942; default: that of the device in use")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    target = find_target(arguments.target) if arguments.target else default_device().target
+    dtype = as_dtype(arguments.dtype, "--dtype")
+    recipe = plan_call(
+        arguments.op, [parse_array(each, dtype) for each in arguments.arrays], target
+    )
+    lines = [f"{arguments.op} on {target.backend}:{target.arch}: {recipe.summary}"]
+    for step in recipe.steps:
+        lines += _describe(step, target)
+    print(*lines, sep="\n")
+    return 0
+
+
+def parse_array(text: str, dtype: DType) -> Layout:
+    match = _ARRAY.fullmatch(text.strip().lower())
+    if not match:
+        raise ValueError(f"an array is {text!r}; it must be like 8x64, 64x8.T or 8x64:float32")
+    if match["dtype"]:
+        dtype = as_dtype(match["dtype"], f"the dtype in {text!r}")
+    layout = Layout.dense([int(extent) for extent in match["shape"].split("x")], dtype)
+    return layout.swapped if match["swapped"] and layout.ndim > 1 else layout
+
+
+def plan_call(name: str, layouts: list[Layout], target: Target) -> Recipe:
+    """The launches of a call with arrays of these layouts, chosen as they are for a real one."""
+    attribute, options = OPS[name]
+    op: Op = getattr(importlib.import_module(f"xkern.ops.{name}"), attribute)
+    if not op.output_slots.start <= len(layouts) <= len(op.arrays):
+        raise ValueError(
+            f"{name} takes the arrays {', '.join(op.arrays)}, of which the first"
+            f" {op.output_slots.start} are needed; {len(layouts)} given"
+        )
+    absent = [None] * (len(op.arrays) - len(layouts))
+    problem, outputs = op.resolve(*layouts, *absent, *options.values())
+    if not any(layout.size for layout in outputs):
+        return Recipe("the result is empty, so nothing runs")
+    plan = choose_plan(op.name, problem, target)
+    if not isinstance(plan, Recipe):
+        raise BackendUnavailable(
+            f"{target.backend} launches no kernels for this call; name a GPU with --target"
+        )
+    return plan
+
+
+def _describe(step: Step, target: Target) -> list[str]:
+    geometry, report = step.geometry, step.kernel.inspect(target)
+    lines = [
+        f"{step.kernel.name}: {math.prod(geometry.grid)} blocks of"
+        f" {math.prod(geometry.block)} threads",
+        f"  registers      {report.registers} a lane",
+        f"  shared memory  {report.shared_bytes + geometry.shared_bytes} of"
+        f" {target.shared_bytes} bytes",
+        f"  scratch        {report.scratch_bytes} bytes a lane",
+    ]
+    if loop := report.main_loop:
+        matrix = report.matrix_instructions
+        others = sum(loop.values()) - matrix
+        ratio = f", {others / matrix:.2f} for each matrix instruction" if matrix else ""
+        lines.append(f"  main loop      {matrix} matrix instructions and {others} others{ratio}")
+        commonest = sorted(loop.items(), key=lambda item: (-item[1], item[0]))
+        lines += [f"    {count:5} {name}" for name, count in commonest]
+    return lines
