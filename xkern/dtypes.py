@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,8 +66,10 @@ def as_dtype(value: Any, argument: str) -> DType:
     """The type that a name or an array library's dtype object stands for."""
     if isinstance(value, DType):
         return value
+    name = ""
     if isinstance(value, type | np.dtype) or isinstance(getattr(value, "dtype", None), np.dtype):
-        name = np.dtype(value).name
+        with suppress(TypeError):  # An array, or an abstract type such as np.floating.
+            name = np.dtype(value).name
     else:
         name = str(value).lower().removeprefix("torch.")
     dtype = DTYPES.get(_ALIASES.get(name, name))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dtypes import DType
-from ..layout import Layout, Shape
+from ..layout import Layout, Shape, without_repeats
 from ..plugin import HOST, Device, Memory
 from . import dlpack
 
@@ -43,7 +43,7 @@ class Array:
     @classmethod
     def upload(cls, values: NDArray[Any], dtype: DType, device: Device) -> Array:
         """A copy that keeps the order of the axes in memory, and what is broadcast."""
-        stored = values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
+        stored = without_repeats(values)
         if not stored.flags.forc:
             stored = stored.copy(order="K")
         pointer, owner = device.allocate(stored.nbytes)
@@ -149,7 +149,8 @@ class Array:
         if copy or dl_device not in (None, self.device.memory):
             raise BufferError("an xk.Array is shared where it lies; .numpy() makes a copy")
         addresses = self._addresses()
-        addresses.flags.writeable = self.writable
+        if not self.writable:
+            addresses.flags.writeable = False
         if stream not in (None, self.device.dlpack_stream()):
             if stream is not None and stream != dlpack.NO_ORDERING:
                 self.device.order_streams(0, stream)

@@ -12,9 +12,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    return Path(
-        os.environ.get("XKERN_CACHE_DIR") or platformdirs.user_cache_dir("xkern")
-    ).expanduser()
+    chosen = os.environ.get("XKERN_CACHE_DIR") or platformdirs.user_cache_dir("xkern")
+    return Path(os.path.expanduser(chosen))  # Path's own method raises if there is no home.
 
 
 def key_of(*parts: str) -> str:

@@ -122,7 +122,7 @@ def _open(name: str) -> Device:
     if isinstance(found, BackendUnavailable):
         raise BackendUnavailable(f"{name} cannot be used: {found}")
     for device in found:
-        if not which or name in (device.name, f"{device.name}:0"):
+        if not which or device.name.lower() in (name, name.removesuffix(":0")):
             return device
     known = ", ".join(device.name for device in found) or "none"
     error = BackendUnavailable if which.isdigit() or not which else ValueError

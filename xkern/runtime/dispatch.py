@@ -36,7 +36,10 @@ def run(
         call = _calls.get(tuple(key))
     except Exception:
         # Not an array, or not an option. Preparing the call says which, and why.
-        prepare(op, arrays, options, run)
+        try:
+            prepare(op, arrays, options, run)
+        except (TypeError, ValueError) as refusal:
+            raise refusal from None
         raise
     if call is None:
         call = prepare(op, arrays, options, run)

@@ -41,7 +41,10 @@ def prepare(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], dispatch: D
     }
     library = _common_library({op.arrays[0]: arrays[0], **given})
     for name, array in given.items():
-        library.require_usable(array, name, written=op.arrays.index(name) in op.output_slots)
+        is_output = op.arrays.index(name) in op.output_slots
+        library.require_usable(array, name, written=is_output)
+        if is_output and not library.is_plain(array):  # Its plain copy would hide a fault.
+            require_distinct_elements(library.layout(array, name), name)
     if not all(map(library.is_plain, given.values())):
         return _through_plain_copies(op, library, options, dispatch)
 

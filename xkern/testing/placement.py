@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..arrays.array import Array
 from ..dtypes import as_dtype
-from ..layout import VECTOR_BYTES
+from ..layout import VECTOR_BYTES, without_repeats
 from ..ops.asarray import asarray
 from ..plans.arguments import round_up
 from ..plugin import Device
@@ -72,8 +72,7 @@ TIGHT = Placement(pitch="dense", margin=0)
 
 def place(values: NDArray[Any], device: Device, placement: Placement = ROWS) -> Array:
     """`values` on `device`, amid NaN. Axes that are broadcast stay so."""
-    stored = values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
-    stored = stored if values.size else values
+    stored = without_repeats(values)
     allocation = placement.allocation(stored.shape, values.dtype, _POISON_BYTE)
     placement.view(allocation, stored.shape)[...] = stored
     view: Array = placement.view(asarray(allocation, device), stored.shape)
