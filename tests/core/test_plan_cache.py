@@ -1,0 +1,81 @@
+"""A problem is planned once, and its plan serves no other."""
+
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import xkern as xk
+from xkern.runtime import dispatch
+from xkern.testing import check_matmul, integers
+
+
+def matrix(rows=8, columns=8, dtype="float16", seed=0, device=None):
+    return xk.asarray(integers((rows, columns), dtype, seed), device)
+
+
+def test_new_arrays_of_one_layout_reuse_the_plan(toy):
+    for seed in range(3):
+        a, b = matrix(seed=seed), matrix(seed=seed + 10)
+        check_matmul(xk.matmul(a, b), a.numpy(), b.numpy())
+    assert len(toy.planned) == 1
+
+
+def test_whatever_shapes_a_plan_is_in_its_key(toy):
+    a, wide, brain, far = matrix(), matrix(8, 16), matrix(dtype="bfloat16"), matrix(device="toy:1")
+    calls = [
+        lambda: xk.matmul(a, a),
+        lambda: xk.matmul(a, wide),
+        lambda: xk.matmul(a, a.T),
+        lambda: xk.matmul(a, wide[:, :8]),
+        lambda: xk.matmul(a, wide[:, 1:9]),
+        lambda: xk.matmul(brain, brain),
+        lambda: xk.matmul(far, far),
+        lambda: xk.matmul(a, a, out_dtype="float32"),
+        lambda: xk.matmul(a, a, out=matrix().T),
+    ]
+    for call in calls * 2:
+        call()
+    assert len(toy.planned) == len(calls)
+    assert [problem.b.alignment for problem in toy.planned[3:5]] == [16, 2]
+
+
+def test_the_cache_is_bounded(toy, monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_PLANS", 4)
+    for rows in [*range(1, 10), 1]:
+        assert xk.matmul(matrix(rows), matrix()).shape == (rows, 8)
+    assert (len(dispatch._calls), len(toy.planned)) == (4, 10)
+
+
+@pytest.mark.parametrize("device", ["cpu", "toy"])
+@pytest.mark.parametrize("library", ["numpy", "xkern", "torch"])
+def test_a_plan_keeps_no_array_alive(request, toy, device, library):
+    wrap = {"numpy": np.array, "xkern": xk.asarray}.get(library)
+    wrap = wrap or request.getfixturevalue("torch").tensor
+    with xk.use(device):
+        arrays = [wrap(np.ones((4, 4), np.float16)) for _ in range(3)]
+        arrays += [xk.matmul(*arrays[:2]), xk.matmul(*arrays[:2], out=arrays[2])]
+    references = [weakref.ref(array) for array in arrays]
+    del arrays
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 5
+
+
+def test_threads_share_plans_while_they_are_evicted(toy, monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_PLANS", 3)
+
+    def work(seed):
+        a, b = integers((1 + seed % 5, 64), "float16", seed), integers((64, 8), "float16", seed)
+        check_matmul(xk.matmul(a, b), a, b)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(200)))
+    assert len(dispatch._calls) <= 3
+
+
+def test_a_batch_that_meets_one_matrix_is_planned_as_one_product(toy):
+    xk.matmul(xk.asarray(integers((2, 3, 5, 8), "float16")), matrix())
+    (problem,) = toy.planned
+    assert (problem.batch, problem.m, problem.n, problem.k) == ((), 30, 8, 8)
