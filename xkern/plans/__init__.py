@@ -1,5 +1,6 @@
 """From a problem to launches of kernels. Backends plan their own kernels with these too."""
 
+from ..runtime.kernel import Kernel
 from .arguments import Address, Field, Patch, i32, record
 from .recipe import MAX_BLOCKS, Operand, Recipe, instantiate
 
@@ -7,6 +8,7 @@ __all__ = [
     "MAX_BLOCKS",
     "Address",
     "Field",
+    "Kernel",
     "Operand",
     "Patch",
     "Recipe",

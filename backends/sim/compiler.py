@@ -1,0 +1,83 @@
+"""Builds a HIP source for the host, as one architecture's compiler would see it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..hip import architectures
+from . import intrinsics, toolchain, translate
+
+_FAMILY_MACROS = {
+    "cdna": "__GFX9__",
+    "hygon": "__GFX9__",
+    "rdna3": "__GFX11__",
+    "rdna4": "__GFX12__",
+}
+_OPTIONS = [
+    # Unoptimised code builds several times faster, and has one call for each call in the source,
+    # by which the runtime tells whether lanes wait at the same place.
+    "-O0",
+    "-femulated-tls",
+    "-fsanitize=alignment",
+    "-fno-sanitize-recover=alignment",
+]
+
+
+class HostCompiler:
+    def __init__(self, arch: str, machine: str | None = None) -> None:
+        self.arch = arch
+        self.machine = machine
+
+    def _options(self) -> list[str]:
+        return [*toolchain.options(self.machine), *_OPTIONS]
+
+    def _macros(self) -> list[str]:
+        chip = architectures.ARCHITECTURES[self.arch]
+        return [f"-D__{self.arch}__", f"-D{_FAMILY_MACROS[chip.family]}"]
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        # The translation shapes the binary as much as the compiler does.
+        translation = Path(translate.__file__).read_text(encoding="utf-8")
+        return toolchain.identity([*self._options(), *self._macros(), translation])
+
+    def identity(self) -> str:
+        return self._identity
+
+    @functools.cached_property
+    def _headers(self) -> Mapping[str, str]:
+        own = toolchain.own_headers()
+        return {
+            **architectures.headers(),
+            **{name: text for name, text in own.items() if not name.startswith("sim/runtime/")},
+            "sim/builtins.h": intrinsics.declarations(self.arch),
+        }
+
+    def headers(self) -> Mapping[str, str]:
+        return self._headers
+
+    def compile(self, source: str, headers: Mapping[str, str]) -> bytes:
+        prelude = _generic_builtins(source, *headers.values()) + "#include <sim/hip.h>\n"
+        with toolchain.workspace({**headers, "kernel.hip": source}) as folder:
+            text = toolchain.run(
+                folder,
+                "clang",
+                *self._options(),
+                *self._macros(),
+                *("-I.", "-E", "-xc++", "-"),
+                text=prelude + "#include <kernel.hip>\n",
+            )
+            options = [*self._options(), "-xc++-cpp-output"]
+            return toolchain.build_library(folder, options, translate.to_host(text))
+
+
+def _generic_builtins(*texts: str) -> str:
+    """Keeps clang's own answers to `__has_builtin`, which <sim/hip.h> is about to replace."""
+    names = {name for text in texts for name in re.findall(r"__has_builtin\s*\(\s*(\w+)", text)}
+    return "".join(
+        f"#if __has_builtin({name})\n#define XK_SIM_HAS_{name} 1\n#endif\n"
+        for name in sorted(names)
+    )

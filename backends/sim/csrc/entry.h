@@ -1,0 +1,43 @@
+// Lists a module's kernels, each with a way to call it from the addresses of its arguments.
+#pragma once
+
+#include <sim/abi.h>
+
+namespace xk_sim {
+
+template <class, int... Index>
+struct Indices {};
+
+template <auto Kernel, class = decltype(Kernel)>
+struct Caller;
+
+template <auto Kernel, class... Parameter, bool NoExcept>
+struct Caller<Kernel, void (*)(Parameter...) noexcept(NoExcept)> {
+  static constexpr int Count = sizeof...(Parameter);
+  static constexpr int Sizes[Count + 1] = {sizeof(Parameter)...};
+
+  template <int... Index>
+  static void unpack(const void* const* arguments, Indices<int, Index...>) {
+    Kernel(*static_cast<const Parameter*>(arguments[Index])...);
+  }
+  static void call(const void* const* arguments) {
+    unpack(arguments, __make_integer_seq<Indices, int, Count>{});
+  }
+};
+
+constexpr int first_bound(int threads = MaxThreads, int = 0, int = 0) { return threads; }
+
+// translate.py puts one of these, in the section xk_sim_entries, into each kernel.
+template <auto Kernel>
+constexpr Entry entry_of(const char* name, int max_threads) {
+  return {name, Caller<Kernel>::call, Caller<Kernel>::Sizes, Caller<Kernel>::Count, max_threads};
+}
+
+}  // namespace xk_sim
+
+extern "C" {
+[[gnu::weak, gnu::visibility("hidden")]] extern const char __start_xk_sim_entries[];
+[[gnu::weak, gnu::visibility("hidden")]] extern const char __stop_xk_sim_entries[];
+[[gnu::visibility("default")]] const char* xk_sim_entry_range[] = {__start_xk_sim_entries,
+                                                                   __stop_xk_sim_entries};
+}

@@ -1,0 +1,121 @@
+"""A simulated device: host memory, and launches that have ended when they return."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import re
+from collections.abc import Callable
+
+from xkern.plugin import Arguments, Device, DeviceError, Function, Geometry, Target
+
+from ..hip import architectures
+from . import runtime, toolchain
+from .compiler import HostCompiler
+
+# With few units, problems that are quick to simulate get the tiles and schedules of large ones.
+_UNITS = 4
+_MAX_THREADS = 1024
+_MAX_THREADS_ALONG_AXIS = 2**32 - 1  # Of a whole grid: AMD's dispatch packet counts in 32 bits.
+_ORDERS = ("forward", "reverse", "shuffle")  # As xk_sim::Order numbers them.
+
+
+def small_target(name: str) -> Target:
+    """A slice of a typical chip, with its share of the bandwidth."""
+    arch = architectures.parse(name)
+    chip = architectures.ARCHITECTURES[arch]
+    chip = chip._replace(units=_UNITS, bandwidth=chip.bandwidth * _UNITS / chip.units)
+    return architectures.target_of(arch, "sim", HostCompiler(arch), chip)
+
+
+class SimDevice(Device):
+    def __init__(self, target: Target) -> None:
+        toolchain.require_host()
+        super().__init__(f"sim:{target.arch}", f"{target.arch}, simulated on the host", target)
+
+    def load(self, binary: bytes, name: str) -> Function:
+        runtime.library()
+        module = toolchain.load_library(binary)
+        start, end = (ctypes.c_size_t * 2).in_dll(module, "xk_sim_entry_range")
+        addresses = range(start, end, ctypes.sizeof(runtime.Entry))
+        entries = {each.name.decode(): each for each in map(runtime.Entry.from_address, addresses)}
+        if name not in entries:
+            raise DeviceError(
+                f"the source has no kernel {name!r}; it has: {', '.join(entries) or 'none'}"
+            )
+        return SimFunction(entries[name], self)
+
+
+class SimFunction:
+    def __init__(self, entry: runtime.Entry, device: Device) -> None:
+        self.entry = entry
+        self.device = device
+
+    def bind(self, geometry: Geometry, arguments: Arguments) -> Callable[[int], None]:
+        if fault := self._geometry_fault(geometry) or self._arguments_fault(arguments):
+            raise self._error(fault)
+        target = self.device.target
+        addresses = [arguments.address + offset for offset in arguments.offsets]
+        pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+
+        def launch(stream: int) -> None:
+            description = runtime.Launch(
+                self.entry.call,
+                pointers,
+                tuple(geometry.grid),
+                tuple(geometry.block),
+                geometry.shared_bytes,
+                target.shared_bytes,
+                target.lanes,
+                target.fp8 == "fnuz",
+                *_wave_order(),
+            )
+            if fault := runtime.run(description):
+                raise self._error(fault)
+
+        return launch
+
+    def _error(self, fault: str) -> DeviceError:
+        return DeviceError(f"{self.entry.name.decode()} on {self.device.name}: {fault}")
+
+    def _geometry_fault(self, geometry: Geometry) -> str | None:
+        grid, block, limit = geometry.grid, geometry.block, self.device.target.shared_bytes
+        threads = math.prod(block)
+        if min(*grid, *block) < 1:
+            return f"the grid {grid} and the block {block} must be at least 1 along each axis"
+        if threads > _MAX_THREADS:
+            return f"a block has {threads} threads; the limit is {_MAX_THREADS}"
+        if threads > self.entry.max_threads:
+            return f"a block has {threads} threads; __launch_bounds__ is {self.entry.max_threads}"
+        if any(a * b > _MAX_THREADS_ALONG_AXIS for a, b in zip(grid, block, strict=True)):
+            return (
+                f"the grid {grid} of blocks {block} is too long; the limit is"
+                f" {_MAX_THREADS_ALONG_AXIS} threads along an axis"
+            )
+        if not 0 <= geometry.shared_bytes <= limit:
+            return f"the launch asks for {geometry.shared_bytes} bytes of LDS; the limit is {limit}"
+        if geometry.cluster > 1:
+            return "the architecture has no clusters"
+        return None
+
+    def _arguments_fault(self, arguments: Arguments) -> str | None:
+        sizes, offsets = self.entry.sizes[: self.entry.parameters], arguments.offsets
+        if len(offsets) != len(sizes):
+            return f"the kernel has {len(sizes)} parameters, and the launch gives {len(offsets)}"
+        ends = [*offsets, arguments.size][1:]
+        for index, (size, start, end) in enumerate(zip(sizes, offsets, ends, strict=True)):
+            if size > end - start:
+                return f"parameter {index} has {size} bytes, and the launch gives {end - start}"
+        return None
+
+
+def _wave_order() -> tuple[int, int]:
+    """The order's number and the seed. Read at each launch, so that a test can try several."""
+    text = os.environ.get("XKERN_SIM_ORDER", "").strip().lower() or _ORDERS[0]
+    match = re.fullmatch(r"forward|reverse|shuffle(?::(\d{1,9}))?", text)
+    if not match:
+        raise ValueError(
+            f"XKERN_SIM_ORDER is {text!r}; it must be forward, reverse, shuffle or shuffle:SEED"
+        )
+    return _ORDERS.index(text.partition(":")[0]), int(match[1] or 0)

@@ -1,0 +1,121 @@
+"""The library that runs kernels (csrc/runtime/), and the one thread that it runs them on."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import signal
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+
+from xkern.plans import Kernel
+from xkern.plugin import Target
+
+from . import intrinsics, matrices, toolchain
+
+_CANCEL_AGAIN_SECONDS = 0.01
+
+
+class Entry(ctypes.Structure):
+    """An xk_sim::Entry."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("call", ctypes.c_void_p),
+        ("sizes", ctypes.POINTER(ctypes.c_int)),
+        ("parameters", ctypes.c_int),
+        ("max_threads", ctypes.c_int),
+    )
+
+
+class Launch(ctypes.Structure):
+    """An xk_sim::Launch."""
+
+    _fields_ = (
+        ("call", ctypes.c_void_p),
+        ("arguments", ctypes.POINTER(ctypes.c_void_p)),
+        ("grid", ctypes.c_uint32 * 3),
+        ("block", ctypes.c_uint32 * 3),
+        ("shared_bytes", ctypes.c_uint32),
+        ("shared_limit", ctypes.c_uint32),
+        ("lanes", ctypes.c_int),
+        ("fnuz", ctypes.c_int),
+        ("order", ctypes.c_int),
+        ("seed", ctypes.c_uint32),
+        ("cancelled", ctypes.c_int),
+        ("error", ctypes.c_char * 1024),
+    )
+
+
+class RuntimeCompiler:
+    """A `Compiler`, so that the runtime shares the kernels' cache."""
+
+    def __init__(self, machine: str | None = None) -> None:
+        self.options = [*toolchain.options(machine), "-O2", "-I.", "-xc++"]
+
+    def identity(self) -> str:
+        return toolchain.identity(self.options)
+
+    def headers(self) -> Mapping[str, str]:
+        return {**toolchain.own_headers(), "sim/builtins.h": intrinsics.declarations()}
+
+    def compile(self, source: str, headers: Mapping[str, str]) -> bytes:
+        with toolchain.workspace(headers) as folder:
+            return toolchain.build_library(folder, self.options, source)
+
+
+def build(machine: str | None = None) -> bytes:
+    """The runtime's shared library."""
+    source = f"#include <sim/runtime/runtime.h>\n{matrices.definitions()}\n"
+    return Kernel(source, "xk_sim_run").compile(Target("sim", "host", RuntimeCompiler(machine)))
+
+
+class _Worker:
+    """The runtime's state is global, so launches queue for one thread.
+
+    That also leaves the caller in Python, where Ctrl-C and other signal handlers can reach it.
+    """
+
+    def __init__(self) -> None:
+        self.start_afresh()
+        os.register_at_fork(after_in_child=self.start_afresh)
+
+    def start_afresh(self) -> None:
+        self.pool = ThreadPoolExecutor(1, "xkern-sim", self._remember_thread)
+        self.loading = threading.Lock()
+
+    def _remember_thread(self) -> None:
+        self.thread = threading.get_ident()
+
+
+_worker = _Worker()
+
+
+@functools.cache
+def _load() -> ctypes.CDLL:
+    # Kernels find the builtins among the process's global symbols.
+    return toolchain.load_library(build(), ctypes.RTLD_GLOBAL)
+
+
+def library() -> ctypes.CDLL:
+    with _worker.loading:
+        return _load()
+
+
+def run(launch: Launch) -> str:
+    """Run a launch to its end, and return what went wrong, if anything."""
+    function, future = library().xk_sim_run, None
+    try:
+        future = _worker.pool.submit(function, ctypes.byref(launch))
+        future.result()
+    except BaseException:
+        # The caller is about to free the kernel's arrays, so the kernel must stop first.
+        launch.cancelled = True
+        while future and not future.cancel() and not future.done():
+            signal.pthread_kill(_worker.thread, signal.SIGURG)
+            wait([future], _CANCEL_AGAIN_SECONDS)
+        raise
+    error: bytes = launch.error
+    return error.decode(errors="replace")

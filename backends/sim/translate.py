@@ -1,0 +1,74 @@
+"""The little of HIP that no macro can turn into host C++, rewritten after preprocessing."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+# What <sim/hip.h> leaves for `__shared__`, `__global__` and `__launch_bounds__`.
+_DYNAMIC_SHARED = re.compile(r"[^;{}]*\bxk_sim_shared\b[^;{}]*?\[\s*\](?:\s*\[[^\]]*\])*")
+_KERNEL = re.compile(r"\bxk_sim_global\b")
+_BOUNDS = re.compile(r"xk_sim_bounds_begin(.*?)xk_sim_bounds_end", re.DOTALL)
+_LINE_MARKER = re.compile(r"^#.*", re.MULTILINE)
+_TOKEN = re.compile(r'^#.*|"(?:\\.|[^"\\])*"|\w+|\S', re.MULTILINE)
+
+
+class _Definition(NamedTuple):
+    name: str
+    max_threads: str
+    body: int  # Where its statements start.
+
+
+def to_host(text: str) -> str:
+    """Preprocessed HIP as C++, with every line where it was."""
+    kernels = [each for mark in _KERNEL.finditer(text) if (each := _definition(text, mark.start()))]
+    names = Counter(kernel.name for kernel in kernels)
+    # Inside its own body a kernel's name is in scope, whatever namespace it is in.
+    for name, max_threads, body in reversed(kernels):
+        if names[name] == 1:  # An overloaded kernel is not extern "C", so nothing can launch it.
+            entry = (
+                '[[gnu::used, gnu::section("xk_sim_entries")]] static constexpr auto xk_sim_entry'
+                f' = ::xk_sim::entry_of<{name}>("{name}", {max_threads});'
+            )
+            text = text[:body] + entry + text[body:]
+    text = _KERNEL.sub("", _BOUNDS.sub(lambda bounds: _line_breaks(bounds[0]), text))
+    # Emulated thread-local storage makes each use of a variable ask the runtime where it is.
+    statements = [
+        _DYNAMIC_SHARED.sub(_name_dynamic, each) if "xk_sim_shared" in each else each
+        for each in re.split(r"(?<=[;{}])", text)
+    ]
+    return re.sub(r"\bxk_sim_shared\b", "thread_local", "".join(statements))
+
+
+def _name_dynamic(declaration: re.Match[str]) -> str:
+    """Every `extern __shared__` array is the same one."""
+    return declaration[0] + ' __asm__("xk_sim_dynamic_shared")'
+
+
+def _line_breaks(text: str) -> str:
+    return "\n".join(line if line.startswith("#") else "" for line in text.split("\n"))
+
+
+def _definition(text: str, mark: int) -> _Definition | None:
+    """The kernel whose `__global__` is at `mark`, unless it is a template or only declared."""
+    start = max(text.rfind(separator, 0, mark) for separator in ";{}") + 1
+    name = previous = ""
+    depth = 0
+    for match in _TOKEN.finditer(text, start):
+        token = match[0]
+        if token in ("(", "xk_sim_bounds_begin"):
+            if not depth and token == "(" and previous not in ("__attribute__", "noexcept"):
+                name = previous
+            depth += 1
+        elif token in (")", "xk_sim_bounds_end"):
+            depth -= 1
+        elif not depth and token in ("template", ";"):
+            break
+        elif not depth and token == "{":
+            bounds = _BOUNDS.search(text, start, match.start())
+            threads = " ".join(_LINE_MARKER.sub("", bounds[1]).split()) if bounds else ""
+            return _Definition(name, f"::xk_sim::first_bound({threads})", match.end())
+        if not token.startswith("#"):
+            previous = token
+    return None

@@ -1,0 +1,4 @@
+from tests.sim.harness import ARCHITECTURES
+from xkern.testing.suite import *
+
+device = device_fixture(*(f"sim:{arch}" for arch in ARCHITECTURES))
