@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import os
+import importlib.util
 import re
-import uuid
 from collections.abc import Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -16,18 +16,34 @@ from .installation import bindings, missing
 
 
 @functools.cache
-def library() -> tuple[ModuleType, str]:
-    """The bindings of NVRTC, and what tells its build from any other."""
+def library() -> tuple[ModuleType, Path]:
+    """The bindings of NVRTC, and the file that they loaded."""
     nvrtc = bindings("nvrtc")
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     try:
         path = load_nvidia_dynamic_lib("nvrtc").abs_path
-        _, major, minor = nvrtc.nvrtcVersion()
+        nvrtc.nvrtcVersion()
     except (RuntimeError, OSError) as error:
         raise missing(f"NVRTC cannot be loaded ({str(error).splitlines()[0]})") from None
-    # NVRTC does not report its patch release, but those differ in size.
-    return nvrtc, f"NVRTC {major}.{minor} ({os.path.getsize(path)} bytes)"
+    return nvrtc, Path(path)
+
+
+def build() -> str:
+    """What tells this NVRTC from any other. It reports no patch release, but those differ in size.
+
+    Loading it would double the time of a first call that the disk cache serves, so until it is
+    loaded it is taken to be the wheel's. A binary is always stored under the build that made it.
+    """
+    wheels = [] if library.cache_info().currsize else _wheel_libraries()
+    path = max(wheels, key=lambda each: each.name) if wheels else library()[1]
+    return f"{path.name} of {path.stat().st_size} bytes"
+
+
+def _wheel_libraries() -> list[Path]:
+    package = importlib.util.find_spec("nvidia")
+    folders = (package and package.submodule_search_locations) or []
+    return [path for folder in folders for path in Path(folder).glob("cu*/lib/libnvrtc.so.*")]
 
 
 def capabilities() -> list[int]:
@@ -47,7 +63,7 @@ class Nvrtc:
         ]
 
     def identity(self) -> str:
-        return " ".join([library()[1], *self.options])
+        return " ".join([build(), *self.options])
 
     def headers(self) -> Mapping[str, str]:
         return read_headers("xkern.csrc_cuda", prefix="backend/")
@@ -56,8 +72,7 @@ class Nvrtc:
         return self.compile_with_log(source, headers)[0]
 
     def inspect(self, source: str, headers: Mapping[str, str], name: str) -> CodeReport:
-        # PTX has no registers yet. Where NVRTC's own cache has the binary, it writes no log.
-        log = Nvrtc(self.arch).compile_with_log(f"{source}\n// {uuid.uuid4()}", headers)[1]
+        log = Nvrtc(self.arch).compile_with_log(source, headers)[1]  # PTX has no registers yet.
         entry = log.partition(f"entry function '{name}'")[2].partition("entry function")[0]
         if not entry:
             raise ValueError(f"the source has no kernel {name!r}")
@@ -90,7 +105,7 @@ class Nvrtc:
         try:
             options = [option.encode() for option in self.options]
             if nvrtc.nvrtcVersion()[1:] >= (12, 9):
-                options.append(b"--no-cache")  # Its own cache would start the driver, to no gain.
+                options.append(b"--no-cache")  # Its own cache starts the driver and keeps no log.
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
             log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
             if status:

@@ -25,6 +25,7 @@ from .function import CudaFunction
 
 # Freed memory that the pool keeps for the next arrays, rather than hand back at each wait.
 _POOL_KEEPS_BYTES = 1 << 30
+_KNOWN_TO_EVERY_NVRTC = 90
 
 
 def detect_devices() -> list[Device]:
@@ -59,8 +60,11 @@ class CudaDevice(Device):
         read = self._attribute
         own = 10 * read("COMPUTE_CAPABILITY_MAJOR") + read("COMPUTE_CAPABILITY_MINOR")
         architectures.architecture(own)
-        # A GPU that is newer than NVRTC runs the PTX of the newest architecture that NVRTC knows.
-        capability = max(known for known in compiler.capabilities() if known <= own)
+        compiler.build()  # Raises if there is no NVRTC.
+        capability = own
+        if own > _KNOWN_TO_EVERY_NVRTC:
+            # A GPU that is newer than NVRTC runs the PTX of the newest architecture that it knows.
+            capability = max(known for known in compiler.capabilities() if known <= own)
         if forced := os.environ.get("XKERN_CUDA_ARCH", "").strip():
             capability = architectures.parse(forced)
             if capability > own:

@@ -9,6 +9,7 @@ from typing import Any
 from xkern.plugin import Arguments, Geometry
 
 from .driver import call, cu, failure
+from .installation import driver_library
 
 
 class CudaFunction:
@@ -17,31 +18,30 @@ class CudaFunction:
         self.can_start_early = can_start_early
         self.module = call(cu.cuModuleLoadData, binary)
         self.handle = call(cu.cuModuleGetFunction, self.module, name.encode())
-        attributes = cu.CUfunction_attribute
-        static = call(
-            cu.cuFuncGetAttribute, attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.handle
-        )
-        call(
-            cu.cuFuncSetAttribute,
-            self.handle,
-            attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            shared_bytes - static,
-        )
+        static = call(cu.cuFuncGetAttribute, _attribute("SHARED_SIZE_BYTES"), self.handle)
+        self._set("MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_bytes - static)
+
+    def _set(self, attribute: str, value: int) -> None:
+        call(cu.cuFuncSetAttribute, self.handle, _attribute(attribute), value)
 
     def bind(self, geometry: Geometry, arguments: Arguments) -> Callable[[int], None]:
+        if geometry.shared_bytes and geometry.starts_early and self.can_start_early:
+            # Two kernels overlap on a unit only if they divide its memory in the same way.
+            self._set("PREFERRED_SHARED_MEMORY_CARVEOUT", 100)
         config = self._config(geometry)
         addresses = [arguments.address + offset for offset in arguments.offsets]
         parameters = (ctypes.c_void_p * len(addresses))(*addresses)
-        handle, launch_kernel, address_of = self.handle, cu.cuLaunchKernelEx, ctypes.addressof
+        # Called directly, with arguments that are ready, it costs a seventh less.
+        launch_kernel = driver_library().cuLaunchKernelEx
+        ready = (*map(ctypes.c_void_p, (config.getPtr(), int(self.handle))), parameters, None)
         configured_stream = 0
 
         def launch(stream: int) -> None:
             nonlocal configured_stream
             if stream != configured_stream:
                 config.hStream = configured_stream = stream
-            (status,) = launch_kernel(config, handle, address_of(parameters), 0)
-            if status:
-                raise failure(f"the launch of {self.name}", status)
+            if status := launch_kernel(*ready):
+                raise failure(f"the launch of {self.name}", cu.CUresult(status))
 
         return launch
 
@@ -65,3 +65,7 @@ class CudaFunction:
         if attributes:
             config.attrs, config.numAttrs = attributes, len(attributes)
         return config
+
+
+def _attribute(name: str) -> Any:
+    return getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")

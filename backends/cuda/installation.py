@@ -25,10 +25,14 @@ def bindings(module: str, cuda_major: int = 13) -> ModuleType:
         raise missing(f"cuda-python cannot be imported ({error})", cuda_major) from None
 
 
+def driver_library() -> ctypes.CDLL:
+    return ctypes.CDLL(_DRIVER_LIBRARY)
+
+
 def require_driver_and_bindings() -> None:
     # Asked without cuda-python, to tell a machine with no GPU from one that lacks the extra.
     try:
-        library = ctypes.CDLL(_DRIVER_LIBRARY)
+        library = driver_library()
     except OSError:
         raise NoHardware("no NVIDIA driver is installed") from None
     version = ctypes.c_int()

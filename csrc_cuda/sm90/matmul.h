@@ -7,46 +7,12 @@
 #pragma once
 
 #include <backend/sm90/epilogue.h>
-#include <backend/sm90/tma.h>
+#include <backend/sm90/feed.h>
 #include <kernels/schedule.h>
 
 namespace xk::sm90 {
 
 constexpr int TileK = 64;
-
-// How one operand's tiles are loaded.
-struct Feed {
-  int batch_steps[BatchRank];  // 0 along an axis that is broadcast, else 1.
-  u32 slice_lines;             // Each block that shares the tile loads this many of its lines.
-  u32 tile_bytes;              // A thin operand's tile ends with its last row.
-  u32 users;                   // How many clusters need each tile.
-};
-
-// A block's place in its cluster. Ranks go down the rows, then across, then along k.
-struct ClusterPlace {
-  u32 row, column, split;
-  u32 plane, first_in_plane;  // A plane is the blocks of one split: those that share operands.
-  u16 same_row, same_column;  // Masks of ranks, or 0 for this block alone.
-};
-
-struct ClusterShape {
-  u32 rows, columns, splits;  // Rows and columns are powers of two.
-  u32 column_mask;            // The ranks of the first column's first row onward, one per column.
-
-  XK_DEVICE u32 size() const { return rows * columns * splits; }
-
-  XK_DEVICE ClusterPlace place() const {
-    const u32 rank = rank_in_cluster(), plane = rows * columns;
-    const u32 row = rank & (rows - 1), in_plane = rank & (plane - 1), first = rank - in_plane;
-    return {row,
-            in_plane >> __popc(rows - 1),
-            rank >> __popc(plane - 1),
-            plane,
-            first,
-            u16(columns > 1 ? column_mask << (first + row) : 0),
-            u16(rows > 1 ? ((1u << rows) - 1) << (rank - row) : 0)};
-  }
-};
 
 template <class T, class Out, Major OrderA, Major OrderB, int TileM, int TileN,
           template <class, int, int> class EpilogueKind>
@@ -70,7 +36,7 @@ struct Matmul {
     Feed a, b;
     ClusterShape cluster;
     u32 stages, stage_bytes;
-    u32 prefetched_steps, early_steps;
+    u32 prefetched_steps, early_steps, window;
     Results<Out> out;
     Schedule schedule;  // Its tiles are those of a whole cluster.
   };
@@ -120,75 +86,36 @@ struct Matmul {
           range(params.schedule.k_range(item.split * params.cluster.splits + place.split)) {}
   };
 
-  // This block's slice of one operand's tiles.
-  template <class Tile>
-  struct Slice {
-    Corner corner = {};
-    u32 offset;
-
-    XK_DEVICE Slice(const Feed& feed, const Schedule& schedule, u32 matrix, int row, u32 share) {
-      const u32 first_line = share * feed.slice_lines;
-      corner.position = Tile::Order == Major::K ? 0 : row;
-      corner.line = (Tile::Order == Major::K ? row : 0) + first_line;
-      offset = first_line * Tile::PanelBytes;
-#pragma unroll
-      for (int axis = 0; axis < BatchRank; ++axis) {
-        if (axis >= schedule.batch.rank) break;
-        corner.batch[axis] = schedule.batch.extents[axis].take(matrix) * feed.batch_steps[axis];
-      }
-    }
-
-    // Calls visit(corner, offset in the tile) for each box of the tile that starts at `k`.
-    template <class Visit>
-    XK_DEVICE void for_each_box(int k, Visit visit) const {
-      Corner at = corner;
-      (Tile::Order == Major::K ? at.position : at.line) += k;
-#pragma unroll
-      for (int panel = 0; panel < Tile::Panels; ++panel, at.position += Tile::PanelLength) {
-        visit(at, offset + panel * Tile::Lines * Tile::PanelBytes);
-      }
-    }
-
-    // The clusters that need the same tiles take turns, since asking twice is slow.
-    XK_DEVICE void prefetch(const TensorMap& map, const Feed& feed, u32 turn, int first_k,
-                            int end_k) const {
-#pragma unroll 1
-      for (i64 k = first_k + i64{turn} * TileK; k < end_k; k += feed.users * TileK) {
-        for_each_box(k, [&](const Corner& at, u32) { map.prefetch(at); });
-      }
-    }
-  };
-
   XK_DEVICE static void load(const Params& params, const ClusterPlace& place, Ring ring) {
     const Schedule& schedule = params.schedule;
     for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {
       const Job job(params, place, index);
-      const Slice<TileA> a(params.a, schedule, job.item.matrix, job.row, place.column);
-      const Slice<TileB> b(params.b, schedule, job.item.matrix, job.column, place.row);
-      const int first_k = job.range.first * TileK, end_k = first_k + job.range.count * TileK;
-
+      const u32 first = job.range.first, end = first + job.range.count;
+      Slice<TileA> a(params.a_map, params.a, schedule, job.item.matrix, job.row, first,
+                     place.column, job.item.tile_column);
+      Slice<TileB> b(params.b_map, params.b, schedule, job.item.matrix, job.column, first,
+                     place.row, job.item.tile_row);
+      const auto prefetch_until = [&](u32 step) {
+        a.prefetch_until(lesser(step, end));
+        b.prefetch_until(lesser(step, end));
+      };
       if (index == cluster_index()) {
         // Memory would idle while the kernel before this one drains.
-        const int prefetch_end = lesser<int>(end_k, first_k + params.prefetched_steps * TileK);
-        a.prefetch(params.a_map, params.a, job.item.tile_column, first_k, prefetch_end);
-        b.prefetch(params.b_map, params.b, job.item.tile_row, first_k, prefetch_end);
+        prefetch_until(first + params.prefetched_steps);
         wait_for_earlier_kernels();
       }
       const bool is_last = index + cluster_count() >= schedule.items;
-      const int signal_k = is_last ? greater<int>(first_k, end_k - params.early_steps * TileK) : -1;
+      const u32 signal = is_last ? end - lesser(job.range.count, params.early_steps) : end;
 
 #pragma unroll 1
-      for (int k = first_k; k < end_k; k += TileK, ring.advance()) {
-        if (k == signal_k) let_next_kernel_start();
+      for (u32 step = first; step < end; ++step, ring.advance()) {
+        if (step == signal) let_next_kernel_start();
         const Barrier full = ring.full(ring.stage);
         ring.wait_until_empty();
         full.arrive_expecting(params.a.tile_bytes + params.b.tile_bytes);
-        a.for_each_box(k, [&](const Corner& at, u32 offset) {
-          params.a_map.copy(at, ring.tiles + offset, full, place.same_row);
-        });
-        b.for_each_box(k, [&](const Corner& at, u32 offset) {
-          params.b_map.copy(at, ring.tiles + params.a.tile_bytes + offset, full, place.same_column);
-        });
+        a.copy(step, ring.tiles, full, place.same_row);
+        b.copy(step, ring.tiles + params.a.tile_bytes, full, place.same_column);
+        if (params.window) prefetch_until(step + 1 + params.window);
       }
     }
     // The other blocks arrive at this one's barriers, which must last until they have.

@@ -13,6 +13,19 @@ struct Corner {
   int batch[BatchRank];
 };
 
+// How soon L2 gives up what a copy brought in.
+struct CachePolicy {
+  u64 bits;
+
+  XK_DEVICE explicit CachePolicy(bool evict_first) {
+    if (evict_first) {
+      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
+    } else {
+      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(bits));
+    }
+  }
+};
+
 // The driver's description of an array and of the box that is copied from it. Whatever of a box
 // lies outside the array arrives as zeros.
 struct alignas(64) TensorMap {
@@ -23,25 +36,28 @@ struct alignas(64) TensorMap {
   }
 
   // Brings a box into L2. That cache is coherent, so this may precede the writes to the box.
-  XK_DEVICE void prefetch(const Corner& at) const {
-    asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1,%2,%3,%4,%5}];" ::"l"(this),
-                 "r"(at.position), "r"(at.line), "r"(at.batch[0]), "r"(at.batch[1]),
-                 "r"(at.batch[2])
-                 : "memory");
+  XK_DEVICE void prefetch(const Corner& at, CachePolicy policy) const {
+    asm volatile(
+        "cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint [%0, {%1,%2,%3,%4,%5}], %6;" ::
+            "l"(this),
+        "r"(at.position), "r"(at.line), "r"(at.batch[0]), "r"(at.batch[1]), "r"(at.batch[2]),
+        "l"(policy.bits)
+        : "memory");
   }
 
   // Copies a box to `shared` in each block of the mask `blocks`, or in this one if that is zero,
   // and counts its bytes at `barrier` there.
-  XK_DEVICE void copy(const Corner& at, u32 shared, Barrier barrier, u16 blocks) const {
-#define XK_TMA(modifier, operand)                                                            \
-  asm volatile(                                                                              \
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier \
-      " [%0], [%1, {%2,%3,%4,%5,%6}], [%7]" operand ";" ::"r"(shared),                       \
-      "l"(this), "r"(at.position), "r"(at.line), "r"(at.batch[0]), "r"(at.batch[1]),         \
-      "r"(at.batch[2]), "r"(barrier.address), "h"(blocks)                                    \
+  XK_DEVICE void copy(const Corner& at, u32 shared, Barrier barrier, u16 blocks,
+                      CachePolicy policy) const {
+#define XK_TMA(multicast, mask)                                                               \
+  asm volatile(                                                                               \
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast \
+      ".L2::cache_hint [%0], [%1, {%2,%3,%4,%5,%6}], [%7], " mask "%9;" ::"r"(shared),        \
+      "l"(this), "r"(at.position), "r"(at.line), "r"(at.batch[0]), "r"(at.batch[1]),          \
+      "r"(at.batch[2]), "r"(barrier.address), "h"(blocks), "l"(policy.bits)                   \
       : "memory")
     if (blocks) {
-      XK_TMA(".multicast::cluster", ", %8");
+      XK_TMA(".multicast::cluster", "%8, ");
     } else {
       XK_TMA("", "");
     }

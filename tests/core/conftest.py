@@ -17,7 +17,7 @@ def install(monkeypatch):
             SimpleNamespace(name=name, load=plugin if callable(plugin) else lambda p=plugin: p)
             for name, plugin in {**plugins, "cpu": cpu}.items()
         ]
-        monkeypatch.setattr(discovery, "entry_points", lambda group: entries)
+        monkeypatch.setattr(discovery, "installed", entries)
         monkeypatch.setattr(discovery, "_first_registry", functools.cache(discovery.Registry))
         read_environment = functools.cache(devices._from_environment.__wrapped__)
         monkeypatch.setattr(devices, "_from_environment", read_environment)

@@ -28,7 +28,7 @@ class TorchLibrary(Library):
             array.shape,
             array.stride(),
             array.dtype,
-            array.device,
+            array.get_device(),
             pointer and pointer % VECTOR_BYTES + 1,  # 0 sets apart tensors with no memory.
             array.is_neg(),
             array.requires_grad and is_grad_enabled(),
@@ -43,9 +43,16 @@ class TorchLibrary(Library):
 
     def allocator(self, layout: Layout, beside: Tensor) -> Callable[[], Tensor]:
         dtype = getattr(torch, layout.dtype.name)
-        return functools.partial(
-            torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=beside.device
+        shape, strides, device = layout.shape, layout.strides, beside.device
+        anywhere = functools.partial(
+            torch.empty_strided, shape, strides, dtype=dtype, device=device
         )
+        # What compiled graphs allocate with. It takes half the time, but only the current device.
+        here = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+        if beside.is_cpu or here is None:
+            return anywhere
+        current, index = getattr(torch._C, f"_{device.type}_getDevice"), device.index
+        return lambda: here(shape, strides, dtype) if current() == index else anywhere()
 
     def require_usable(self, array: Tensor, name: str, written: bool) -> None:
         if array.layout != torch.strided or array.is_nested:

@@ -46,8 +46,8 @@ struct Copy {
       if (params.source.strides[0] == 1 && column >= before && end <= params.columns) {
         const Chunk* aligned = reinterpret_cast<const Chunk*>(from - before);
         offset = before * sizeof(T);
-        low = aligned[0];
-        high = aligned[before ? 1 : 0];
+        low = load_global(aligned);
+        high = before ? load_global(aligned + 1) : Chunk{};
       }
     }
 

@@ -21,7 +21,9 @@ LAUNCH_SECONDS = 3e-6
 STREAMING_EFFICIENCY = 0.9
 
 _CACHE_LINE_BYTES = 128
-_SUM_THREADS = 128
+_SUM_THREADS = 256
+_SUMS_IN_FLIGHT = 8
+_MAX_TEAMS = 8
 _SUMS_PER_THREAD = VECTOR_BYTES // float32.size
 
 
@@ -183,9 +185,15 @@ def results(recipe: Recipe, out: Operand, splits: int) -> Iterator[Results]:
     )
     yield Results(partials, padded.size)
     runs = padded.size // _SUMS_PER_THREAD
+    teams = min(_MAX_TEAMS, 1 << (ceil_div(splits, _SUMS_IN_FLIGHT) - 1).bit_length())
     recipe.launch(
         instantiate(
-            "xk_sum_splits", "kernels/sum_splits.h", "xk::SumSplits", out.layout.dtype, _SUM_THREADS
+            "xk_sum_splits",
+            "kernels/sum_splits.h",
+            "xk::SumSplits",
+            out.layout.dtype,
+            _SUM_THREADS,
+            _SUMS_IN_FLIGHT,
         ),
         record(
             partials=partials.address,
@@ -194,7 +202,10 @@ def results(recipe: Recipe, out: Operand, splits: int) -> Iterator[Results]:
             runs=i64(runs),
             columns=i64(columns),
             splits=i32(splits),
+            splits_per_team=i32(ceil_div(splits, teams)),
+            team_size=divisor(_SUM_THREADS // teams),
         ),
-        ceil_div(runs, _SUM_THREADS),
+        ceil_div(runs, _SUM_THREADS // teams),
         _SUM_THREADS,
+        _SUM_THREADS * VECTOR_BYTES,
     )

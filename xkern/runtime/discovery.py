@@ -16,6 +16,9 @@ from ..plugin import PROJECT, Backend, Device, Hooks, Implementation, Target
 
 _FAILURES = (Exception, SystemExit)  # A plugin may not end its user's process.
 
+# Listed at import, which loads none of them, so that no first call waits for the scan.
+installed = entry_points(group=PROJECT)
+
 
 class Registry:
     """The plugins of this process, and what each backend detected."""
@@ -28,7 +31,7 @@ class Registry:
         self._hooks: dict[str, pluggy.HookRelay] = {}
         self.register("portable", portable)
         # pluggy's own loader would stop at the first broken plugin.
-        for entry in entry_points(group=PROJECT):
+        for entry in installed:
             try:
                 self.register(entry.name, entry.load())
             except _FAILURES as error:

@@ -29,11 +29,12 @@ class Kernel:
         if compiler is None:
             raise BackendUnavailable(f"the {target.backend} backend compiles no kernels")
         headers = _headers(compiler)
-        key = cache.key_of(compiler.identity(), self.source, *itertools.chain(*headers.items()))
-        binary = cache.read(key)
+        text = cache.key_of(self.source, *itertools.chain(*headers.items()))
+        binary = cache.read(cache.key_of(compiler.identity(), text))
         if binary is None:
             binary = compiler.compile(self.source, headers)
-            cache.write(key, binary)
+            # Asked again: a compiler that is loaded late may know itself better now.
+            cache.write(cache.key_of(compiler.identity(), text), binary)
         return binary
 
     def inspect(self, target: Target) -> CodeReport:

@@ -33,6 +33,8 @@ class Config(NamedTuple):
     prefetch: int = 0
     early: int = 1
     band: int = 0
+    window: int = 0
+    stream: int = 0
 
     @property
     def cluster(self) -> int:
@@ -49,7 +51,9 @@ def resident_clusters(size: int, target: Target) -> int:
     return max(1, (target.units if size <= 2 else target.units * 10 // 11) // size)
 
 
-def _feed(operand: Operand, rows: int, sharers: int, users: int) -> tuple[TensorMap, Field, int]:
+def _feed(
+    operand: Operand, rows: int, sharers: int, users: int, streamed: int
+) -> tuple[TensorMap, Field, int]:
     """The map and xk::sm90::Feed of an operand whose tiles have `rows`, and their size in bytes."""
     layout = operand.layout
     if is_row_major(layout):
@@ -63,6 +67,7 @@ def _feed(operand: Operand, rows: int, sharers: int, users: int) -> tuple[Tensor
         slice_lines=i32(box[1]),
         tile_bytes=i32(tile_bytes),
         users=i32(users),
+        is_streamed=i32(streamed),
     )
     return TensorMap(operand, *box), feed, tile_bytes
 
@@ -96,9 +101,14 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
         loaded_rows(a.layout, config),
         config.cluster_n,
         ceil_div(product.sizes[2], config.n * config.cluster_n),
+        config.stream & 1,
     )
     b_map, b_feed, b_bytes = _feed(
-        b, config.n, config.cluster_m, ceil_div(product.sizes[1], config.m * config.cluster_m)
+        b,
+        config.n,
+        config.cluster_m,
+        ceil_div(product.sizes[1], config.m * config.cluster_m),
+        config.stream >> 1,
     )
     # wgmma reads a whole tile of a, loaded or not.
     stage_bytes = max(a_bytes + b_bytes, config.m * _LINE_BYTES)
@@ -150,6 +160,7 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             stage_bytes=i32(stage_bytes),
             prefetched_steps=i32(config.prefetch),
             early_steps=i32(config.early),
+            window=i32(config.window),
             out=out.field,
             schedule=order,
         )
