@@ -20,7 +20,7 @@ class DType(NamedTuple):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        if hasattr(np, self.name):
+        if self.name in np.sctypeDict:
             return np.dtype(self.name)
         import ml_dtypes  # Slow to import, and only NumPy's users need it.
 

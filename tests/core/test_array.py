@@ -140,6 +140,7 @@ def test_a_producer_is_shared_and_kept_alive_by_views(producer):
     assert alive() is None
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.2.0", reason="needs NumPy's DLPack 1")
 def test_a_read_only_producer_stays_so():
     values = np.ones((2, 2), np.float16)
     values.flags.writeable = False

@@ -1,6 +1,5 @@
 """Runs a HIP source on a simulated device."""
 
-
 import numpy as np
 
 from xkern.plans import Kernel
