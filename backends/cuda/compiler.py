@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import re
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +15,9 @@ from xkern.plugin import BackendUnavailable, CodeReport, CompileError, read_head
 
 from .installation import bindings, missing
 
+# NVRTC is two libraries. A thread that met the first half loaded would compile without the second.
+_loading = threading.Lock()
+
 
 @functools.cache
 def library() -> tuple[ModuleType, Path]:
@@ -22,8 +26,9 @@ def library() -> tuple[ModuleType, Path]:
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     try:
-        path = load_nvidia_dynamic_lib("nvrtc").abs_path
-        nvrtc.nvrtcVersion()
+        with _loading:
+            path = load_nvidia_dynamic_lib("nvrtc").abs_path
+            nvrtc.nvrtcVersion()
     except (RuntimeError, OSError) as error:
         raise missing(f"NVRTC cannot be loaded ({str(error).splitlines()[0]})") from None
     return nvrtc, Path(path)
