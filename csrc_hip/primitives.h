@@ -3,6 +3,7 @@
 
 #include <backend/arithmetic.h>
 #include <backend/execution.h>
+#include <backend/fp8.h>
 #include <backend/lanes.h>
 #include <backend/memory.h>
 

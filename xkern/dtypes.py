@@ -37,7 +37,22 @@ float16 = DType("float16", 2, "xk::half", 2)
 bfloat16 = DType("bfloat16", 2, "xk::bfloat16", 4)
 float32 = DType("float32", 4, "float", 2)
 float64 = DType("float64", 8, "double", 2)
+float8_e4m3fn = DType("float8_e4m3fn", 1, "xk::float8_e4m3fn", 10)
+float8_e4m3fnuz = DType("float8_e4m3fnuz", 1, "xk::float8_e4m3fnuz", 11)
+float8_e5m2 = DType("float8_e5m2", 1, "xk::float8_e5m2", 12)
+float8_e5m2fnuz = DType("float8_e5m2fnuz", 1, "xk::float8_e5m2fnuz", 13)
+int8 = DType("int8", 1, "xk::i8", 0)
 uint8 = DType("uint8", 1, "xk::u8", 1)
+
+FP8_TYPES = (float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz)
+# The types that conversion saturates, and the largest finite value of each.
+LARGEST = {
+    float8_e4m3fn: 448.0,
+    float8_e5m2: 57344.0,
+    float8_e4m3fnuz: 240.0,
+    float8_e5m2fnuz: 57344.0,
+    int8: 127.0,
+}
 
 DTYPES = {
     dtype.name: dtype
@@ -46,9 +61,11 @@ DTYPES = {
         bfloat16,
         float32,
         float64,
+        *FP8_TYPES,
+        int8,
         uint8,
         DType("bool", 1, "bool", 6),
-        *(DType(f"int{bits}", bits // 8, f"xk::i{bits}", 0) for bits in (8, 16, 32, 64)),
+        *(DType(f"int{bits}", bits // 8, f"xk::i{bits}", 0) for bits in (16, 32, 64)),
         *(DType(f"uint{bits}", bits // 8, f"xk::u{bits}", 1) for bits in (16, 32, 64)),
     )
 }

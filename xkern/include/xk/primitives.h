@@ -29,6 +29,10 @@
 // Arithmetic.
 //   float to_float(half), float to_float(bfloat16)
 //   u32 pack<T>(float low, float high)    two 16-bit values, rounded to nearest even
+//   constexpr bool NativeFp8<T>           whether the next two serve T; any type may be asked about
+//   u32 pack_fp8<T>(float, float, float, float)   the first in the lowest byte, rounded to nearest
+//                                                 even; saturates, and keeps NaN
+//   Vector<float, 4> unpack_fp8<T>(u32)
 //   u32 multiply_high(u32, u32), u64 multiply_high(u64, u64)
 //
 // Matrices.

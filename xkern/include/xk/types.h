@@ -22,6 +22,31 @@ struct bfloat16 {
   u16 bits;
 };
 
+// The OCP formats have -0. Their FNUZ twins have a bias of one more, and the one NaN in its place.
+template <int Mantissa, bool IsFnuz>
+struct Fp8 {
+  static constexpr int MantissaBits = Mantissa;
+  static constexpr bool Fnuz = IsFnuz;
+  static constexpr int Bias = (Mantissa == 3 ? 7 : 15) + Fnuz;
+  static constexpr bool HasInfinity = Mantissa == 2 && !Fnuz;
+  static constexpr float Largest = Mantissa == 2 ? 57344 : Fnuz ? 240 : 448;
+  // The least float that rounds past Largest. In e4m3fn alone, the tie goes down.
+  static constexpr float LeastOverflow = Mantissa == 2 ? 61440 : Fnuz ? 248 : 0x1.D00002p8f;
+  static constexpr u32 NaNCode = Fnuz ? 0x80 : 0x7F;
+  static constexpr u32 OverflowCode = HasInfinity ? 0x7C : NaNCode;
+
+  u8 bits;
+};
+using float8_e4m3fn = Fp8<3, false>;
+using float8_e5m2 = Fp8<2, false>;
+using float8_e4m3fnuz = Fp8<3, true>;
+using float8_e5m2fnuz = Fp8<2, true>;
+
+template <class T>
+constexpr bool IsFp8 = false;
+template <int Mantissa, bool Fnuz>
+constexpr bool IsFp8<Fp8<Mantissa, Fnuz>> = true;
+
 template <class A, class B>
 constexpr bool IsSame = false;
 template <class A>
