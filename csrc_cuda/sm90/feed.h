@@ -47,13 +47,11 @@ struct Slice {
   const CachePolicy policy;
   Corner corner = {};
   u32 offset;
-  u32 next_prefetch;
 
-  // `share` numbers the block among those that share the tile, and `turn` its cluster among the
-  // tile's users.
+  // `share` numbers the block among those that share the tile.
   XK_DEVICE Slice(const TensorMap& map, const Feed& feed, const Schedule& schedule, u32 matrix,
-                  int row, u32 first_step, u32 share, u32 turn)
-      : map(map), feed(feed), policy(feed.is_streamed), next_prefetch(first_step + turn) {
+                  int row, u32 share)
+      : map(map), feed(feed), policy(feed.is_streamed) {
     const u32 first_line = share * feed.slice_lines;
     corner.position = Tile::Order == Major::K ? 0 : row;
     corner.line = (Tile::Order == Major::K ? row : 0) + first_line;
@@ -72,11 +70,11 @@ struct Slice {
     });
   }
 
-  // Brings the tiles before `end_step` into L2. Their users take turns, since asking twice is slow.
-  XK_DEVICE void prefetch_until(u32 end_step) {
+  // Brings tiles into L2. Asking twice is slow, so their users take turns, each from its own step.
+  XK_DEVICE void prefetch(u32 step, u32 end_step) const {
 #pragma unroll 1
-    for (; next_prefetch < end_step; next_prefetch += feed.users) {
-      for_each_box(next_prefetch, [&](const Corner& at, u32) { map.prefetch(at, policy); });
+    for (; step < end_step; step += feed.users) {
+      for_each_box(step, [&](const Corner& at, u32) { map.prefetch(at, policy); });
     }
   }
 

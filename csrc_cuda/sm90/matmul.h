@@ -36,7 +36,7 @@ struct Matmul {
     Feed a, b;
     ClusterShape cluster;
     u32 stages, stage_bytes;
-    u32 prefetched_steps, early_steps, window;
+    u32 prefetched_steps, early_steps;
     Results<Out> out;
     Schedule schedule;  // Its tiles are those of a whole cluster.
   };
@@ -91,17 +91,15 @@ struct Matmul {
     for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {
       const Job job(params, place, index);
       const u32 first = job.range.first, end = first + job.range.count;
-      Slice<TileA> a(params.a_map, params.a, schedule, job.item.matrix, job.row, first,
-                     place.column, job.item.tile_column);
-      Slice<TileB> b(params.b_map, params.b, schedule, job.item.matrix, job.column, first,
-                     place.row, job.item.tile_row);
-      const auto prefetch_until = [&](u32 step) {
-        a.prefetch_until(lesser(step, end));
-        b.prefetch_until(lesser(step, end));
-      };
+      const Slice<TileA> a(params.a_map, params.a, schedule, job.item.matrix, job.row,
+                           place.column);
+      const Slice<TileB> b(params.b_map, params.b, schedule, job.item.matrix, job.column,
+                           place.row);
       if (index == cluster_index()) {
         // Memory would idle while the kernel before this one drains.
-        prefetch_until(first + params.prefetched_steps);
+        const u32 prefetch_end = lesser(first + params.prefetched_steps, end);
+        a.prefetch(first + job.item.tile_column, prefetch_end);
+        b.prefetch(first + job.item.tile_row, prefetch_end);
         wait_for_earlier_kernels();
       }
       const bool is_last = index + cluster_count() >= schedule.items;
@@ -115,7 +113,6 @@ struct Matmul {
         full.arrive_expecting(params.a.tile_bytes + params.b.tile_bytes);
         a.copy(step, ring.tiles, full, place.same_row);
         b.copy(step, ring.tiles + params.a.tile_bytes, full, place.same_column);
-        if (params.window) prefetch_until(step + 1 + params.window);
       }
     }
     // The other blocks arrive at this one's barriers, which must last until they have.

@@ -21,7 +21,8 @@ struct CachePolicy {
     if (evict_first) {
       asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
     } else {
-      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(bits));
+      // Not evict_normal, with which tiles that many blocks read arrive a third slower.
+      asm("createpolicy.fractional.L2::evict_unchanged.b64 %0;" : "=l"(bits));
     }
   }
 };

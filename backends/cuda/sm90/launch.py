@@ -33,7 +33,7 @@ class Config(NamedTuple):
     prefetch: int = 0
     early: int = 1
     band: int = 0
-    window: int = 0
+    direct: int = 0
     stream: int = 0
 
     @property
@@ -83,7 +83,7 @@ def _epilogue(out: Layout, config: Config) -> tuple[str, int]:
     """The epilogue that suits a result, and the shared memory that it needs."""
     if config.cluster_splits > 1:
         return "ClusterSum", 16
-    if out.dtype.size == 2 and (out.strides[-1] == 1 or out.shape[-1] == 1):
+    if not config.direct and out.dtype.size == 2 and (out.strides[-1] == 1 or out.shape[-1] == 1):
         return "RowStore", config.m * (config.n + 8)
     return "DirectStore", 0
 
@@ -160,7 +160,6 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             stage_bytes=i32(stage_bytes),
             prefetched_steps=i32(config.prefetch),
             early_steps=i32(config.early),
-            window=i32(config.window),
             out=out.field,
             schedule=order,
         )
