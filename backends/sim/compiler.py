@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..hip import architectures
-from . import intrinsics, toolchain, translate
+from . import alignment, intrinsics, toolchain, translate
 
 _FAMILY_MACROS = {
     "cdna": "__GFX9__",
@@ -20,9 +20,10 @@ _OPTIONS = [
     # Unoptimised code builds several times faster, and has one call for each call in the source,
     # by which the runtime tells whether lanes wait at the same place.
     "-O0",
+    "-gdwarf-4",
+    "-gline-tables-only",
+    "-fdebug-compilation-dir=.",
     "-femulated-tls",
-    "-fsanitize=alignment",
-    "-fno-sanitize-recover=alignment",
 ]
 
 
@@ -40,9 +41,11 @@ class HostCompiler:
 
     @functools.cached_property
     def _identity(self) -> str:
-        # The translation shapes the binary as much as the compiler does.
-        translation = Path(translate.__file__).read_text(encoding="utf-8")
-        return toolchain.identity([*self._options(), *self._macros(), translation])
+        # What rewrites the code shapes the binary as much as the compiler does.
+        rewriters = [
+            Path(file).read_text("utf-8") for file in (translate.__file__, alignment.__file__)
+        ]
+        return toolchain.identity([*self._options(), *self._macros(), *rewriters])
 
     def identity(self) -> str:
         return self._identity
@@ -62,16 +65,14 @@ class HostCompiler:
     def compile(self, source: str, headers: Mapping[str, str]) -> bytes:
         prelude = _generic_builtins(source, *headers.values()) + "#include <sim/hip.h>\n"
         with toolchain.workspace({**headers, "kernel.hip": source}) as folder:
-            text = toolchain.run(
-                folder,
-                "clang",
-                *self._options(),
-                *self._macros(),
-                *("-I.", "-E", "-xc++", "-"),
-                text=prelude + "#include <kernel.hip>\n",
-            )
-            options = [*self._options(), "-xc++-cpp-output"]
-            return toolchain.build_library(folder, options, translate.to_host(text))
+
+            def clang(text: str, *step: str) -> str:
+                return toolchain.run(folder, "clang", *self._options(), *step, "-", text=text)
+
+            text = clang(prelude + "#include <kernel.hip>\n", *self._macros(), "-I.", "-E", "-xc++")
+            module = clang(translate.to_host(text), "-S", "-emit-llvm", "-o-", "-xc++-cpp-output")
+            options = [*self._options(), "-xir"]
+            return toolchain.build_library(folder, options, alignment.add_checks(module))
 
 
 def _generic_builtins(*texts: str) -> str:

@@ -37,20 +37,22 @@ class SimDevice(Device):
     def load(self, binary: bytes, name: str) -> Function:
         runtime.library()
         module = toolchain.load_library(binary)
-        start, end = (ctypes.c_size_t * 2).in_dll(module, "xk_sim_entry_range")
+        base, start, end = (ctypes.c_size_t * 3).in_dll(module, "xk_sim_module")
         addresses = range(start, end, ctypes.sizeof(runtime.Entry))
         entries = {each.name.decode(): each for each in map(runtime.Entry.from_address, addresses)}
         if name not in entries:
             raise DeviceError(
                 f"the source has no kernel {name!r}; it has: {', '.join(entries) or 'none'}"
             )
-        return SimFunction(entries[name], self)
+        return SimFunction(entries[name], self, binary, base)
 
 
 class SimFunction:
-    def __init__(self, entry: runtime.Entry, device: Device) -> None:
+    def __init__(self, entry: runtime.Entry, device: Device, binary: bytes, base: int) -> None:
         self.entry = entry
         self.device = device
+        self.binary = binary
+        self.base = base  # Where the binary is loaded.
 
     def bind(self, geometry: Geometry, arguments: Arguments) -> Callable[[int], None]:
         if fault := self._geometry_fault(geometry) or self._arguments_fault(arguments):
@@ -71,13 +73,23 @@ class SimFunction:
                 target.fp8 == "fnuz",
                 *_wave_order(),
             )
-            if fault := runtime.run(description):
-                raise self._error(fault)
+            runtime.run(description)
+            if description.error:
+                raise self._error(self._report(description))
 
         return launch
 
     def _error(self, fault: str) -> DeviceError:
         return DeviceError(f"{self.entry.name.decode()} on {self.device.name}: {fault}")
+
+    def _report(self, launch: runtime.Launch) -> str:
+        from .source_lines import locate
+
+        lines = [launch.error.decode(errors="replace")]
+        for label, address in zip(("at", "the other at"), launch.blamed, strict=True):
+            if places := address and locate(self.binary, address - self.base):
+                lines.append(f"  {label} {', called from '.join(places)}")
+        return "\n".join(lines)
 
     def _geometry_fault(self, geometry: Geometry) -> str | None:
         grid, block, limit = geometry.grid, geometry.block, self.device.target.shared_bytes

@@ -7,8 +7,9 @@ import functools
 import os
 import signal
 import threading
+import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
 from xkern.plans import Kernel
 from xkern.plugin import Target
@@ -45,7 +46,9 @@ class Launch(ctypes.Structure):
         ("order", ctypes.c_int),
         ("seed", ctypes.c_uint32),
         ("cancelled", ctypes.c_int),
+        ("active", ctypes.c_int),
         ("error", ctypes.c_char * 1024),
+        ("blamed", ctypes.c_uint64 * 2),
     )
 
 
@@ -104,18 +107,15 @@ def library() -> ctypes.CDLL:
         return _load()
 
 
-def run(launch: Launch) -> str:
-    """Run a launch to its end, and return what went wrong, if anything."""
-    function, future = library().xk_sim_run, None
+def run(launch: Launch) -> None:
+    """Run a launch to its end, or to its `error`."""
+    function = library().xk_sim_run
     try:
-        future = _worker.pool.submit(function, ctypes.byref(launch))
-        future.result()
+        _worker.pool.submit(function, ctypes.byref(launch)).result()
     except BaseException:
         # The caller is about to free the kernel's arrays, so the kernel must stop first.
         launch.cancelled = True
-        while future and not future.cancel() and not future.done():
+        while launch.active:
             signal.pthread_kill(_worker.thread, signal.SIGURG)
-            wait([future], _CANCEL_AGAIN_SECONDS)
+            time.sleep(_CANCEL_AGAIN_SECONDS)
         raise
-    error: bytes = launch.error
-    return error.decode(errors="replace")

@@ -6,7 +6,9 @@ from xkern.plans import Kernel
 from xkern.plugin import Arguments, Geometry
 from xkern.runtime.devices import find_device
 
-ARCHITECTURES = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx928", "gfx936", "gfx938"]
+AMD = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+HYGON = ["gfx928", "gfx936", "gfx938"]
+ARCHITECTURES = AMD + HYGON
 
 
 def lanes_of(arch):
@@ -16,9 +18,9 @@ def lanes_of(arch):
 def launch(source, *values, arch="gfx942", name="test", grid=1, block=None, shared=0):
     """Launch the kernel `name`, with one wave unless told. Arrays are passed as pointers."""
     device = find_device(f"sim:{arch}")
-    values = [np.uint64(x.ctypes.data) if isinstance(x, np.ndarray) else x for x in values]
-    layout = np.dtype([("", value.dtype) for value in values], align=True)
-    buffer = np.array([tuple(values)], layout)
+    fields = [np.uint64(x.ctypes.data) if isinstance(x, np.ndarray) else x for x in values]
+    layout = np.dtype([("", field.dtype) for field in fields], align=True)
+    buffer = np.array([tuple(fields)], layout)
     offsets = [layout.fields[field][1] for field in layout.names]
     grid, block = ((*np.atleast_1d(x).tolist(), 1, 1)[:3] for x in (grid, block or device.lanes))
     function = Kernel(source, name).load(device)

@@ -49,6 +49,3 @@ extern __attribute__((visibility("default"))) xk_sim::Position xk_sim_position;
 
 // Where a __shared__ variable is, given the record that emulated thread-local storage keeps of it.
 XK_SIM_EXPORT void* xk_sim_shared_address(void* variable);
-
-// Ends the launch, given the record that -fsanitize=alignment keeps of an access.
-XK_SIM_EXPORT void xk_sim_misaligned(const void* check, xk_sim::u64 address);

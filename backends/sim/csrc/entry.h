@@ -38,6 +38,9 @@ constexpr Entry entry_of(const char* name, int max_threads) {
 extern "C" {
 [[gnu::weak, gnu::visibility("hidden")]] extern const char __start_xk_sim_entries[];
 [[gnu::weak, gnu::visibility("hidden")]] extern const char __stop_xk_sim_entries[];
-[[gnu::visibility("default")]] const char* xk_sim_entry_range[] = {__start_xk_sim_entries,
-                                                                   __stop_xk_sim_entries};
+[[gnu::visibility("hidden")]] extern const char __ehdr_start[];
+
+// Where the module is loaded, and where its entries start and end. The linker knows these.
+[[gnu::visibility("default")]] const char* xk_sim_module[] = {__ehdr_start, __start_xk_sim_entries,
+                                                              __stop_xk_sim_entries};
 }

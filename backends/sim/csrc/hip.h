@@ -67,10 +67,6 @@ float fmaxf(float, float), fminf(float, float), powf(float, float), fmaf(float, 
   return xk_sim_shared_address(variable);
 }
 
-[[gnu::used]] inline void __ubsan_handle_type_mismatch_v1_abort(void* check, size_t address) {
-  xk_sim_misaligned(check, address);
-}
-
 [[gnu::used]] inline __bf16 __truncsfbf2(float value) {
   const unsigned bits = __builtin_bit_cast(unsigned, value);
   const unsigned rounded = value != value ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1);

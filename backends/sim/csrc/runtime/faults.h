@@ -10,13 +10,17 @@ class FaultHandlers {
  public:
   FaultHandlers() {
     thread = pthread_self();
-    if (reserve_stacks()) {
-      const SignalStack stack{stack_bottom(HandlerStack), 0, StackBytes};
-      sigaltstack(&stack, nullptr);
-    }
+    const SignalStack stack{stack_bottom(HandlerStack), 0, StackBytes};
+    sigaltstack(&stack, nullptr);
     // A handler leaves by a fiber switch, which would not unblock its signal.
     const SignalAction action{handle, {}, SaSigInfo | SaOnStack | SaNoDefer};
-    for (int signal : Signals) sigaction(signal, &action, &previous[signal]);
+    for (int signal : Signals) {
+      SignalAction found;
+      sigaction(signal, nullptr, &found);
+      // A process that was forked during a launch still has ours.
+      if (found.handler != handle) previous[signal] = found;
+      sigaction(signal, &action, nullptr);
+    }
   }
 
   ~FaultHandlers() {
@@ -29,11 +33,12 @@ class FaultHandlers {
   static inline SignalAction previous[SigUrg + 1];
   static inline u64 thread;
 
-  static void handle(int signal, SignalInfo* info, void*) {
+  static void handle(int signal, SignalInfo* info, void* context) {
     const bool ours = pthread_self() == thread && running;
     if (signal == SigUrg) {
-      if (ours && launch->cancelled) leave();
+      if (ours && is_cancelled()) leave();
     } else if (ours && info->code > 0) {  // Not one that another process sent.
+      launch->blamed[0] = read<u64>(static_cast<u8*>(context) + ContextInstructionOffset);
       report(signal, info->address);
     } else {
       sigaction(signal, &previous[signal], nullptr);
@@ -55,21 +60,12 @@ class FaultHandlers {
   }
 };
 
-// What -fsanitize=alignment says of an access.
-struct AlignmentCheck {
-  const char* file;
-  u32 line, column;
-  const struct {
-    u16 kind, info;
-    char name[1];
-  }* type;
-  u8 log_alignment;
-};
-
 }  // namespace xk_sim
 
-XK_SIM_EXPORT void xk_sim_misaligned(const void* record, xk_sim::u64 address) {
-  const auto& check = *static_cast<const xk_sim::AlignmentCheck*>(record);
-  xk_sim::fail("made a misaligned access at %s:%u: 0x%lx is no multiple of %d, as %.200s needs",
-               check.file, check.line, address, 1 << check.log_alignment, check.type->name);
+// alignment.py puts calls to this into kernels.
+XK_SIM_EXPORT void xk_sim_check_alignment(xk_sim::u64 address, xk_sim::u64 alignment) {
+  if (address & (alignment - 1)) {
+    XK_SIM_FAIL_AT(XK_SIM_CALL, "made a misaligned access: 0x%lx is no multiple of %lu", address,
+                   alignment);
+  }
 }

@@ -29,7 +29,7 @@ const Gathered<T>& gather(Call call, const T* value, Stop stop = Stop::Wave) {
 }
 
 // The lane that `lane` reads under a DPP control, or -1 if that lies outside its row or wave.
-inline int dpp_source(int lane, int control) {
+inline int dpp_source(Call call, int lane, int control) {
   const int row = lane & ~15, place = lane & 15, amount = control & 15;
   const bool gfx9 = launch->lanes == 64;
   if (control >= 0 && control <= 0xFF) return (lane & ~3) + (control >> lane % 4 * 2 & 3);
@@ -46,11 +46,11 @@ inline int dpp_source(int lane, int control) {
   if (gfx9 && control == 0x13C) return (lane - 1) & 63;
   if (gfx9 && control == 0x142) return row - 1;
   if (gfx9 && control == 0x143) return lane >= 32 ? 31 : -1;
-  fail("uses the DPP control 0x%X, which this architecture lacks", control);
+  XK_SIM_FAIL_AT(call, "uses the DPP control 0x%X, which this architecture lacks", control);
 }
 
 inline int dpp(Call call, int old, int value, int control, int rows, int banks, bool zero_fill) {
-  const int lane = lane_index(), source = dpp_source(lane, control);
+  const int lane = lane_index(), source = dpp_source(call, lane, control);
   const auto& all = gather(call, &value);
   if (!(rows >> lane / 16 & 1) || !(banks >> lane / 4 % 4 & 1)) return old;
   return all.has(source) ? all.values[source] : zero_fill ? 0 : old;
@@ -82,9 +82,9 @@ inline Vec<u32, 2> swap_groups(Call call, int width, u32 first, u32 second) {
 template <class Result, int Count, class Source>
 Result read_transposed(Call call, const void* address, Source source) {
   using Piece = Vec<u16, Count>;
-  require_lds(call.name, address, sizeof(Piece));
+  require_lds(call, address, sizeof(Piece));
   const auto& all = gather(call, static_cast<const Piece*>(address));
-  if (~all.mask) fail("runs %s in a wave that lacks some lanes", call.name);
+  if (~all.mask) XK_SIM_FAIL_AT(call, "runs %s in a wave that lacks some lanes", call.name);
   const int lane = lane_index();
   Piece result;
   for (int value = 0; value < Count; ++value) {
@@ -119,11 +119,13 @@ int __builtin_amdgcn_mov_dpp(int value, int control, int rows, int banks, bool z
 }
 
 int __builtin_amdgcn_ds_swizzle(int value, int pattern) {
-  if (pattern >= 0xC000) fail("uses the ds_swizzle mode 0x%X, which is not simulated", pattern);
+  if (pattern >= 0xC000) {
+    XK_SIM_FAIL_AT(XK_SIM_CALL, "uses the ds_swizzle mode 0x%X, which is not simulated", pattern);
+  }
   const int lane = lane_index();
   const int masked = ((lane & pattern) | pattern >> 5) ^ pattern >> 10;
   const int source =
-      pattern & 0x8000 ? dpp_source(lane, pattern & 0xFF) : (lane & 32) + (masked & 31);
+      pattern & 0x8000 ? dpp_source({}, lane, pattern & 0xFF) : (lane & 32) + (masked & 31);
   return gather(XK_SIM_CALL, &value).values[source];
 }
 
@@ -134,7 +136,9 @@ int __builtin_amdgcn_ds_bpermute(int byte, int value) {
 int __builtin_amdgcn_readlane(int value, int lane) {
   const Vec<int, 2> own{value, lane};
   const auto& all = gather(XK_SIM_CALL, &own);
-  if (all.values[0][1] != lane) fail("gives readlane a lane that differs within its wave");
+  if (all.values[0][1] != lane) {
+    XK_SIM_FAIL_AT(XK_SIM_CALL, "gives readlane a lane that differs within its wave");
+  }
   return all.values[lane & (launch->lanes - 1)][0];
 }
 

@@ -19,13 +19,29 @@ struct Launch {
   int fnuz;
   Order order;
   u32 seed;
-  volatile int cancelled;
+  int cancelled;  // Set by another thread, which then waits while the launch is `active`.
+  int active;
   char error[1024];
+  u64 blamed[2];  // The instructions of the threads that the error names, where they are known.
 };
 
 inline Launch* launch;
 inline void* caller;           // The context of xk_sim_run.
 inline volatile bool running;  // Whether that context waits for the launch to end.
+
+inline bool is_cancelled() { return __atomic_load_n(&launch->cancelled, __ATOMIC_SEQ_CST); }
+
+// A builtin, and the address in the kernel that it returns to.
+struct Call {
+  const char* name;
+  const void* site;
+};
+
+#define XK_SIM_CALL (xk_sim::Call{__func__, __builtin_return_address(0)})
+
+inline void blame(Call call, int which = 0) {
+  if (call.site) launch->blamed[which] = u64(call.site) - 1;
+}
 
 // Ends the launch. Its fibers own nothing, so they are simply never resumed.
 [[noreturn]] inline void leave() {
@@ -61,5 +77,7 @@ inline Text spell(const Dim3& index) {
   __builtin_va_end(values);
   leave();
 }
+
+#define XK_SIM_FAIL_AT(call, ...) (xk_sim::blame(call), xk_sim::fail(__VA_ARGS__))
 
 }  // namespace xk_sim

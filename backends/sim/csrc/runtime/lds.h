@@ -98,13 +98,15 @@ inline void check_lds_margins() {
 }
 
 // For instructions that take only an LDS address.
-inline void require_lds(const char* name, const void* address, u64 bytes) {
-  if (u64(address) % bytes) fail("gives %s an address that is not aligned to %lu", name, bytes);
+inline void require_lds(Call call, const void* address, u64 bytes) {
+  if (u64(address) % bytes) {
+    XK_SIM_FAIL_AT(call, "gives %s an address that is not aligned to %lu", call.name, bytes);
+  }
   for (int index = 0; index < placed_count; ++index) {
     const u64 offset = u64(address) - u64(placed[index]->address);
     if (offset < placed[index]->bytes && offset + bytes <= placed[index]->bytes) return;
   }
-  fail("gives %s an address outside the LDS", name);
+  XK_SIM_FAIL_AT(call, "gives %s an address outside the LDS", call.name);
 }
 
 }  // namespace xk_sim

@@ -47,8 +47,10 @@ void collect(Wave wave, bool is_a, Sum* __restrict matrix, Decode decode) {
   for (int lane = distinct; lane < launch->lanes; ++lane) {
     if (__builtin_memcmp(values_of(lane), values_of(lane - distinct), inputs * sizeof(Stored))) {
       xk_sim_position.thread = &wave.lanes[lane].thread;
-      fail("gives %s an operand %c that differs from that of lane %d, which it must repeat",
-           wave.lanes[0].call.name, is_a ? 'A' : 'B', lane - distinct);
+      XK_SIM_FAIL_AT(
+          wave.lanes[lane].call,
+          "gives %s an operand %c that differs from that of lane %d, which it must repeat",
+          wave.lanes[0].call.name, is_a ? 'A' : 'B', lane - distinct);
     }
   }
 }
@@ -80,7 +82,8 @@ inline void collect(Wave wave, bool is_a, Element type, u32* matrix) {
 template <class Sum, int M, int Lanes>
 void multiply_wave(Wave wave) {
   if (__builtin_popcountl(wave.mask) != Lanes) {
-    fail("a wave that lacks some lanes runs %s", wave.lanes[0].call.name);
+    XK_SIM_FAIL_AT(wave.lanes[0].call, "a wave that lacks some lanes runs %s",
+                   wave.lanes[0].call.name);
   }
   const Product& first = product_of(wave.lanes[0]);
   const LaneMap& map = first.map;
@@ -112,7 +115,9 @@ void multiply_wave(Wave wave) {
 
 template <class Sum, int M, int Lanes>
 void multiply(Call call, const Product& product, bool has_modifiers) {
-  if (has_modifiers) fail("gives %s a modifier, which is not simulated", call.name);
+  if (has_modifiers) {
+    XK_SIM_FAIL_AT(call, "gives %s a modifier, which is not simulated", call.name);
+  }
   stop_at(Stop::Wave, call, multiply_wave<Sum, M, Lanes>, &product);
 }
 

@@ -14,15 +14,17 @@
 XK_SIM_EXPORT void xk_sim_run(xk_sim::Launch* description) {
   using namespace xk_sim;
   launch = description;
-  const FaultHandlers handlers;
-  if (!reserve_stacks() || !reserve_lds()) {
+  __atomic_store_n(&launch->active, 1, __ATOMIC_SEQ_CST);
+  if (reserve_stacks() && reserve_lds()) {
+    const FaultHandlers handlers;
+    const auto run = [] {
+      running = true;
+      run_grid();
+      leave();
+    };
+    xk_sim_switch(&caller, new_context(SchedulerStack, run));
+  } else {
     snprintf(launch->error, sizeof(launch->error), "the host has no memory for the simulator");
-    return;
   }
-  const auto run = [] {
-    running = true;
-    run_grid();
-    leave();
-  };
-  xk_sim_switch(&caller, new_context(SchedulerStack, run));
+  __atomic_store_n(&launch->active, 0, __ATOMIC_SEQ_CST);
 }

@@ -4,17 +4,9 @@
 
 #include <sim/runtime/lds.h>
 
-// The builtin that this is written in, and the place in the kernel that called it.
-#define XK_SIM_CALL (xk_sim::Call{__func__, __builtin_return_address(0)})
-
 namespace xk_sim {
 
 constexpr int MaxLanes = 64;
-
-struct Call {
-  const char* name;
-  const void* site;
-};
 
 enum class Stop {
   Ended,
@@ -84,6 +76,8 @@ inline void run_lane() {
     return lane.stop == Stop::Barrier ? "a barrier" : lane.call.name;
   };
   xk_sim_position.thread = &waiting.thread;
+  blame(waiting.call);
+  blame(absent.call, 1);
   const Text thread = spell(absent.thread);
   if (absent.stop == Stop::Ended) {
     fail("waits at %s that thread %s never reaches, since it has ended", what(waiting),
@@ -101,6 +95,17 @@ inline u64 lanes_with(const Lane& leader, const Lane* lanes, int count) {
   return mask;
 }
 
+// Unoptimised code lies in the order of its source. So going on with the lanes that are furthest
+// behind lets them catch up with the rest after a branch, as they do in hardware.
+inline const Lane* earliest_subwave(const Lane* lanes, int count) {
+  const Lane* earliest = nullptr;
+  for (const Lane* lane = lanes; lane < lanes + count; ++lane) {
+    if (lane->stop != Stop::Subwave) continue;
+    if (!earliest || lane->call.site < earliest->call.site) earliest = lane;
+  }
+  return earliest;
+}
+
 // Runs a wave until all of it has ended or waits at a barrier.
 inline void run_wave(Lane* lanes, int count) {
   const u64 all = ~u64{0} >> (MaxLanes - count);
@@ -110,8 +115,8 @@ inline void run_wave(Lane* lanes, int count) {
     const Lane* leader = lanes;
     ready = lanes_with(*leader, lanes, count);
     if (ready != all) {
-      while (leader < lanes + count && leader->stop != Stop::Subwave) ++leader;
-      if (leader == lanes + count) fail_apart(lanes[0], lanes[__builtin_ctzl(~ready)]);
+      leader = earliest_subwave(lanes, count);
+      if (!leader) fail_apart(lanes[0], lanes[__builtin_ctzl(~ready)]);
       ready = lanes_with(*leader, lanes, count);
     }
     if (leader->stop == Stop::Ended || leader->stop == Stop::Barrier) return;
@@ -169,7 +174,7 @@ inline void run_grid() {
   for (block.z = 0; block.z < grid.z; ++block.z) {
     for (block.y = 0; block.y < grid.y; ++block.y) {
       for (block.x = 0; block.x < grid.x; ++block.x) {
-        if (launch->cancelled) return;
+        if (is_cancelled()) return;
         run_block(threads, random);
       }
     }

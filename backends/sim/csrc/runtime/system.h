@@ -29,6 +29,13 @@ struct SignalStack {
   u64 bytes;
 };
 
+// Where a signal handler's third argument holds the address of the interrupted instruction.
+#if defined(__x86_64__)
+constexpr int ContextInstructionOffset = 168;
+#else
+constexpr int ContextInstructionOffset = 440;
+#endif
+
 extern "C" {
 void* mmap(void*, u64, int, int, int, i64);
 int mprotect(void*, u64, int);
