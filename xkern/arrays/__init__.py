@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from .library import Library, Place
@@ -40,8 +40,8 @@ def library_of(array: Any, name: str) -> Library:
     return library
 
 
-class _Inspectors(dict[type, Callable[[Any], tuple[int, Hashable]]]):
-    def __missing__(self, kind: type) -> Callable[[Any], tuple[int, Hashable]]:
+class _Inspectors(dict[type, Callable[[list[Any], list[Any]], list[int]]]):
+    def __missing__(self, kind: type) -> Callable[[list[Any], list[Any]], list[int]]:
         library = find_library(kind)
         if library is None:
             raise KeyError(kind)

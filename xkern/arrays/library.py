@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from ..layout import Layout
@@ -21,8 +21,11 @@ class Library(ABC):
 
     @staticmethod
     @abstractmethod
-    def inspect(array: Any) -> tuple[int, Hashable]:
-        """The pointer, and a signature that settles what every other method says of `array`."""
+    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
+        """Each array's pointer, or 0 for None. May raise anything for another library's array.
+
+        Adds to `key` all that settles what the other methods say of each.
+        """
 
     @abstractmethod
     def layout(self, array: Any, name: str) -> Layout: ...

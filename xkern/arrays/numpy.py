@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,15 @@ class NumPyLibrary(Library):
     pointer = staticmethod(lambda array: array.ctypes.data)
 
     @staticmethod
-    def inspect(array: NDArray[Any]) -> tuple[int, Hashable]:
-        interface: Any = array.__array_interface__
-        pointer, read_only = interface["data"]
-        offset = pointer % VECTOR_BYTES
-        signature: Any = (type(array), array.shape, array.strides, array.dtype, offset, read_only)
-        return pointer, signature
+    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
+        pointers = []
+        for array in arrays:
+            pointer, read_only = (0, False) if array is None else array.__array_interface__["data"]
+            pointers.append(pointer)
+            key.append(type(array))
+            if array is not None:
+                key += (array.shape, array.strides, array.dtype, pointer % VECTOR_BYTES, read_only)
+        return pointers
 
     def layout(self, array: NDArray[Any], name: str) -> Layout:
         return Layout.of_numpy(array, as_dtype(array.dtype, f"the dtype of {name}"))

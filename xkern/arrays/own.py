@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from typing import Any
 
 from ..layout import Layout
 from ..plugin import Device
@@ -17,8 +18,11 @@ class OwnLibrary(Library):
     pointer = operator.attrgetter("pointer")
 
     @staticmethod
-    def inspect(array: Array) -> tuple[int, Hashable]:
-        return array.pointer, (array.layout, array.device, array.writable)
+    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
+        key += [
+            None if each is None else (each.layout, each.device, each.writable) for each in arrays
+        ]
+        return [0 if each is None else each.pointer for each in arrays]
 
     def layout(self, array: Array, name: str) -> Layout:
         return array.layout

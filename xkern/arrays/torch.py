@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,17 +22,24 @@ class TorchLibrary(Library):
     mark_written = staticmethod(torch.autograd.graph.increment_version)
 
     @staticmethod
-    def inspect(array: Tensor) -> tuple[int, Hashable]:
-        pointer = array.data_ptr()
-        return pointer, (
-            array.shape,
-            array.stride(),
-            array.dtype,
-            array.get_device(),
-            pointer and pointer % VECTOR_BYTES + 1,  # 0 sets apart tensors with no memory.
-            array.is_neg(),
-            array.requires_grad and is_grad_enabled(),
-        )
+    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
+        pointers = []
+        for array in arrays:
+            if array is None:
+                pointers.append(0)
+                key.append(None)
+                continue
+            pointers.append(pointer := array.data_ptr())
+            key += (
+                array.shape,
+                array.stride(),
+                array.dtype,
+                array.get_device(),
+                pointer and pointer % VECTOR_BYTES + 1,  # 0 sets apart tensors with no memory.
+                array.is_neg(),
+                array.requires_grad and is_grad_enabled(),
+            )
+        return pointers
 
     def layout(self, array: Tensor, name: str) -> Layout:
         dtype = as_dtype(array.dtype, f"the dtype of {name}")

@@ -26,13 +26,8 @@ def run(
     `options` shape the plan and are part of its key; `scalars` only reach the kernels.
     """
     key: list[Hashable] = [op, options, _chosen_device()]
-    values = []
-    call = None
     try:
-        for array in arrays:
-            pointer, signature = (0, None) if array is None else inspectors[type(array)](array)
-            values.append(pointer)
-            key.append(signature)
+        values = inspectors[type(arrays[0])](arrays, key)
         call = _calls.get(tuple(key))
     except Exception:
         # Not an array, or not an option. Preparing the call says which, and why.
