@@ -20,9 +20,8 @@ EMPTY = 'extern "C" __global__ void empty() {}'
 class Reporter(Nvrtc):
     """Gives the log in place of the binary."""
 
-    def __init__(self, arch):
-        super().__init__(arch)
-        self.options.append("--no-cache")  # What the driver has cached comes with no report.
+    def identity(self):
+        return f"the log of {super().identity()}"
 
     def compile(self, source, headers):
         return self.compile_with_log(source, headers)[1].encode()
@@ -47,7 +46,8 @@ def test_kernels_keep_to_their_registers(arch, shard):
     found = {instance(kernel): complaints(kernel, arch) for kernel in kernels(arch)[shard::SHARDS]}
     assert found
     slow = [f"{name}: {lines}" for name, lines in found.items() if lines]
-    assert not slow, "\n".join(slow)
+    if slow:
+        pytest.fail("\n".join(slow), pytrace=False)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
