@@ -52,11 +52,12 @@ struct OutputTile {
 
   template <int Run>
   XK_DEVICE void store_apart(int row, int column, const float* values) const {
+    // Leaving early keeps a compiler from working out every address first, and spilling them.
+    if (row >= rows || column >= columns) return;
+    Out* target = origin + row * row_stride + column * column_stride;
 #pragma unroll
-    for (int step = 0; step < Run; ++step) {
-      if (row < rows && column + step < columns) {
-        origin[row * row_stride + (column + step) * column_stride] = from_float<Out>(values[step]);
-      }
+    for (int step = 0; step < Run; ++step, target += column_stride) {
+      if (step == 0 || column + step < columns) *target = from_float<Out>(values[step]);
     }
   }
 };
