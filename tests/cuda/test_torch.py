@@ -1,5 +1,7 @@
 """PyTorch's tensors on the GPU: their streams, graphs and memory."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,7 @@ def require_memory(torch, gibibytes):
 
 
 def capture(torch, function):
+    gc.collect()  # An earlier test's xk.Array must not be freed in the middle of the capture.
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = function()
