@@ -2,8 +2,10 @@
 #pragma once
 
 #include <backend/arithmetic.h>
+#include <backend/cluster.h>
 #include <backend/execution.h>
 #include <backend/fp8.h>
+#include <backend/functions.h>
 #include <backend/lanes.h>
 #include <backend/memory.h>
 #include <backend/mma.h>

@@ -4,8 +4,10 @@
 #include <backend/arithmetic.h>
 #include <backend/execution.h>
 #include <backend/fp8.h>
+#include <backend/functions.h>
 #include <backend/lanes.h>
 #include <backend/memory.h>
+#include <xk/no_cluster.h>
 
 #if defined(XK_CDNA)
 #include <backend/mfma.h>

@@ -2,8 +2,11 @@
 
 from .arrays.array import Array
 from .errors import BackendUnavailable, CompileError, DeviceError, XkernError
+from .ops.allreduce import allreduce
 from .ops.asarray import asarray
 from .ops.matmul import matmul
+from .ops.reduce import reduce
+from .ops.softmax import softmax
 from .plugin import Device
 from .runtime.devices import devices, use
 from .runtime.kernel import Kernel
@@ -16,8 +19,11 @@ __all__ = [
     "DeviceError",
     "Kernel",
     "XkernError",
+    "allreduce",
     "asarray",
     "devices",
     "matmul",
+    "reduce",
+    "softmax",
     "use",
 ]

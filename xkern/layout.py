@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -137,3 +137,10 @@ def merge_axes(*layouts: Layout) -> list[Layout]:
         layout._replace(shape=tuple(shape), strides=tuple(step[index] for step in steps))
         for index, layout in enumerate(layouts)
     ]
+
+
+def in_memory_order(layouts: Sequence[Layout], axes: Iterable[int]) -> list[Layout]:
+    """Only `axes` of each array, ordered as the first lies in memory, and then merged."""
+    strides = layouts[0].strides
+    order = sorted(axes, key=lambda axis: (strides[axis] != 0, -abs(strides[axis])))
+    return merge_axes(*(each.with_axes([each.axes[axis] for axis in order]) for each in layouts))

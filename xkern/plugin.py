@@ -18,13 +18,14 @@ import pluggy
 from .dtypes import DType, as_dtype, bfloat16, float16, float32, float64
 from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware
 from .layout import VECTOR_BYTES, Layout
-from .problems import MatmulProblem
+from .problems import AllreduceProblem, MatmulProblem, ReduceProblem, SoftmaxProblem
 from .runtime.headers import read_headers
 
 __all__ = [
     "HOST",
     "VECTOR_BYTES",
     "Allocation",
+    "AllreduceProblem",
     "Arguments",
     "Backend",
     "BackendUnavailable",
@@ -45,7 +46,9 @@ __all__ = [
     "NoHardware",
     "Owner",
     "Plan",
+    "ReduceProblem",
     "Runner",
+    "SoftmaxProblem",
     "Target",
     "as_dtype",
     "bfloat16",
@@ -129,6 +132,7 @@ class Target(NamedTuple):
     flops: float = 0.0  # 16-bit matrix operations a second, for the whole chip.
     bandwidth: float = 0.0  # Bytes a second from device memory.
     cache_bytes: int = 0  # The last-level cache.
+    cluster: int = 1  # The most blocks that can run as a cluster.
 
 
 class Geometry(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from .dtypes import DType
 from .layout import Layout, Shape
 
 
@@ -38,3 +39,43 @@ class MatmulProblem(NamedTuple):
     @property
     def batch_size(self) -> int:
         return math.prod(self.batch)
+
+
+class ReduceProblem(NamedTuple):
+    """`out` is `x` reduced over the axes that it has beyond `out`'s, which are its last.
+
+    There is at least one such axis. `out` is never empty, but the `x` of a sum may be. `op` is
+    "sum", "max", "min" or "absmax". A plan gets the pointers of `x` and `out`.
+    """
+
+    x: Layout
+    out: Layout
+    op: str
+    accumulator: DType
+
+
+class AllreduceProblem(NamedTuple):
+    """Each run of `width` along the last axis of `x` is reduced, and fills that run of `out`.
+
+    The last run may be short. The arrays are never empty, and may be one and the same.
+    """
+
+    x: Layout
+    out: Layout
+    op: str
+    accumulator: DType
+    width: int
+
+
+class SoftmaxProblem(NamedTuple):
+    """`out` is the softmax of `x` along their last axis. They may be the same, and are not empty.
+
+    After their pointers, a plan gets the scale and the softcap, which counts only if `capped`.
+    """
+
+    x: Layout
+    out: Layout
+    accumulator: DType
+    positive_scale: bool
+    capped: bool
+    log: bool

@@ -6,9 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xkern import reference
-from xkern.plugin import Device, MatmulProblem, Plan, Runner, Target
+from xkern.plugin import (
+    AllreduceProblem,
+    Device,
+    Layout,
+    MatmulProblem,
+    Plan,
+    ReduceProblem,
+    Runner,
+    SoftmaxProblem,
+    Target,
+)
 
 
 class HostPlan(NamedTuple):
@@ -33,4 +44,39 @@ def plan_matmul(problem: MatmulProblem, target: Target) -> Plan:
     return HostPlan(run)
 
 
-PLANNERS: dict[str, Callable[[Any, Target], Plan]] = {"matmul": plan_matmul}
+def _of_one_array(x: Layout, out: Layout, compute: Callable[..., NDArray[Any]]) -> Plan:
+    """`compute` takes the input and then the call's scalars."""
+    x_type, result_type = x.dtype.numpy, out.dtype.numpy
+
+    def run(stream: int, values: Sequence[Any]) -> None:
+        result = compute(x.view(values[0], x_type), *values[2:])
+        reference.round_into(out.view(values[1], result_type), result)
+
+    return HostPlan(run)
+
+
+def plan_reduce(problem: ReduceProblem, target: Target) -> Plan:
+    x, out, op, accumulator = problem
+    axes = tuple(range(out.ndim, x.ndim))
+    return _of_one_array(x, out, lambda x: reference.reduce(x, op, axes, accumulator.numpy))
+
+
+def plan_allreduce(problem: AllreduceProblem, target: Target) -> Plan:
+    x, out, op, accumulator, width = problem
+    return _of_one_array(x, out, lambda x: reference.allreduce(x, op, width, accumulator.numpy))
+
+
+def plan_softmax(problem: SoftmaxProblem, target: Target) -> Plan:
+    def compute(x: NDArray[Any], scale: float, softcap: float) -> NDArray[Any]:
+        cap = softcap if problem.capped else None
+        return reference.softmax(x, -1, scale, cap, problem.log, problem.accumulator.numpy)
+
+    return _of_one_array(problem.x, problem.out, compute)
+
+
+PLANNERS: dict[str, Callable[[Any, Target], Plan]] = {
+    "matmul": plan_matmul,
+    "reduce": plan_reduce,
+    "allreduce": plan_allreduce,
+    "softmax": plan_softmax,
+}

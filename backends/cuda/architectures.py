@@ -70,6 +70,7 @@ def target_of(capability: int, chip: Architecture, as_ptx: bool = False) -> Targ
         flops=chip.units * chip.hertz * chip.flops_per_clock,
         bandwidth=chip.bandwidth,
         cache_bytes=chip.cache_mib * _MIB,
+        cluster=8 if capability >= 90 else 1,
     )
 
 

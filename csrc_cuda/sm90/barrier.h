@@ -1,7 +1,7 @@
 // Hopper's barriers in shared memory, and its clusters of blocks.
 #pragma once
 
-#include <xk/primitives.h>
+#include <backend/execution.h>
 
 namespace xk::sm90 {
 

@@ -1,7 +1,7 @@
 """From a problem to launches of kernels. Backends plan their own kernels with these too."""
 
 from ..runtime.kernel import Kernel
-from .arguments import Address, Field, Patch, i32, record
+from .arguments import Address, Field, Patch, Scalar, i32, record
 from .recipe import MAX_BLOCKS, Operand, Recipe, instantiate
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Operand",
     "Patch",
     "Recipe",
+    "Scalar",
     "i32",
     "instantiate",
     "record",

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from ..dtypes import DType, float32
 from ..layout import MAX_RANK
 
 # The index of one of a call's values, and what writes it into the parameters.
@@ -70,6 +72,18 @@ class Address(Field):
             word.value = pointer + offset
 
         return [(self.slot, write)]
+
+
+class Scalar(Field):
+    """A float32 or float64 that each call brings, as its value number `slot`."""
+
+    def __init__(self, slot: int, dtype: DType = float32) -> None:
+        self.slot = slot
+        self.size = self.alignment = dtype.size
+
+    def place(self, address: int) -> Iterable[Patch]:
+        number = (ctypes.c_float if self.size == 4 else ctypes.c_double).from_address(address)
+        return [(self.slot, functools.partial(setattr, number, "value"))]
 
 
 class Record(Field):

@@ -19,6 +19,7 @@ class Op:
     """`resolve` takes each array's layout (None if absent), inputs first, and then the options.
 
     It raises TypeError or ValueError for a bad call, and runs only on a miss of the plan cache.
+    An output may be exactly one of the inputs named in `in_place`, element for element.
     """
 
     def __init__(
@@ -27,8 +28,10 @@ class Op:
         inputs: tuple[str, ...],
         outputs: tuple[str, ...],
         resolve: Callable[..., Resolved],
+        in_place: tuple[str, ...] = (),
     ) -> None:
         self.name = name
         self.arrays = inputs + outputs
         self.output_slots = range(len(inputs), len(self.arrays))
         self.resolve = resolve
+        self.in_place = in_place

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +22,13 @@ def _share_memory(first: Layout, second: Layout, distance: int) -> bool:
     return True
 
 
+def _same_elements(first: Layout, second: Layout) -> bool:
+    """Whether two arrays that start at one address have every element in common."""
+    if (first.shape, first.dtype) != (second.shape, second.dtype):
+        return False
+    return first.broadcast_to(first.shape).strides == second.broadcast_to(first.shape).strides
+
+
 def require_distinct_elements(layout: Layout, name: str) -> None:
     # Two elements that coincide first differ on some axis, and only that difference matters.
     axes = [(extent, stride) for extent, stride in layout.axes if extent > 1]
@@ -36,9 +43,15 @@ def require_distinct_elements(layout: Layout, name: str) -> None:
 
 
 def overlap_check(
-    names: Sequence[str], layouts: Sequence[Layout | None], outputs: Sequence[int]
+    names: Sequence[str],
+    layouts: Sequence[Layout | None],
+    outputs: Sequence[int],
+    in_place: Collection[str] = (),
 ) -> Callable[[Sequence[int]], None]:
-    """A function of a call's pointers that raises if one of `outputs` overlaps another array."""
+    """A function of a call's pointers that raises if one of `outputs` overlaps another array.
+
+    It may coincide with those named in `in_place`.
+    """
     pairs = [
         (output, other, written, layout)
         for output in outputs
@@ -51,13 +64,21 @@ def overlap_check(
         for output, other, written, layout in pairs
     ]
     present = {slot: layout for slot, layout in enumerate(layouts) if layout}
+    alike = {
+        (output, other)
+        for output, other, written, layout in pairs
+        if names[other] in in_place and _same_elements(written, layout)
+    }
 
     def check(pointers: Sequence[int]) -> None:
         for output, other, low, high in ranges:
             distance = pointers[other] - pointers[output]
-            if low < distance < high and _share_memory(present[output], present[other], distance):
+            if not low < distance < high or (not distance and (output, other) in alike):
+                continue
+            if _share_memory(present[output], present[other], distance):
+                or_same = f", or to be {names[other]} itself" if names[other] in in_place else ""
                 raise ValueError(
-                    f"{names[output]} overlaps {names[other]}; it needs memory of its own"
+                    f"{names[output]} overlaps {names[other]}; it needs memory of its own{or_same}"
                 )
 
     return check

@@ -60,7 +60,7 @@ def prepare(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], dispatch: D
         else:
             require_distinct_elements(layout, op.arrays[slot])
             written.append(slot)
-    check_overlap = overlap_check(op.arrays, layouts, written)
+    check_overlap = overlap_check(op.arrays, layouts, written, op.in_place)
 
     runner: Runner
     new_scratch = None

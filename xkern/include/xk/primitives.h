@@ -26,6 +26,20 @@
 //   u32 shuffle(u32 value, int lane)    the value of a lane from 0 to Lanes - 1
 //   u32 shuffle_xor<Mask>(u32 value)    the value of lane `lane_index() ^ Mask`
 //
+// Messages in a cluster: a power of two of neighbouring blocks that run together. A chip without
+// them includes <xk/no_cluster.h>. <xk/reduce.h> has the friendlier ClusterExchange.
+//   constexpr bool Clusters
+//   void open_inbox(u64* shared, u32 bytes)   every thread, once: the block will be sent `bytes`
+//   void wait_for_open_inboxes()              every thread, once, before any of them sends
+//   void send_to_block(u32 rank, u64* inbox, u32* shared, u32 word)   to those places in that block
+//   void wait_for_inbox(u64*)                 until all the bytes are there
+//
+// Functions of float, within two last places. Subnormal numbers may be taken and given as zero.
+// <xk/math.h> adds those of double.
+//   exp_base2(x), reciprocal(x)
+//   log_base2(x)                    near 1, within 2^-22
+//   maximum(a, b), minimum(a, b)    exact, subnormals included, and NaN if either is
+//
 // Arithmetic.
 //   float to_float(half), float to_float(bfloat16)
 //   u32 pack<T>(float low, float high)    two 16-bit values, rounded to nearest even

@@ -1,0 +1,149 @@
+// The reduction ladder: one value a thread, merged over lanes, waves and the blocks of a cluster.
+//
+// A value is any struct of 32-bit words, and `merge(earlier, later)` makes one of two. All the
+// threads that take part merge the same values in the same order, so they end with equal bits, and
+// with the same bits on every run.
+#pragma once
+
+#include <xk/primitives.h>
+
+namespace xk {
+
+template <class V>
+struct Words {
+  static constexpr int Count = sizeof(V) / sizeof(u32);
+  u32 words[Count];
+};
+
+// Merges over the lanes whose indices differ only in `bits`: `width - 1` for groups of `width`
+// neighbours, and `Lanes - 1` for the wave. The whole wave must make the call, with the same bits.
+template <int Bit = 1, class V, class Merge>
+XK_DEVICE V allreduce_lanes(V value, Merge merge, u32 bits = Lanes - 1) {
+  if constexpr (Bit < Lanes) {
+    if (bits & Bit) {
+      Words<V> earlier = bit_cast<Words<V>>(value), later = earlier;
+#pragma unroll
+      for (int word = 0; word < Words<V>::Count; ++word) {
+        const u32 own = earlier.words[word], other = shuffle_xor<Bit>(own);
+        earlier.words[word] = lane_index() & Bit ? other : own;
+        later.words[word] = lane_index() & Bit ? own : other;
+      }
+      value = merge(bit_cast<V>(earlier), bit_cast<V>(later));
+    }
+    return allreduce_lanes<2 * Bit>(value, merge, bits);
+  } else {
+    return value;
+  }
+}
+
+// Merges over each group of `threads` neighbours, a power of two. The whole block must make the
+// call. `slots` is shared memory for a value a wave, and is free again after the next sync_block().
+template <class V, class Merge>
+XK_DEVICE V allreduce_block(V value, Merge merge, int threads, V* slots) {
+  value = allreduce_lanes(value, merge, threads - 1);
+  if (threads <= Lanes) return value;
+  const int wave = thread_index() / Lanes, wave_bits = threads / Lanes - 1;
+  if (lane_index() == 0) slots[wave] = value;
+  sync_block();
+  return allreduce_lanes(slots[(wave & ~wave_bits) + (lane_index() & wave_bits)], merge, wave_bits);
+}
+
+// One exchange in which each block of a cluster gets `count` values from each, itself included.
+// Every thread makes one, as early as it can, and then calls `connect` once.
+template <class V>
+struct ClusterExchange {
+  static constexpr int InboxBytes = 16;
+
+  u64* inbox;
+  V* slots;  // [block][value]
+  int blocks, count;
+
+  // `shared` has room for the inbox and the slots. `blocks` is a power of two, and may be 1.
+  XK_DEVICE ClusterExchange(u8* shared, int blocks, int count = 1)
+      : inbox(reinterpret_cast<u64*>(shared)),
+        slots(reinterpret_cast<V*>(shared + InboxBytes)),
+        blocks(Clusters ? blocks : 1),
+        count(count) {
+    if constexpr (Clusters) {
+      if (blocks > 1) open_inbox(inbox, blocks * count * sizeof(V));
+    }
+  }
+
+  XK_DEVICE int rank() const { return block_index() & (blocks - 1); }
+  XK_DEVICE void connect() const {
+    if constexpr (Clusters) wait_for_open_inboxes();
+  }
+
+  XK_DEVICE void send(int block, int index, const V& value) const {
+    if constexpr (Clusters) {
+      const Words<V> message = bit_cast<Words<V>>(value);
+      u32* place = reinterpret_cast<u32*>(slots + rank() * count + index);
+#pragma unroll
+      for (u32 word : message.words) send_to_block(block, inbox, place++, word);
+    }
+  }
+
+  // Waits until `slots` is full.
+  XK_DEVICE void receive() const {
+    if constexpr (Clusters) wait_for_inbox(inbox);
+  }
+};
+
+// Merges the value that each block's threads share over the cluster. All must make the call.
+template <class V, class Merge>
+XK_DEVICE V allreduce_cluster(V value, Merge merge, const ClusterExchange<V>& exchange) {
+  if (exchange.blocks == 1) return value;
+  exchange.connect();
+  if (thread_index() < exchange.blocks) exchange.send(thread_index(), 0, value);
+  exchange.receive();
+  const int block_bits = exchange.blocks - 1;
+  return allreduce_lanes(exchange.slots[lane_index() & block_bits], merge, block_bits);
+}
+
+// The ladder for threads that hold columns: merges each of `values` over the threads that are a
+// multiple of `teams` apart, in this block of `threads` and in the others of its cluster. Both are
+// powers of two, and the exchange is for `teams * Count` values. `slots` is shared memory for as
+// many from each wave, or from each `teams` threads if that is more than a wave.
+template <class V, int Count, class Merge>
+XK_DEVICE void allreduce_columns(V (&values)[Count], Merge merge, int teams, int threads, V* slots,
+                                 const ClusterExchange<V>& exchange) {
+#pragma unroll
+  for (V& value : values) value = allreduce_lanes(value, merge, -teams);
+  const int span = greater(teams, Lanes), team = thread_index() & (teams - 1);
+  if (span == threads && exchange.blocks == 1) return;
+
+  const int columns = teams * Count, layers = threads / span;
+  if ((thread_index() & (span - 1)) == team) {
+    V* layer = slots + thread_index() / span * columns;
+#pragma unroll
+    for (int index = 0; index < Count; ++index) layer[index * teams + team] = values[index];
+  }
+  sync_block();
+  // From here on a column has one thread, so that no merge is made twice.
+  const auto merge_layers = [&](const V* first, int count) {
+    V total = *first;
+#pragma unroll 4
+    for (int layer = 1; layer < count; ++layer) total = merge(total, first[layer * columns]);
+    return total;
+  };
+  if (exchange.blocks > 1) exchange.connect();
+#pragma unroll 1
+  for (int column = thread_index(); column < columns; column += threads) {
+    const V total = slots[column] = merge_layers(slots + column, layers);
+    if (exchange.blocks == 1) continue;
+#pragma unroll 1
+    for (int block = 0; block < exchange.blocks; ++block) exchange.send(block, column, total);
+  }
+  if (exchange.blocks > 1) {
+    exchange.receive();
+#pragma unroll 1
+    for (int column = thread_index(); column < columns; column += threads) {
+      slots[column] = merge_layers(exchange.slots + column, exchange.blocks);
+    }
+  }
+  sync_block();
+#pragma unroll
+  for (int index = 0; index < Count; ++index) values[index] = slots[index * teams + team];
+}
+
+}  // namespace xk

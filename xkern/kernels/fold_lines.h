@@ -1,0 +1,206 @@
+// Runs a fold (see fold.h) over each line of an array.
+//
+// A team of threads takes a line: one thread, some lanes, some waves, a block or a cluster. Its
+// members are neighbours, and read neighbouring pieces. If instead the lines lie side by side in
+// memory (Across), neighbouring threads are in different teams, and a team takes Width lines.
+#pragma once
+
+#include <kernels/fold.h>
+#include <xk/chunk.h>
+#include <xk/indexing.h>
+#include <xk/reduce.h>
+
+namespace xk {
+
+// A line that is too much for one team is cut into runs, and takes two launches.
+enum class Pass {
+  Whole,   // Folds and writes. If it writes elements, the line must fit in the team's registers.
+  Fold,    // Leaves the state of each run in `states`.
+  Finish,  // Merges the states of a line's runs, and writes its own run.
+};
+
+template <class Fold, Pass pass, bool Across, int Width, int Steps, int MaxThreads, int Resident>
+struct FoldLines {
+  static constexpr int Threads = MaxThreads;
+  static constexpr int BlocksPerUnit = Resident;
+
+  using In = typename Fold::In;
+  using State = typename Fold::State;
+  using Summary = typename Fold::Summary;
+  using Element = typename Fold::Element;
+  using Result = typename Fold::Result;
+  using Body = Share<Fold, Width, Steps, Across>;
+  static constexpr int Lines = Body::Lines;
+  static constexpr int Run = Width / Lines;  // The elements of one line in a piece.
+  static constexpr bool WritesElements = pass != Pass::Fold && !IsSame<Element, Nothing>;
+  static constexpr bool WritesResults = pass != Pass::Fold && !IsSame<Result, Nothing>;
+  static constexpr bool KeepsLine = pass == Pass::Whole && WritesElements && Fold::Rereads;
+
+  // The strides are from line to line, and the steps along a line.
+  struct Params {
+    Strided<const In> x;
+    Strided<Element> elements;
+    Strided<Result> results;
+    Strided<State> states;
+    i64 x_step, element_step, state_step;
+    Axes<u64> axes;  // Counts the teams.
+    i64 teams;
+    int length;
+    int short_axis, short_length;  // The length of the lines that are last along this axis.
+    int runs;                      // The states that Finish merges.
+    int team_shift, member_shift, cluster_shift;  // Logarithms: in a block, and blocks in a team.
+    typename Fold::Params fold;
+  };
+
+  // One member's view of its team's line. The whole pieces lie between a head and a tail that are
+  // not aligned, of which each of the first members takes an element.
+  struct Line {
+    const In* x;
+    Element* elements;
+    Result* results;
+    State* states;
+    bool exists;
+    int member, members;
+    int first, steps;  // Where this member's first piece is, and how many it has.
+    int edge = -1;     // Where its element of the head or tail is.
+
+    XK_DEVICE Line(const Params& params, u32 block)
+        : x(params.x.data),
+          elements(params.elements.data),
+          results(params.results.data),
+          states(params.states.data) {
+      const int thread = thread_index(), shift = params.member_shift + params.cluster_shift;
+      const int team =
+          Across ? thread & ((1 << params.team_shift) - 1) : thread >> params.member_shift;
+      member = Across ? thread >> params.team_shift : thread & ((1 << params.member_shift) - 1);
+      member += (block & ((1 << params.cluster_shift) - 1)) << params.member_shift;
+      members = 1 << shift;
+      const i64 index = (i64{block >> params.cluster_shift} << params.team_shift) + team;
+      exists = index < params.teams;
+
+      int length = params.length;
+      params.axes.locate(index, [&](int axis, i64 at) {
+        if (axis == params.short_axis && at + 1 == params.axes.extents[axis].value) {
+          length = params.short_length;
+        }
+        if (axis == 0) at *= Lines;
+        x += at * params.x.strides[axis];
+        elements += at * params.elements.strides[axis];
+        results += at * params.results.strides[axis];
+        states += at * params.states.strides[axis];
+      });
+      if (!exists) length = 0;
+
+      const int head = lesser<int>(length, (Run - misalignment(x) / sizeof(In)) % Run);
+      const int pieces = u32(length - head) / Run;
+      first = head + member * Run;
+      steps = (pieces - member + members - 1) >> shift;
+      if (Run > 1 && member < length - pieces * Run) {
+        edge = member < head ? member : member + pieces * Run;
+      }
+    }
+  };
+
+  XK_DEVICE static void merge_runs(const Params& params, const Line& line, const Fold& fold,
+                                   State* states) {
+    if (!line.exists) return;
+#pragma unroll 1
+    for (int run = line.member; run < params.runs; run += line.members) {
+      const State* parts = line.states + run * params.state_step;
+#pragma unroll
+      for (int index = 0; index < Lines; ++index) {
+        states[index] = fold.merge(states[index], parts[index * params.states.strides[0]]);
+      }
+    }
+  }
+
+  template <class T>
+  XK_DEVICE static void store_for_lines(T* target, i64 stride, const Vector<T, Lines>& values) {
+    if (Lines > 1 && stride == 1 && misalignment(target) % alignof(Vector<T, Lines>) == 0) {
+      return store_vector(target, values);
+    }
+#pragma unroll
+    for (int index = 0; index < Lines; ++index) target[index * stride] = values[index];
+  }
+
+  XK_DEVICE static void climb(const Params& params, const Fold& fold, State (&states)[Lines],
+                              const ClusterExchange<State>& exchange) {
+    const auto merge = [&](const State& a, const State& b) { return fold.merge(a, b); };
+    State* slots = exchange.slots + (exchange.blocks > 1 ? exchange.blocks * exchange.count : 0);
+    if constexpr (Across) {
+      const int teams = 1 << params.team_shift;
+      allreduce_columns(states, merge, teams, teams << params.member_shift, slots, exchange);
+    } else {
+      states[0] = allreduce_block(states[0], merge, 1 << params.member_shift, slots);
+      states[0] = allreduce_cluster(states[0], merge, exchange);
+    }
+  }
+
+  XK_DEVICE static void run(const Params& params) {
+    const ClusterExchange<State> exchange(shared_memory(), 1 << params.cluster_shift,
+                                          Lines << params.team_shift);
+    // Finish starts at the end, which the cache may still hold.
+    const u32 last_block = (params.teams - 1) >> params.team_shift;
+    const Line line(params, pass == Pass::Finish ? last_block - block_index() : block_index());
+    const Fold fold(params.fold);
+    // Chunks along a line are contiguous, which spares the multiplications.
+    const i64 x_step = Run > 1 ? 1 : params.x_step,
+              element_step = Run > 1 ? 1 : params.element_step;
+    const i64 x_stride = line.members * Run * x_step;
+    const i64 element_stride = line.members * Run * element_step;
+    const In* source = line.x + line.first * x_step;
+    Body body;
+    Share<Fold, 1, 1> edge;
+    edge.count = line.edge >= 0;
+    State states[Lines];
+#pragma unroll
+    for (State& state : states) state = fold.start();
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+
+    if (pass != Pass::Finish || Fold::Rereads) edge.load(line.x + line.edge, 0);
+    if constexpr (pass == Pass::Finish) {
+      merge_runs(params, line, fold, states);
+    } else {
+      body.count = line.steps;
+#pragma unroll 1
+      for (const In* next = source;; next += Steps * x_stride, body.count -= Steps) {
+        body.load(next, x_stride);
+        body.add_to(states, fold);
+        if (KeepsLine || body.count <= Steps) break;
+      }
+      edge.add_to(states, fold);
+    }
+    climb(params, fold, states, exchange);
+
+    const bool leads = line.exists && line.member == 0;
+    if constexpr (pass == Pass::Fold) {
+#pragma unroll
+      for (int index = 0; index < Lines; ++index) {
+        if (leads) line.states[index * params.states.strides[0]] = states[index];
+      }
+    }
+    Summary summaries[Lines];
+#pragma unroll
+    for (int index = 0; index < Lines; ++index) summaries[index] = fold.summarize(states[index]);
+    if constexpr (WritesResults) {
+      Vector<Result, Lines> results;
+#pragma unroll
+      for (int index = 0; index < Lines; ++index) results[index] = fold.result(summaries[index]);
+      if (leads) store_for_lines(line.results, params.results.strides[0], results);
+    }
+    if constexpr (WritesElements) {
+      Element* target = line.elements + line.first * element_step;
+      body.count = line.steps;
+#pragma unroll 1
+      for (;; source += Steps * x_stride, target += Steps * element_stride, body.count -= Steps) {
+        if (Fold::Rereads && !KeepsLine) body.load(source, x_stride);
+        body.store(target, element_stride, summaries, fold);
+        if (KeepsLine || body.count <= Steps) break;
+      }
+      edge.store(line.elements + line.edge, 0, summaries, fold);
+    }
+  }
+};
+
+}  // namespace xk

@@ -1,0 +1,72 @@
+"""xk.softmax, with a scale, a cap and a logarithm."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from ..dtypes import require_dtype
+from ..layout import Layout
+from ..problems import SoftmaxProblem
+from ..runtime.dispatch import run
+from ..runtime.op import Op, Resolved
+from . import lines
+from .results import result_layout
+
+# Within these, `scale / softcap` is a normal float32.
+_SMALLEST, _LARGEST = 1e-18, 1e18
+
+
+def softmax(
+    x: Any,
+    *,
+    axis: int = -1,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    log: bool = False,
+    out: Any = None,
+) -> Any:
+    """The softmax of `x * scale` along `axis`, or with `log` its logarithm.
+
+    With `softcap=c`, a score s becomes `c * tanh(s / c)` after scaling. An element that is -inf is
+    masked whatever the scale and cap, and a line that is all -inf gives zeros (-inf with `log`).
+
+    `x` is float16, bfloat16, float32 or float64. The work is done in float32 or wider and rounded
+    once. `out` may be `x` itself, but must not overlap it otherwise.
+    """
+    if type(scale) is not float:
+        scale = _as_float(scale, "scale")
+    if scale and not _SMALLEST <= abs(scale) <= _LARGEST:
+        raise ValueError(
+            f"scale is {scale}; it must be 0, or from {_SMALLEST} to {_LARGEST} in magnitude"
+        )
+    cap = 0.0
+    if softcap is not None:
+        cap = _as_float(softcap, "softcap")
+        if not _SMALLEST <= cap <= _LARGEST:
+            raise ValueError(
+                f"softcap is {cap}; it must be None, or from {_SMALLEST} to {_LARGEST}"
+            )
+    arrays = [x, out]
+    run(SOFTMAX, arrays, (axis, scale > 0, cap > 0, log), (scale, cap))
+    return arrays[1]
+
+
+def _as_float(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} is {value!r}; it must be a number")
+    return float(value)
+
+
+def resolve(
+    x: Layout, out: Layout | None, axis: Any, positive_scale: bool, capped: bool, log: Any
+) -> Resolved:
+    require_dtype(x.dtype, lines.FLOAT_TYPES, "the dtype of x")
+    axis, log = lines.as_axis(axis, x), lines.as_flag(log, "log")
+    result = result_layout(x.shape, out, None, x.dtype, (x.dtype,))
+    x, out = lines.along(axis, x, result)
+    accumulator = lines.accumulator(x.dtype, out.dtype)
+    return Resolved(SoftmaxProblem(x, out, accumulator, positive_scale, capped, log), (result,))
+
+
+SOFTMAX = Op("softmax", ("x",), ("out",), resolve, in_place=("x",))

@@ -1,0 +1,257 @@
+"""Launches of the kernels that run a fold over lines. kernels/fold.h says what a fold is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..dtypes import DTYPES, DType
+from ..layout import VECTOR_BYTES, Layout, in_memory_order
+from ..plugin import Target
+from . import teams
+from .arguments import Address, Constant, Field, axes, ceil_div, i32, i64, record, strided
+from .recipe import Operand, Recipe, instantiate
+from .teams import Team, Work
+
+NO_PARAMS = Constant("B", 0)  # An empty C++ struct.
+_INBOX_BYTES = 16
+
+
+class Fold(NamedTuple):
+    name: str  # Of the kernel.
+    header: str
+    type: str
+    state_bytes: int
+    rereads: bool  # Whether the elements that it writes depend on those that it read.
+    params: Field = NO_PARAMS
+
+
+class Lines(NamedTuple):
+    """Lines along the last axis of `x`, and what is written for each element and for each line.
+
+    `elements` has the shape of `x`. The others have that shape with a last axis that counts runs.
+    """
+
+    x: Operand
+    elements: Operand | None = None
+    results: Operand | None = None
+    states: Operand | None = None  # The kernels' own, between two launches.
+
+
+def fold_lines(
+    recipe: Recipe, fold: Fold, lines: Lines, target: Target, run: int | None = None
+) -> None:
+    """Fold each run of `run` elements of each line. By default a line is one run."""
+    *outer, length = lines.x.layout.shape
+    run = min(run or length, length)
+    team = teams.fastest(work(fold, lines, run), target)
+    if team.runs == 1:
+        return launch(recipe, fold, lines, run, team, target)
+    if run < length:
+        for whole_runs in _as_whole_runs(lines, run):
+            fold_lines(recipe, fold, whole_runs, target)
+        return None
+
+    run = team.run_length(length)
+    runs = ceil_div(length, run)
+    word = DTYPES["uint32"]._replace(size=fold.state_bytes)
+    states = Operand(
+        recipe.scratch(math.prod(outer) * runs * word.size), partials(outer, runs, word, team)
+    )
+    launch(recipe, fold, Lines(lines.x, states=states), run, team, target, "Fold")
+    # Every run of a line reads all of its states, and writes its one result.
+    results = lines.results and _with_last_axes(lines.results, (runs, 0))
+    finish = Lines(lines.x, lines.elements, results, _with_last_axes(states, (runs, 0)))
+    return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
+
+
+def partials(outer: Sequence[int], runs: int, dtype: DType, team: Team) -> Layout:
+    """Scratch of shape (*outer, runs), in which neighbouring threads find neighbouring values."""
+    if not team.across:
+        return Layout.dense((*outer, runs), dtype)
+    by_run = Layout.dense((runs, *outer), dtype)
+    return by_run.with_axes(by_run.axes[1:] + by_run.axes[:1])
+
+
+def work(fold: Fold, lines: Lines, run: int) -> Work:
+    """What the choice of a team depends on."""
+    walk = _Walk.of(lines, run)
+    x, elements = walk.x, walk.elements or walk.x
+    width = VECTOR_BYTES // x.dtype.size
+    # A piece of `elements` has as many elements as a chunk of `x`, whatever their size.
+    aligned = x.alignment == VECTOR_BYTES and elements.alignment >= min(
+        VECTOR_BYTES, width * elements.dtype.size
+    )
+    steps = [each.layout.strides[-1] for each in (lines.x, lines.elements or lines.x)]
+    side_by_side, gap = x.axes[-1] if x.ndim else (1, 0)
+    across = side_by_side > 1 and 0 < abs(gap) < abs(steps[0]) and abs(steps[1]) != 1
+    ragged = False
+    if across:
+        strides = [*steps, side_by_side, *x.strides[:-1], *elements.strides[:-1]]
+        chunked = aligned and gap == elements.strides[-1] == 1
+        chunked &= not any(stride % width for stride in strides)
+    else:
+        # The lines of both may start anywhere in a piece, so long as it is at the same place.
+        shifts = [a - b for a, b in zip(x.strides, elements.strides, strict=True)]
+        chunked = steps == [1, 1] and not any(shift % width for shift in shifts)
+        chunked &= aligned or not lines.elements
+        ragged = not aligned or any(each % width for each in (run, walk.short_length, *x.strides))
+    packed = steps == [1, 1] and x.strides == elements.strides == (run,) and not walk.short_length
+    packed &= x.alignment == elements.alignment == VECTOR_BYTES and (ragged or not chunked)
+    return Work(
+        lines=x.size,
+        length=run,
+        element_bytes=x.dtype.size,
+        written_bytes=elements.dtype.size if lines.elements else 0,
+        state_bytes=fold.state_bytes,
+        keeps_lines=fold.rereads and lines.elements is not None,
+        across=across,
+        width=width if chunked else 1,
+        ragged=ragged and chunked,
+        packed=packed,
+    )
+
+
+def launch(
+    recipe: Recipe,
+    fold: Fold,
+    lines: Lines,
+    run: int,
+    team: Team,
+    target: Target,
+    stage: str = "Whole",
+    state_axis: tuple[int, int] = (0, 0),
+) -> None:
+    """One launch, in which each team takes a run. `stage` names an xk::Pass."""
+    recipe.summary += f"{'; then ' if recipe.summary else ''}{team.summary}"
+    walk = _Walk.of(lines, run)
+    if team.packed_lines:
+        return _launch_packed(recipe, fold, lines, walk, run, team)
+    team_lines = team.width if team.across else 1
+    *outer, inner = walk.x.shape or (1,)
+    count = walk.x.size // team_lines
+
+    def array(operand: Operand | None, layout: Layout | None) -> Field:
+        return strided((operand or lines.x).address, layout.strides if layout else ())
+
+    params = record(
+        x=array(lines.x, walk.x),
+        elements=array(lines.elements, walk.elements),
+        results=array(lines.results, walk.results),
+        states=array(lines.states, walk.states),
+        x_step=i64(lines.x.layout.strides[-1]),
+        element_step=i64((lines.elements or lines.x).layout.strides[-1]),
+        state_step=i64(state_axis[1]),
+        axes=axes((*outer, inner // team_lines)),
+        teams=i64(count),
+        length=i32(run),
+        short_axis=i32(walk.short_axis),
+        short_length=i32(walk.short_length),
+        runs=i32(state_axis[0]),
+        shifts=i32(*(n.bit_length() - 1 for n in (team.per_block, team.members, team.cluster))),
+        fold=fold.params,
+    )
+    kernel = instantiate(
+        fold.name,
+        "kernels/fold_lines.h",
+        "xk::FoldLines",
+        fold.type,
+        f"xk::Pass::{stage}",
+        team.across,
+        team.width,
+        team.steps,
+        *teams.launch_bounds(team, fold.state_bytes),
+        prelude=f"#include <{fold.header}>",
+    )
+    blocks = ceil_div(count, team.per_block) * team.cluster
+    slots = teams.shared_slots(team, target)
+    shared_bytes = slots and _INBOX_BYTES + slots * fold.state_bytes
+    return recipe.launch(kernel, params, blocks, team.threads, shared_bytes, team.cluster)
+
+
+def _launch_packed(
+    recipe: Recipe, fold: Fold, lines: Lines, walk: _Walk, run: int, team: Team
+) -> None:
+    span, size = team.packed_lines * run, walk.x.dtype.size
+    written = walk.elements.dtype.size if walk.elements else size
+    offset = 0 if written == size else span * size
+    params = record(
+        x=lines.x.address,
+        elements=(lines.elements or lines.x).address,
+        results=(lines.results or lines.x).address,
+        result_stride=i64(walk.results.strides[0] if walk.results else 0),
+        lines=i64(walk.x.size),
+        length=i32(run),
+        lines_per_block=i32(team.packed_lines),
+        member_shift=i32(team.members.bit_length() - 1),
+        elements_offset=i32(offset),
+        fold=fold.params,
+    )
+    kernel = instantiate(
+        f"{fold.name}_packed",
+        "kernels/fold_packed.h",
+        "xk::FoldPacked",
+        fold.type,
+        team.threads,
+        team.steps,
+        prelude=f"#include <{fold.header}>",
+    )
+    blocks = ceil_div(walk.x.size, team.packed_lines)
+    recipe.launch(kernel, params, blocks, team.threads, offset + span * written)
+
+
+class _Walk(NamedTuple):
+    """Where each run starts in each array, in as few axes as can be."""
+
+    x: Layout
+    elements: Layout | None
+    results: Layout | None
+    states: Layout | None
+    short_axis: int  # Counted from the last. The runs that are last along it have `short_length`.
+    short_length: int
+
+    @classmethod
+    def of(cls, lines: Lines, run: int) -> _Walk:
+        length = lines.x.layout.shape[-1]
+        runs, short = (ceil_div(length, run), length % run) if run else (1, 0)
+        x, elements = (
+            each and _with_last_axes(each, (runs, run * each.layout.strides[-1]))
+            for each in lines[:2]
+        )
+        operands = [x, elements, lines.results, lines.states]
+        present = [each.layout for each in operands if each]
+        # Strides that keep the axis of the runs from being merged, if the last of them is short.
+        marker = present[0]._replace(strides=(*[0] * (present[0].ndim - 1), int(short > 0)))
+        *merged, marker = in_memory_order([*present, marker], range(marker.ndim))
+        first, *others = (merged.pop(0) if each else None for each in operands)
+        assert first
+        short_axis = marker.strides[::-1].index(1) if short else -1
+        return cls(first, others[0], others[1], others[2], short_axis, short)
+
+
+def _with_last_axes(operand: Operand, *last: tuple[int, int], skip: int = 0) -> Operand:
+    """With `last` in place of the last axis, from `skip` elements along that axis on."""
+    address, layout = operand
+    offset = skip * layout.strides[-1] * layout.dtype.size
+    layout = layout._replace(alignment=math.gcd(layout.alignment, offset))
+    return Operand(
+        Address(address.slot, address.offset + offset), layout.with_axes([*layout.axes[:-1], *last])
+    )
+
+
+def _as_whole_runs(lines: Lines, run: int) -> Iterator[Lines]:
+    """Each run as a line of its own: the full ones, and then any that is short."""
+    full, short = divmod(lines.x.layout.shape[-1], run)
+
+    def cut(operand: Operand, first: int, count: int, pitch: int, length: int) -> Operand:
+        step = operand.layout.strides[-1]
+        runs = [(count, pitch * step)] if count > 1 else []
+        return _with_last_axes(operand, *runs, (length, step), skip=first * pitch)
+
+    for first, count, length in [(0, full, run), (full, 1, short)][: 2 if short else 1]:
+        yield Lines(
+            cut(lines.x, first, count, run, length),
+            lines.elements and cut(lines.elements, first, count, run, length),
+            lines.results and cut(lines.results, first, count, 1, 1),
+        )

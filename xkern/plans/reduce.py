@@ -1,0 +1,59 @@
+"""Plans of xk.reduce: one launch, or partial results that are reduced in their turn."""
+
+from __future__ import annotations
+
+import math
+
+from ..dtypes import DType
+from ..layout import Layout
+from ..plugin import Target
+from ..problems import ReduceProblem
+from . import teams
+from .arguments import Address, ceil_div
+from .fold import Fold, Lines, launch, partials, work
+from .recipe import Operand, Recipe
+
+_OPERATORS = {"sum": "Sum", "max": "Max", "min": "Min", "absmax": "AbsMax"}
+# A contiguous axis of this length is read well, and leaves few partial results.
+_LONG_ENOUGH = 256
+
+
+def reduction(op: str, x: DType, accumulator: DType, out: DType, everywhere: bool) -> Fold:
+    arguments = f"xk::{_OPERATORS[op]}, {x.cpp}, {accumulator.cpp}, {out.cpp}, {int(everywhere)}"
+    name = "xk_allreduce" if everywhere else "xk_reduce"
+    return Fold(name, "kernels/reduce.h", f"xk::Reduction<{arguments}>", accumulator.size, False)
+
+
+def plan(problem: ReduceProblem, target: Target) -> Recipe:
+    recipe = Recipe()
+    x, out = Operand(Address(0), problem.x), Operand(Address(1), problem.out)
+    reduce_into(recipe, x, out, problem.op, problem.accumulator, target)
+    return recipe
+
+
+def reduce_into(
+    recipe: Recipe, x: Operand, out: Operand, op: str, accumulator: DType, target: Target
+) -> None:
+    """Reduce the axes that `x` has beyond those of `out`."""
+    kept, reduced = x.layout.axes[: out.layout.ndim], x.layout.axes[out.layout.ndim :]
+    reduced.sort(key=lambda axis: (axis[1] == 1 and axis[0] >= _LONG_ENOUGH, axis[0]))
+    x = Operand(x.address, x.layout.with_axes(kept + reduced))
+    *outer, length = x.layout.shape
+
+    fold = reduction(op, x.layout.dtype, accumulator, out.layout.dtype, False)
+    team = teams.fastest(work(fold, Lines(x), length), target)
+    if team.runs == 1 and len(reduced) == 1:
+        results = Operand(out.address, out.layout.with_axes([*out.layout.axes, (1, 0)]))
+        return launch(recipe, fold, Lines(x, results=results), length, team, target)
+
+    run = team.run_length(length)
+    if len(reduced) == 1:
+        layout = partials(outer, ceil_div(length, run), accumulator, team)
+    else:
+        layout = Layout.dense((*outer, ceil_div(length, run)), accumulator)
+    parts = Operand(recipe.scratch(layout.nbytes), layout)
+    fold = reduction(op, x.layout.dtype, accumulator, accumulator, False)
+    launch(recipe, fold, Lines(x, results=parts), run, team, target)
+    rest = (math.prod(layout.shape[len(kept) :]), layout.strides[-1])
+    parts = Operand(parts.address, layout.with_axes([*layout.axes[: len(kept)], rest]))
+    return reduce_into(recipe, parts, out, op, accumulator, target)

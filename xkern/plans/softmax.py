@@ -1,0 +1,25 @@
+"""Plans of xk.softmax."""
+
+from __future__ import annotations
+
+from ..plugin import Target
+from ..problems import SoftmaxProblem
+from .arguments import Address, Scalar, record
+from .fold import Fold, Lines, fold_lines
+from .recipe import Operand, Recipe
+
+
+def plan(problem: SoftmaxProblem, target: Target) -> Recipe:
+    x, out, accumulator, positive_scale, capped, log = problem
+    scores = "Capped" if capped else "Plain" if positive_scale else "Signed"
+    fold = Fold(
+        "xk_softmax",
+        "kernels/softmax.h",
+        f"xk::Softmax<{x.dtype.cpp}, {accumulator.cpp}, xk::Scores::{scores}, {int(log)}>",
+        state_bytes=2 * accumulator.size,
+        rereads=True,
+        params=record(scale=Scalar(2, accumulator), softcap=Scalar(3, accumulator)),
+    )
+    recipe = Recipe()
+    fold_lines(recipe, fold, Lines(Operand(Address(0), x), Operand(Address(1), out)), target)
+    return recipe
