@@ -212,7 +212,7 @@ struct ClusterSum {
     const int waves = ceil_div(greater(tile.rows, 0), WaveRows), threads = waves * Lanes;
     // A quad goes to the thread of its own number: [split][quad of the share][thread].
     Quad* const inbox = reinterpret_cast<Quad*>(workspace.stages) + thread_index();
-    if (thread_index() == 0) received.arrive_expecting(splits * owned * threads * sizeof(Quad));
+    if (thread_index() == 0) received.arrive_expecting((splits - 1) * owned * threads * sizeof(Quad));
     sync_cluster();  // Every ring is free now.
     if (wave_index() >= waves) return;
 
@@ -220,7 +220,13 @@ struct ClusterSum {
     int place = 0;
 #pragma unroll
     for (int quad = 0; quad < Quads; ++quad) {
-      received.send(shared_address(inbox + (first + place) * threads), &mma.sums[4 * quad], owner);
+      const float* sums = &mma.sums[4 * quad];
+      Quad* const slot = inbox + (first + place) * threads;
+      if (owner == rank_in_cluster()) {
+        *slot = {sums[0], sums[1], sums[2], sums[3]};
+      } else {
+        received.send(shared_address(slot), sums, owner);
+      }
       if (++place == share) place = 0, owner += workspace.peer_stride;
     }
 

@@ -29,7 +29,7 @@ struct Matmul {
   static constexpr int MathRegisters = MathGroups == 2 ? 232 : 160;
   static constexpr int Threads = MathWaves * Lanes + (TradesRegisters ? GroupThreads : Lanes);
   // Small tiles leave room for the next kernel's block to get ready.
-  static constexpr int BlocksPerUnit = TileM * TileN <= 64 * 128 ? 2 : 1;
+  static constexpr int BlocksPerUnit = TileM * TileN <= 64 * 128 || (TileM == 128 && TileN <= 128 && Epilogue::SharedBytes <= VectorBytes) ? 2 : 1;
 
   struct Params {
     TensorMap a_map, b_map;
