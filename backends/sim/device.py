@@ -35,7 +35,7 @@ class SimDevice(Device):
         super().__init__(f"sim:{target.arch}", f"{target.arch}, simulated on the host", target)
 
     def load(self, binary: bytes, name: str) -> Function:
-        runtime.library()
+        runtime.worker.start()  # A kernel cannot be loaded before the runtime.
         module = toolchain.load_library(binary)
         base, start, end = (ctypes.c_size_t * 3).in_dll(module, "xk_sim_module")
         addresses = range(start, end, ctypes.sizeof(runtime.Entry))
@@ -73,7 +73,7 @@ class SimFunction:
                 target.fp8 == "fnuz",
                 *_wave_order(),
             )
-            runtime.run(description)
+            runtime.worker.run(description)
             if description.error:
                 raise self._error(self._report(description))
 

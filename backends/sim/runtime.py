@@ -7,9 +7,8 @@ import functools
 import os
 import signal
 import threading
-import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 from xkern.plans import Kernel
 from xkern.plugin import Target
@@ -75,47 +74,55 @@ def build(machine: str | None = None) -> bytes:
     return Kernel(source, "xk_sim_run").compile(Target("sim", "host", RuntimeCompiler(machine)))
 
 
-class _Worker:
-    """The runtime's state is global, so launches queue for one thread.
-
-    That also leaves the caller in Python, where Ctrl-C and other signal handlers can reach it.
-    """
-
-    def __init__(self) -> None:
-        self.start_afresh()
-        os.register_at_fork(after_in_child=self.start_afresh)
-
-    def start_afresh(self) -> None:
-        self.pool = ThreadPoolExecutor(1, "xkern-sim", self._remember_thread)
-        self.loading = threading.Lock()
-
-    def _remember_thread(self) -> None:
-        self.thread = threading.get_ident()
-
-
-_worker = _Worker()
-
-
 @functools.cache
-def _load() -> ctypes.CDLL:
+def _library() -> ctypes.CDLL:
     # Kernels find the builtins among the process's global symbols.
     return toolchain.load_library(build(), ctypes.RTLD_GLOBAL)
 
 
-def library() -> ctypes.CDLL:
-    with _worker.loading:
-        return _load()
+class _Worker:
+    """The runtime's state is global, so launches queue for one thread.
+
+    That also leaves the caller in Python, where Ctrl-C and other signal handlers can reach it. A
+    ThreadPoolExecutor would refuse threads that outlive the main one.
+    """
+
+    def __init__(self) -> None:
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._starting = threading.Lock()
+        self._queue: SimpleQueue[tuple[Launch, threading.Event]] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="xkern-sim", daemon=True)
+
+    def start(self) -> None:
+        """Load the runtime and start the thread, unless that has been done."""
+        with self._starting:
+            if self._thread.ident is None:
+                _library()
+                self._thread.start()
+
+    def _serve(self) -> None:
+        while True:
+            launch, ended = self._queue.get()
+            _library().xk_sim_run(ctypes.byref(launch))
+            ended.set()
+
+    def run(self, launch: Launch) -> None:
+        """Run a launch to its end, or to its `error`."""
+        self.start()
+        ended = threading.Event()
+        try:
+            self._queue.put((launch, ended))
+            ended.wait()
+        except BaseException:
+            # The caller is about to free the kernel's arrays, so the kernel must stop first.
+            launch.cancelled = True
+            while launch.active and self._thread.ident:
+                signal.pthread_kill(self._thread.ident, signal.SIGURG)
+                ended.wait(_CANCEL_AGAIN_SECONDS)
+            raise
 
 
-def run(launch: Launch) -> None:
-    """Run a launch to its end, or to its `error`."""
-    function = library().xk_sim_run
-    try:
-        _worker.pool.submit(function, ctypes.byref(launch)).result()
-    except BaseException:
-        # The caller is about to free the kernel's arrays, so the kernel must stop first.
-        launch.cancelled = True
-        while launch.active:
-            signal.pthread_kill(_worker.thread, signal.SIGURG)
-            time.sleep(_CANCEL_AGAIN_SECONDS)
-        raise
+worker = _Worker()

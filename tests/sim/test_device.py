@@ -140,6 +140,17 @@ def test_a_child_forked_during_a_launch_can_launch(python):
     assert python(PRELUDE + script) == "7"
 
 
+def test_a_thread_that_outlives_the_main_one_can_launch(python):
+    script = """
+        def late():
+            threading.main_thread().join()
+            print(works())
+        works()
+        threading.Thread(target=late).start()
+    """
+    assert python(PRELUDE + script) == "True"
+
+
 def test_the_process_keeps_its_own_signal_handlers(python):
     script = """
         signal.signal(signal.SIGSEGV, lambda *_: print("handled"))
