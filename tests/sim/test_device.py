@@ -64,18 +64,6 @@ def test_on_another_system(monkeypatch):
         toolchain.require_host.__wrapped__()
 
 
-@pytest.mark.parametrize("order", ["reverse", "shuffle"])
-@pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_the_product_does_not_depend_on_the_order_of_waves(monkeypatch, arch, order):
-    monkeypatch.setenv("XKERN_SIM_ORDER", order)
-    random = np.random.default_rng(0)
-    for m, n, k in [(8, 100, 600), (60, 60, 200), (512, 512, 192)]:
-        a, b = (random.integers(-2, 3, shape).astype(np.float32) for shape in ((m, k), (k, n)))
-        with xk.use(f"sim:{arch}"):
-            product = xk.matmul(a.astype(np.float16), b.astype(np.float16))
-        np.testing.assert_array_equal(product, a @ b)
-
-
 def test_threads_get_their_own_results_and_errors():
     source = kernel(
         "int* out, int value",

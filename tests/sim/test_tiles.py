@@ -1,0 +1,33 @@
+"""Every tile class of the product, since the cost model keeps the largest for large problems."""
+
+import pytest
+
+from tests.sim.harness import ARCHITECTURES
+from xkern.plans import matmul
+from xkern.plans.product import Product
+from xkern.plugin import MatmulProblem
+from xkern.runtime.devices import find_device, find_target
+from xkern.testing import ROWS, Output, check_matmul, integers, place
+
+CASES = {
+    f"{arch}-{tile.m}x{tile.n}x{tile.k}": (arch, tile)
+    for arch in ARCHITECTURES
+    for tile in matmul.tiles(find_target(f"sim:{arch}"), chunked=True)
+}
+
+
+@pytest.mark.parametrize(("arch", "tile"), CASES.values(), ids=CASES)
+def test_whole_and_ragged_tiles_in_any_order_of_waves(monkeypatch, arch, tile):
+    device = find_device(f"sim:{arch}")
+    m, n, k = tile.m + 9, tile.n + 19, 3 * tile.k + 5
+    a, b = integers((m, k), "float16", seed=1), integers((k, n), "float16", seed=2)
+    # The operands have different major axes, so both ways to load a fragment run.
+    operands = place(a, device, ROWS), place(b, device, ROWS)
+    for order in ("forward", "reverse", "shuffle"):
+        monkeypatch.setenv("XKERN_SIM_ORDER", order)
+        output = Output((m, n), "float32", device)
+        arrays = (*operands, output.array)
+        product = Product.of(MatmulProblem(*(array.layout for array in arrays)))
+        plan = matmul.build(product, matmul.Config(tile), device.target)
+        plan.load(device)(0, [array.pointer for array in arrays])
+        check_matmul(output.read(), a, b)
