@@ -207,12 +207,13 @@ struct ClusterSum {
   template <class Mma>
   XK_DEVICE void take(const Mma& mma, const OutputTile<Out>& tile) {
     const int splits = workspace.cluster_splits;
-    const int share = ceil_div(Quads, splits), first = workspace.split * share;
+    const int share = 2 * ceil_div(Quads / 2, splits), first = workspace.split * share;
     const int owned = greater(0, lesser(share, Quads - first));
     const int waves = ceil_div(greater(tile.rows, 0), WaveRows), threads = waves * Lanes;
     // A quad goes to the thread of its own number: [split][quad of the share][thread].
     Quad* const inbox = reinterpret_cast<Quad*>(workspace.stages) + thread_index();
-    if (thread_index() == 0) received.arrive_expecting((splits - 1) * owned * threads * sizeof(Quad));
+    if (thread_index() == 0)
+      received.arrive_expecting((splits - 1) * owned * threads * sizeof(Quad));
     sync_cluster();  // Every ring is free now.
     if (wave_index() >= waves) return;
 
@@ -231,18 +232,25 @@ struct ClusterSum {
     }
 
     received.wait_for_cluster(0);
-    const int row = Mma::row(0), column = Mma::column(0);
-#pragma unroll 2
-    for (int quad = 0; quad < owned; ++quad) {
-      Quad total = inbox[quad * threads];
+    __syncwarp();
+    // A lane adds up the quads of two neighbours, so that four lanes fill a 32-byte sector.
+    const int in_row = lane_index() % 4;
+    const Quad* const pair = inbox - in_row + in_row % 2 * 2;
 #pragma unroll 1
-      for (int split = 1; split < splits; ++split) {
-        const Quad part = inbox[(split * share + quad) * threads];
+    for (int quad = in_row / 2; quad < owned; quad += 2) {
+      float upper[4] = {}, lower[4] = {};
+#pragma unroll 2
+      for (int split = 0; split < splits; ++split) {
+        const Quad* parts = pair + (split * share + quad) * threads;
 #pragma unroll
-        for (int value = 0; value < 4; ++value) total[value] += part[value];
+        for (int value = 0; value < 4; ++value) {
+          upper[value] += parts[value / 2][value % 2];
+          lower[value] += parts[value / 2][2 + value % 2];
+        }
       }
-      tile.template store_run<2>(row, column + (first + quad) * 8, &total[0]);
-      tile.template store_run<2>(row + 8, column + (first + quad) * 8, &total[2]);
+      const int row = Mma::row(0), column = (first + quad) * 8 + in_row % 2 * 4;
+      tile.template store_run<4>(row, column, upper);
+      tile.template store_run<4>(row + 8, column, lower);
     }
   }
   XK_DEVICE void step() {}

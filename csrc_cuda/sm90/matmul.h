@@ -12,13 +12,11 @@
 
 namespace xk::sm90 {
 
-constexpr int TileK = 64;
-
-template <class T, class Out, Major OrderA, Major OrderB, int TileM, int TileN,
-          template <class, int, int> class EpilogueKind>
+template <class TileA, class TileB, class Out, template <class, int, int> class EpilogueKind,
+          int ResidentBlocks>
 struct Matmul {
-  using TileA = SharedTile<T, TileM, TileK, OrderA>;
-  using TileB = SharedTile<T, TileN, TileK, OrderB>;
+  using T = typename TileA::Element;
+  static constexpr int TileM = TileA::Rows, TileN = TileB::Rows;
   using Epilogue = EpilogueKind<Out, TileM, TileN>;
 
   static constexpr int MathGroups = TileM / GroupRows;
@@ -28,8 +26,7 @@ struct Matmul {
   static constexpr int LoaderRegisters = MathGroups == 2 ? 40 : 32;
   static constexpr int MathRegisters = MathGroups == 2 ? 232 : 160;
   static constexpr int Threads = MathWaves * Lanes + (TradesRegisters ? GroupThreads : Lanes);
-  // Small tiles leave room for the next kernel's block to get ready.
-  static constexpr int BlocksPerUnit = TileM * TileN <= 64 * 128 || (TileM == 128 && TileN <= 128 && Epilogue::SharedBytes <= VectorBytes) ? 2 : 1;
+  static constexpr int BlocksPerUnit = ResidentBlocks;
 
   struct Params {
     TensorMap a_map, b_map;

@@ -7,6 +7,19 @@ namespace xk::sm90 {
 
 constexpr int BatchRank = 3;
 
+// An operand's tile as TMA writes it and wgmma reads it: like a SharedTile, one box to a panel.
+// Boxes that straddle cache lines load at half speed, so the plan may ask for narrower panels.
+template <class T, int RowCount, int KCount, Major MajorAxis, int PanelElements>
+struct BoxedTile {
+  using Element = T;
+  static constexpr int Rows = RowCount, Depth = KCount;
+  static constexpr Major Order = MajorAxis;
+  static constexpr int Lines = Order == Major::K ? Rows : Depth;
+  static constexpr int PanelLength = PanelElements, PanelBytes = PanelLength * sizeof(T);
+  static constexpr int Panels = ceil_div(Order == Major::K ? Depth : Rows, PanelLength);
+  static constexpr int Bytes = Panels * Lines * PanelBytes;
+};
+
 // A box's corner in a batch of matrices whose lines are contiguous.
 struct Corner {
   int position, line;

@@ -15,7 +15,7 @@ constexpr int WgmmaK = 16;
 template <class T, int N>
 struct Wgmma;
 
-// How wgmma finds a SharedTile, whose swizzle is the hardware's own.
+// How wgmma finds a BoxedTile.
 template <class Tile>
 struct TileDescriptor {
   static constexpr bool KMajor = Tile::Order == Major::K;

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ..errors import BackendUnavailable
 from ..plugin import CodeReport, Compiler, Device, Function, Inspector, Target
@@ -66,10 +68,15 @@ def load_together(kernels: Iterable[Kernel], device: Device) -> None:
         for kernel in kernels
         if (kernel.source, kernel.name, device) not in _loaded
     }
-    if len(missing) > 1:
-        from concurrent.futures import (
-            ThreadPoolExecutor,
-        )  # Slow to import for the usual one kernel.
 
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda kernel: kernel.load(device), missing.values()))
+    def load(kernel: Kernel) -> None:
+        with suppress(Exception):  # Whoever needs the kernel loads it again, and sees the failure.
+            kernel.load(device)
+
+    # Not a pool, which would refuse a caller that outlives the main thread.
+    threads = [threading.Thread(target=load, args=[kernel]) for kernel in missing.values()]
+    if len(threads) > 1:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
