@@ -59,19 +59,24 @@ struct Share {
 #pragma unroll
     for (In& element : padding.values) element = Fold::neutral();
 #pragma unroll
-    for (int step = 0; step < Steps; ++step, source += stride) {
+    for (int step = 0; step < Steps; ++step) {
       if (Group > 1) pieces[step] = bit_cast<Piece>(padding);
       if (step >= count) continue;
       if constexpr (Width == 1) {
-        pieces[step] = *source;
+        pieces[step] = source[step * stride];
       } else {
-        pieces[step] = load_global(reinterpret_cast<const Chunk*>(source));
+        pieces[step] = load_global(reinterpret_cast<const Chunk*>(source + step * stride));
       }
     }
   }
 
   XK_DEVICE Value value(const Fold& fold, int step, int index) const {
-    return fold.read(bit_cast<Vector<In, Width>>(pieces[step])[index]);
+    if constexpr (Width > 1 && sizeof(In) == 2) {
+      // Spelled as a shift, an upper bfloat16 is widened by one instruction and not two.
+      return fold.read(In{static_cast<u16>(pieces[step][index / 2] >> index % 2 * 16)});
+    } else {
+      return fold.read(bit_cast<Vector<In, Width>>(pieces[step])[index]);
+    }
   }
 
   XK_DEVICE void add_to(typename Fold::State* states, const Fold& fold) const {
@@ -94,7 +99,7 @@ struct Share {
   XK_DEVICE void store(typename Fold::Element* target, i64 stride,
                        const typename Fold::Summary* summaries, const Fold& fold) const {
 #pragma unroll
-    for (int step = 0; step < Steps; ++step, target += stride) {
+    for (int step = 0; step < Steps; ++step) {
       if ((Width > 1 || step % Group == 0) && step >= count) break;
       Value values[Width];
 #pragma unroll
@@ -103,7 +108,7 @@ struct Share {
             fold.map(summaries[index % Lines], Fold::Rereads ? value(fold, step, index) : Value{});
       }
       const auto elements = fold.template elements<Width>(values);
-      if (step < count) store_vector(target, elements);
+      if (step < count) store_vector(target + step * stride, elements);
     }
   }
 };

@@ -32,22 +32,29 @@ struct FoldLines {
   using Body = Share<Fold, Width, Steps, Across>;
   static constexpr int Lines = Body::Lines;
   static constexpr int Run = Width / Lines;  // The elements of one line in a piece.
+  // With 32 bits an address takes one instruction, which counts where a member has many.
+  using Stride = Select<(Run > 1 || Steps > 8), u32, i64>;
+  static constexpr int Outermost = MaxRank - 1;
   static constexpr bool WritesElements = pass != Pass::Fold && !IsSame<Element, Nothing>;
   static constexpr bool WritesResults = pass != Pass::Fold && !IsSame<Result, Nothing>;
   static constexpr bool KeepsLine = pass == Pass::Whole && WritesElements && Fold::Rereads;
 
-  // The strides are from line to line, and the steps along a line.
+  // The strides go from team to team: along each of `axes`, and last along the outermost axis,
+  // which takes no division and is often the only one. Steps go along a line.
   struct Params {
     Strided<const In> x;
     Strided<Element> elements;
     Strided<Result> results;
     Strided<State> states;
     i64 x_step, element_step, state_step;
-    Axes<u64> axes;  // Counts the teams.
+    i64 x_stride, element_stride;  // Between the pieces of one member.
+    i64 result_gap, state_gap;     // Between the lines of one team.
+    Axes<u64, Outermost> axes;
     i64 teams;
-    int length;
-    int short_axis, short_length;  // The length of the lines that are last along this axis.
-    int runs;                      // The states that Finish merges.
+    i64 short_place;  // The lines at this place along `short_axis` have `short_length`.
+    int length, short_axis, short_length;
+    int members;
+    int runs;                                     // The states that Finish merges.
     int team_shift, member_shift, cluster_shift;  // Logarithms: in a block, and blocks in a team.
     typename Fold::Params fold;
   };
@@ -69,26 +76,30 @@ struct FoldLines {
           elements(params.elements.data),
           results(params.results.data),
           states(params.states.data) {
-      const int thread = thread_index(), shift = params.member_shift + params.cluster_shift;
-      const int team =
+      const u32 thread = thread_index();
+      const int shift = params.member_shift + params.cluster_shift;
+      const u32 team =
           Across ? thread & ((1 << params.team_shift) - 1) : thread >> params.member_shift;
       member = Across ? thread >> params.team_shift : thread & ((1 << params.member_shift) - 1);
       member += (block & ((1 << params.cluster_shift) - 1)) << params.member_shift;
-      members = 1 << shift;
-      const i64 index = (i64{block >> params.cluster_shift} << params.team_shift) + team;
-      exists = index < params.teams;
+      members = params.members;
+      u64 index = (u64{block >> params.cluster_shift} << params.team_shift) + team;
+      exists = index < u64(params.teams);
 
       int length = params.length;
-      params.axes.locate(index, [&](int axis, i64 at) {
-        if (axis == params.short_axis && at + 1 == params.axes.extents[axis].value) {
-          length = params.short_length;
-        }
-        if (axis == 0) at *= Lines;
+      const auto advance = [&](int axis, i64 at) {
+        if (axis == params.short_axis && at == params.short_place) length = params.short_length;
         x += at * params.x.strides[axis];
         elements += at * params.elements.strides[axis];
         results += at * params.results.strides[axis];
         states += at * params.states.strides[axis];
-      });
+      };
+#pragma unroll
+      for (int axis = 0; axis < Outermost; ++axis) {
+        if (axis >= params.axes.rank) break;
+        advance(axis, params.axes.extents[axis].take(index));
+      }
+      advance(Outermost, index);
       if (!exists) length = 0;
 
       const int head = lesser<int>(length, (Run - misalignment(x) / sizeof(In)) % Run);
@@ -109,7 +120,7 @@ struct FoldLines {
       const State* parts = line.states + run * params.state_step;
 #pragma unroll
       for (int index = 0; index < Lines; ++index) {
-        states[index] = fold.merge(states[index], parts[index * params.states.strides[0]]);
+        states[index] = fold.merge(states[index], parts[index * params.state_gap]);
       }
     }
   }
@@ -146,8 +157,7 @@ struct FoldLines {
     // Chunks along a line are contiguous, which spares the multiplications.
     const i64 x_step = Run > 1 ? 1 : params.x_step,
               element_step = Run > 1 ? 1 : params.element_step;
-    const i64 x_stride = line.members * Run * x_step;
-    const i64 element_stride = line.members * Run * element_step;
+    const i64 x_stride = Stride(params.x_stride), element_stride = Stride(params.element_stride);
     const In* source = line.x + line.first * x_step;
     Body body;
     Share<Fold, 1, 1> edge;
@@ -177,7 +187,7 @@ struct FoldLines {
     if constexpr (pass == Pass::Fold) {
 #pragma unroll
       for (int index = 0; index < Lines; ++index) {
-        if (leads) line.states[index * params.states.strides[0]] = states[index];
+        if (leads) line.states[index * params.state_gap] = states[index];
       }
     }
     Summary summaries[Lines];
@@ -187,7 +197,7 @@ struct FoldLines {
       Vector<Result, Lines> results;
 #pragma unroll
       for (int index = 0; index < Lines; ++index) results[index] = fold.result(summaries[index]);
-      if (leads) store_for_lines(line.results, params.results.strides[0], results);
+      if (leads) store_for_lines(line.results, params.result_gap, results);
     }
     if constexpr (WritesElements) {
       Element* target = line.elements + line.first * element_step;

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..dtypes import DTYPES, DType
-from ..layout import VECTOR_BYTES, Layout, in_memory_order
+from ..layout import MAX_RANK, VECTOR_BYTES, Layout, in_memory_order
 from ..plugin import Target
 from . import teams
 from .arguments import Address, Constant, Field, axes, ceil_div, i32, i64, record, strided
@@ -37,6 +37,11 @@ class Lines(NamedTuple):
     elements: Operand | None = None
     results: Operand | None = None
     states: Operand | None = None  # The kernels' own, between two launches.
+
+    @property
+    def steps(self) -> list[int]:
+        """The strides of `x` and of `elements` along a line."""
+        return [each.layout.strides[-1] for each in (self.x, self.elements or self.x)]
 
 
 def fold_lines(
@@ -83,7 +88,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
     aligned = x.alignment == VECTOR_BYTES and elements.alignment >= min(
         VECTOR_BYTES, width * elements.dtype.size
     )
-    steps = [each.layout.strides[-1] for each in (lines.x, lines.elements or lines.x)]
+    steps = lines.steps
     side_by_side, gap = x.axes[-1] if x.ndim else (1, 0)
     across = side_by_side > 1 and 0 < abs(gap) < abs(steps[0]) and abs(steps[1]) != 1
     ragged = False
@@ -102,6 +107,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
     return Work(
         lines=x.size,
         length=run,
+        step=max(steps) if min(steps) >= 0 else -1,
         element_bytes=x.dtype.size,
         written_bytes=elements.dtype.size if lines.elements else 0,
         state_bytes=fold.state_bytes,
@@ -129,25 +135,33 @@ def launch(
     if team.packed_lines:
         return _launch_packed(recipe, fold, lines, walk, run, team)
     team_lines = team.width if team.across else 1
-    *outer, inner = walk.x.shape or (1,)
     count = walk.x.size // team_lines
+    shape = [*walk.x.shape[:-1], count // math.prod(walk.x.shape[:-1])]
+
+    def gap(layout: Layout | None) -> int:
+        return layout.strides[-1] if layout and layout.ndim else 0
 
     def array(operand: Operand | None, layout: Layout | None) -> Field:
-        return strided((operand or lines.x).address, layout.strides if layout else ())
+        outermost, *inner = *(layout.strides[:-1] if layout else ()), gap(layout) * team_lines
+        unused = [0] * (MAX_RANK - 1 - len(inner))
+        return strided((operand or lines.x).address, [outermost, *unused, *inner])
 
+    short_axis, steps = walk.short_axis, lines.steps
     params = record(
         x=array(lines.x, walk.x),
         elements=array(lines.elements, walk.elements),
         results=array(lines.results, walk.results),
         states=array(lines.states, walk.states),
-        x_step=i64(lines.x.layout.strides[-1]),
-        element_step=i64((lines.elements or lines.x).layout.strides[-1]),
-        state_step=i64(state_axis[1]),
-        axes=axes((*outer, inner // team_lines)),
+        steps=i64(*steps, state_axis[1]),
+        strides=i64(*(step * team.capacity // team.steps for step in steps)),
+        gaps=i64(gap(walk.results), gap(walk.states)),
+        axes=axes(shape[1:], capacity=MAX_RANK - 1),
         teams=i64(count),
+        short_place=i64(shape[short_axis] - 1 if walk.short_length else -1),
         length=i32(run),
-        short_axis=i32(walk.short_axis),
+        short_axis=i32(len(shape) - 1 - short_axis if short_axis else MAX_RANK - 1),
         short_length=i32(walk.short_length),
+        members=i32(team.members * team.cluster),
         runs=i32(state_axis[0]),
         shifts=i32(*(n.bit_length() - 1 for n in (team.per_block, team.members, team.cluster))),
         fold=fold.params,
@@ -208,7 +222,7 @@ class _Walk(NamedTuple):
     elements: Layout | None
     results: Layout | None
     states: Layout | None
-    short_axis: int  # Counted from the last. The runs that are last along it have `short_length`.
+    short_axis: int  # The runs that are last along it have `short_length`, unless that is 0.
     short_length: int
 
     @classmethod
@@ -226,7 +240,7 @@ class _Walk(NamedTuple):
         *merged, marker = in_memory_order([*present, marker], range(marker.ndim))
         first, *others = (merged.pop(0) if each else None for each in operands)
         assert first
-        short_axis = marker.strides[::-1].index(1) if short else -1
+        short_axis = marker.strides.index(1) if short else 0
         return cls(first, others[0], others[1], others[2], short_axis, short)
 
 

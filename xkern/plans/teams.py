@@ -19,6 +19,7 @@ _LINE_BYTES = 128
 class Work(NamedTuple):
     lines: int
     length: int
+    step: int  # The most elements between neighbours in a line, or -1 if one runs backwards.
     element_bytes: int
     written_bytes: int  # For each element.
     state_bytes: int
@@ -100,6 +101,8 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
 def _over_blocks(team: Team, work: Work, target: Target) -> Iterator[Team]:
     for cluster in _powers(1, target.cluster if team.across or team.per_block == 1 else 1):
         whole = team._replace(cluster=cluster)
+        if team.steps > 8 and not 0 <= work.step * team.members * cluster < 2**32:
+            return
         fits = work.length <= (whole.capacity if work.keeps_lines else _MAX_RUN)
         if fits and shared_slots(whole, target) * work.state_bytes < target.shared_bytes // 2:
             yield whole
