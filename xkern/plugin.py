@@ -144,6 +144,8 @@ class Geometry(NamedTuple):
     cluster: int = 1  # Neighbours along the grid's first axis that run together.
     # The kernel calls wait_for_earlier_kernels(), so it may start before they end.
     starts_early: bool = False
+    # Its loads wait in the first-level cache, so that must get what shared memory leaves of it.
+    needs_cache: bool = False
 
 
 class Arguments(NamedTuple):

@@ -25,7 +25,8 @@ class CudaFunction:
         call(cu.cuFuncSetAttribute, self.handle, _attribute(attribute), value)
 
     def bind(self, geometry: Geometry, arguments: Arguments) -> Callable[[int], None]:
-        if geometry.shared_bytes and geometry.starts_early and self.can_start_early:
+        overlaps = geometry.starts_early and self.can_start_early
+        if overlaps and geometry.shared_bytes and not geometry.needs_cache:
             # Two kernels overlap on a unit only if they divide its memory in the same way.
             self._set("PREFERRED_SHARED_MEMORY_CARVEOUT", 100)
         config = self._config(geometry)

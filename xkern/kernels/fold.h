@@ -19,6 +19,7 @@
 //   Result result(Summary)
 #pragma once
 
+#include <xk/chunk.h>
 #include <xk/reduce_ops.h>
 
 namespace xk {
@@ -40,6 +41,16 @@ XK_DEVICE void store_vector(T* target, const Vector<T, Count>& vector) {
   }
 }
 
+// How many of `count` elements from `first` on lie before a chunk boundary.
+template <class T>
+XK_DEVICE int elements_before_chunk(const T* first, int count) {
+  return lesser<int>(count, (VectorBytes - misalignment(first)) % VectorBytes / sizeof(T));
+}
+
+// Specialize it for a fold whose `read` is too costly to be repeated when the line is written.
+template <class Fold>
+constexpr bool KeepsValues = false;
+
 // Up to Steps pieces in one thread's registers, as they lie in memory. A piece is one element or a
 // chunk, whose elements belong to one line or, if Across, each to a line of its own.
 template <class Fold, int Width, int Steps, bool Across = false>
@@ -48,39 +59,30 @@ struct Share {
   using Value = typename Fold::Value;
   using Piece = Select<Width == 1, In, Chunk>;
   static constexpr int Lines = Across ? Width : 1;
-  // How many steps of one line are added at a time.
-  static constexpr int Group = Width > 1 && !Across ? 1 : Steps < 8 ? Steps : 8;
+  static constexpr int Run = Width / Lines;  // The elements of one line in a piece.
+  // How many steps are added to a line's state at a time. Those past `count` are then neutral.
+  static constexpr int Group = Run > 2 ? 1 : Steps < 8 / Run ? Steps : 8 / Run;
 
   Piece pieces[Steps];
+  Value kept[KeepsValues<Fold> ? Steps : 1][Width];
   int count;  // May be more than Steps, or less than none.
 
   XK_DEVICE void load(const In* source, i64 stride) {
     Vector<In, Width> padding;
 #pragma unroll
     for (In& element : padding.values) element = Fold::neutral();
-#pragma unroll
-    for (int step = 0; step < Steps; ++step) {
+    for_each_step([&](int step, bool exists) {
       if (Group > 1) pieces[step] = bit_cast<Piece>(padding);
-      if (step >= count) continue;
+      if (!exists) return;
       if constexpr (Width == 1) {
         pieces[step] = source[step * stride];
       } else {
         pieces[step] = load_global(reinterpret_cast<const Chunk*>(source + step * stride));
       }
-    }
+    });
   }
 
-  XK_DEVICE Value value(const Fold& fold, int step, int index) const {
-    if constexpr (Width > 1 && sizeof(In) == 2) {
-      // Spelled as a shift, an upper bfloat16 is widened by one instruction and not two.
-      return fold.read(In{static_cast<u16>(pieces[step][index / 2] >> index % 2 * 16)});
-    } else {
-      return fold.read(bit_cast<Vector<In, Width>>(pieces[step])[index]);
-    }
-  }
-
-  XK_DEVICE void add_to(typename Fold::State* states, const Fold& fold) const {
-    constexpr int Run = Width / Lines;
+  XK_DEVICE void add_to(typename Fold::State* states, const Fold& fold) {
 #pragma unroll
     for (int first = 0; first < Steps; first += Group) {
       if (first >= count) break;
@@ -89,27 +91,70 @@ struct Share {
         Value values[Group * Run];
 #pragma unroll
         for (int at = 0; at < Group * Run; ++at) {
-          values[at] = value(fold, first + at / Run, line + at % Run);
+          values[at] = read(fold, first + at / Run, line + at % Run);
         }
         fold.add(states[line], values);
       }
     }
   }
 
-  XK_DEVICE void store(typename Fold::Element* target, i64 stride,
-                       const typename Fold::Summary* summaries, const Fold& fold) const {
+  // In place of `load` and `add_to`, where the pieces are only to be stored.
+  XK_DEVICE void reload(const In* source, i64 stride, const Fold& fold) {
+    load(source, stride);
+    if constexpr (KeepsValues<Fold>) {
 #pragma unroll
-    for (int step = 0; step < Steps; ++step) {
-      if ((Width > 1 || step % Group == 0) && step >= count) break;
-      Value values[Width];
+      for (int at = 0; at < Steps * Width; ++at) {
+        if (at / Width < count) read(fold, at / Width, at % Width);
+      }
+    }
+  }
+
+  XK_DEVICE void store(typename Fold::Element* target, i64 stride,
+                       const typename Fold::Summary* summaries, const Fold& fold) {
+    for_each_step([&](int step, bool exists) {
+      if (!exists) return;
+      Value values[Width] = {};
 #pragma unroll
       for (int index = 0; index < Width; ++index) {
-        values[index] =
-            fold.map(summaries[index % Lines], Fold::Rereads ? value(fold, step, index) : Value{});
+        if constexpr (KeepsValues<Fold>) {
+          values[index] = kept[step][index];
+        } else if constexpr (Fold::Rereads) {
+          values[index] = read(fold, step, index);
+        }
+        values[index] = fold.map(summaries[index % Lines], values[index]);
       }
-      const auto elements = fold.template elements<Width>(values);
-      if (step < count) store_vector(target + step * stride, elements);
+      store_vector(target + step * stride, fold.template elements<Width>(values));
+    });
+  }
+
+ private:
+  // Calls visit(step, exists). With single elements a test for each would cost as much as the
+  // work, so a whole group takes one.
+  template <class Visit>
+  XK_DEVICE void for_each_step(Visit visit) const {
+#pragma unroll
+    for (int first = 0; first < Steps; first += Group) {
+      if (first >= count) break;
+      if (Group == 1 || (Width == 1 && Steps > 4 && first + Group <= count)) {
+#pragma unroll
+        for (int step = first; step < first + Group; ++step) visit(step, true);
+      } else {
+#pragma unroll
+        for (int step = first; step < first + Group; ++step) visit(step, step < count);
+      }
     }
+  }
+
+  XK_DEVICE Value read(const Fold& fold, int step, int index) {
+    Value value;
+    if constexpr (Width > 1 && sizeof(In) == 2) {
+      // Spelled as a shift, an upper bfloat16 is widened by one instruction and not two.
+      value = fold.read(In{static_cast<u16>(pieces[step][index / 2] >> index % 2 * 16)});
+    } else {
+      value = fold.read(bit_cast<Vector<In, Width>>(pieces[step])[index]);
+    }
+    if constexpr (KeepsValues<Fold>) kept[step][index] = value;
+    return value;
   }
 };
 

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <kernels/fold.h>
-#include <xk/chunk.h>
 #include <xk/indexing.h>
 #include <xk/reduce.h>
 
@@ -19,10 +18,10 @@ enum class Pass {
   Finish,  // Merges the states of a line's runs, and writes its own run.
 };
 
-template <class Fold, Pass pass, bool Across, int Width, int Steps, int MaxThreads, int Resident>
+template <class Fold, Pass pass, bool Across, int Width, int Steps, int MaxThreads>
 struct FoldLines {
   static constexpr int Threads = MaxThreads;
-  static constexpr int BlocksPerUnit = Resident;
+  static constexpr int BlocksPerUnit = 1;
 
   using In = typename Fold::In;
   using State = typename Fold::State;
@@ -31,9 +30,9 @@ struct FoldLines {
   using Result = typename Fold::Result;
   using Body = Share<Fold, Width, Steps, Across>;
   static constexpr int Lines = Body::Lines;
-  static constexpr int Run = Width / Lines;  // The elements of one line in a piece.
+  static constexpr int Run = Body::Run;
   // With 32 bits an address takes one instruction, which counts where a member has many.
-  using Stride = Select<(Run > 1 || Steps > 8), u32, i64>;
+  using Stride = Select<(Run > 1), int, Select<(Steps > 8), u32, i64>>;
   static constexpr int Outermost = MaxRank - 1;
   static constexpr bool WritesElements = pass != Pass::Fold && !IsSame<Element, Nothing>;
   static constexpr bool WritesResults = pass != Pass::Fold && !IsSame<Result, Nothing>;
@@ -102,7 +101,7 @@ struct FoldLines {
       advance(Outermost, index);
       if (!exists) length = 0;
 
-      const int head = lesser<int>(length, (Run - misalignment(x) / sizeof(In)) % Run);
+      const int head = Run > 1 ? elements_before_chunk(x, length) : 0;
       const int pieces = u32(length - head) / Run;
       first = head + member * Run;
       steps = (pieces - member + members - 1) >> shift;
@@ -168,10 +167,11 @@ struct FoldLines {
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
-    if (pass != Pass::Finish || Fold::Rereads) edge.load(line.x + line.edge, 0);
     if constexpr (pass == Pass::Finish) {
+      if (Fold::Rereads) edge.reload(line.x + line.edge, 0, fold);
       merge_runs(params, line, fold, states);
     } else {
+      edge.load(line.x + line.edge, 0);
       body.count = line.steps;
 #pragma unroll 1
       for (const In* next = source;; next += Steps * x_stride, body.count -= Steps) {
@@ -200,15 +200,15 @@ struct FoldLines {
       if (leads) store_for_lines(line.results, params.result_gap, results);
     }
     if constexpr (WritesElements) {
+      edge.store(line.elements + line.edge, 0, summaries, fold);
       Element* target = line.elements + line.first * element_step;
       body.count = line.steps;
 #pragma unroll 1
       for (;; source += Steps * x_stride, target += Steps * element_stride, body.count -= Steps) {
-        if (Fold::Rereads && !KeepsLine) body.load(source, x_stride);
+        if (Fold::Rereads && !KeepsLine) body.reload(source, x_stride, fold);
         body.store(target, element_stride, summaries, fold);
         if (KeepsLine || body.count <= Steps) break;
       }
-      edge.store(line.elements + line.edge, 0, summaries, fold);
     }
   }
 };

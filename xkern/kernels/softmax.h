@@ -99,4 +99,7 @@ struct Softmax {
   }
 };
 
+template <class T, class Accumulator, bool Log>
+constexpr bool KeepsValues<Softmax<T, Accumulator, Scores::Capped, Log>> = true;
+
 }  // namespace xk

@@ -10,7 +10,19 @@ from ..dtypes import DTYPES, DType
 from ..layout import MAX_RANK, VECTOR_BYTES, Layout, in_memory_order
 from ..plugin import Target
 from . import teams
-from .arguments import Address, Constant, Field, axes, ceil_div, i32, i64, record, strided
+from .arguments import (
+    Address,
+    Constant,
+    Field,
+    axes,
+    ceil_div,
+    divisor,
+    i32,
+    i64,
+    record,
+    round_up,
+    strided,
+)
 from .recipe import Operand, Recipe, instantiate
 from .teams import Team, Work
 
@@ -25,6 +37,8 @@ class Fold(NamedTuple):
     state_bytes: int
     rereads: bool  # Whether the elements that it writes depend on those that it read.
     params: Field = NO_PARAMS
+    instructions: int = 6  # For each element, roughly.
+    keeps_values: bool = False  # As xk::KeepsValues.
 
 
 class Lines(NamedTuple):
@@ -65,9 +79,12 @@ def fold_lines(
         recipe.scratch(math.prod(outer) * runs * word.size), partials(outer, runs, word, team)
     )
     launch(recipe, fold, Lines(lines.x, states=states), run, team, target, "Fold")
+    x = lines.x
+    if not lines.elements:  # One team is enough to finish a line.
+        x, run, runs = _with_last_axes(x, (1, 1)), 1, 1
     # Every run of a line reads all of its states, and writes its one result.
     results = lines.results and _with_last_axes(lines.results, (runs, 0))
-    finish = Lines(lines.x, lines.elements, results, _with_last_axes(states, (runs, 0)))
+    finish = Lines(x, lines.elements, results, _with_last_axes(states, (runs, 0)))
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
 
 
@@ -102,8 +119,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         chunked = steps == [1, 1] and not any(shift % width for shift in shifts)
         chunked &= aligned or not lines.elements
         ragged = not aligned or any(each % width for each in (run, walk.short_length, *x.strides))
-    packed = steps == [1, 1] and x.strides == elements.strides == (run,) and not walk.short_length
-    packed &= x.alignment == elements.alignment == VECTOR_BYTES and (ragged or not chunked)
+    packed = steps == [1, 1] and (ragged or not chunked) and walk.is_packed(run)
     return Work(
         lines=x.size,
         length=run,
@@ -112,6 +128,8 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         written_bytes=elements.dtype.size if lines.elements else 0,
         state_bytes=fold.state_bytes,
         keeps_lines=fold.rereads and lines.elements is not None,
+        instructions=fold.instructions,
+        keeps_values=fold.keeps_values,
         across=across,
         width=width if chunked else 1,
         ragged=ragged and chunked,
@@ -134,15 +152,14 @@ def launch(
     walk = _Walk.of(lines, run)
     if team.packed_lines:
         return _launch_packed(recipe, fold, lines, walk, run, team)
-    team_lines = team.width if team.across else 1
-    count = walk.x.size // team_lines
+    count = walk.x.size // team.lines
     shape = [*walk.x.shape[:-1], count // math.prod(walk.x.shape[:-1])]
 
     def gap(layout: Layout | None) -> int:
         return layout.strides[-1] if layout and layout.ndim else 0
 
     def array(operand: Operand | None, layout: Layout | None) -> Field:
-        outermost, *inner = *(layout.strides[:-1] if layout else ()), gap(layout) * team_lines
+        outermost, *inner = *(layout.strides[:-1] if layout else ()), gap(layout) * team.lines
         unused = [0] * (MAX_RANK - 1 - len(inner))
         return strided((operand or lines.x).address, [outermost, *unused, *inner])
 
@@ -175,28 +192,41 @@ def launch(
         team.across,
         team.width,
         team.steps,
-        *teams.launch_bounds(team, fold.state_bytes),
+        team.most_threads(fold.state_bytes),
         prelude=f"#include <{fold.header}>",
     )
     blocks = ceil_div(count, team.per_block) * team.cluster
-    slots = teams.shared_slots(team, target)
+    slots = team.shared_states(target.lanes)
     shared_bytes = slots and _INBOX_BYTES + slots * fold.state_bytes
-    return recipe.launch(kernel, params, blocks, team.threads, shared_bytes, team.cluster)
+    return recipe.launch(
+        kernel, params, blocks, team.threads, shared_bytes, team.cluster, needs_cache=True
+    )
 
 
 def _launch_packed(
     recipe: Recipe, fold: Fold, lines: Lines, walk: _Walk, run: int, team: Team
 ) -> None:
     span, size = team.packed_lines * run, walk.x.dtype.size
-    written = walk.elements.dtype.size if walk.elements else size
-    offset = 0 if written == size else span * size
+    elements = walk.elements or walk.x
+    # Shared memory holds each array as misaligned as it is.
+    in_place = (
+        elements.dtype.size == size and walk.x.alignment == elements.alignment == VECTOR_BYTES
+    )
+    offset = (
+        round_up(span * size + VECTOR_BYTES, VECTOR_BYTES) if walk.elements and not in_place else 0
+    )
+    runs = walk.x.shape[-1] if walk.short_length else 1
+    result_strides = walk.results.strides if walk.results else (0,)
     params = record(
         x=lines.x.address,
         elements=(lines.elements or lines.x).address,
         results=(lines.results or lines.x).address,
-        result_stride=i64(walk.results.strides[0] if walk.results else 0),
+        result_strides=i64(result_strides[0], result_strides[-1]),
         lines=i64(walk.x.size),
+        long_runs=divisor(runs, 64),
+        runs=divisor(runs),
         length=i32(run),
+        lacking=i32(-walk.short_length % run),
         lines_per_block=i32(team.packed_lines),
         member_shift=i32(team.members.bit_length() - 1),
         elements_offset=i32(offset),
@@ -207,12 +237,14 @@ def _launch_packed(
         "kernels/fold_packed.h",
         "xk::FoldPacked",
         fold.type,
+        walk.short_length > 0,
         team.threads,
         team.steps,
         prelude=f"#include <{fold.header}>",
     )
     blocks = ceil_div(walk.x.size, team.packed_lines)
-    recipe.launch(kernel, params, blocks, team.threads, offset + span * written)
+    shared_bytes = offset + span * elements.dtype.size + VECTOR_BYTES
+    recipe.launch(kernel, params, blocks, team.threads, shared_bytes, needs_cache=True)
 
 
 class _Walk(NamedTuple):
@@ -242,6 +274,16 @@ class _Walk(NamedTuple):
         assert first
         short_axis = marker.strides.index(1) if short else 0
         return cls(first, others[0], others[1], others[2], short_axis, short)
+
+    def is_packed(self, run: int) -> bool:
+        """Whether each run starts where the one before it ends, in `x` and in `elements`."""
+        strides: tuple[int, ...] = (run,)
+        if self.short_length:
+            runs = self.x.shape[-1]
+            if runs > teams.MAX_RUN or self.short_axis != self.x.ndim - 1:
+                return False
+            strides = ((runs - 1) * run + self.short_length, run)[-self.x.ndim :]
+        return run > 0 and self.x.strides == (self.elements or self.x).strides == strides
 
 
 def _with_last_axes(operand: Operand, *last: tuple[int, int], skip: int = 0) -> Operand:

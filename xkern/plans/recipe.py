@@ -78,13 +78,16 @@ class Recipe:
         threads: int,
         shared_bytes: int = 0,
         cluster: int = 1,
+        needs_cache: bool = False,
     ) -> None:
         """Add a launch of an instantiated kernel, which must call wait_for_earlier_kernels()."""
         if blocks > MAX_BLOCKS:
             raise ValueError(f"this call needs {blocks} blocks; the limit is {MAX_BLOCKS}")
         # The compiler then holds the two descriptions of the parameters to each other.
         check = f"static_assert(sizeof(Instance::Params) == {params.size});\n"
-        geometry = Geometry((blocks, 1, 1), (threads, 1, 1), shared_bytes, cluster, True)
+        geometry = Geometry(
+            (blocks, 1, 1), (threads, 1, 1), shared_bytes, cluster, True, needs_cache
+        )
         self.steps.append(Step(Kernel(kernel.source + check, kernel.name), geometry, params))
 
     def load(self, device: Device) -> Runner:

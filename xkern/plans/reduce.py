@@ -21,7 +21,14 @@ _LONG_ENOUGH = 256
 def reduction(op: str, x: DType, accumulator: DType, out: DType, everywhere: bool) -> Fold:
     arguments = f"xk::{_OPERATORS[op]}, {x.cpp}, {accumulator.cpp}, {out.cpp}, {int(everywhere)}"
     name = "xk_allreduce" if everywhere else "xk_reduce"
-    return Fold(name, "kernels/reduce.h", f"xk::Reduction<{arguments}>", accumulator.size, False)
+    return Fold(
+        name,
+        "kernels/reduce.h",
+        f"xk::Reduction<{arguments}>",
+        accumulator.size,
+        False,
+        instructions=3,
+    )
 
 
 def plan(problem: ReduceProblem, target: Target) -> Recipe:

@@ -18,6 +18,8 @@ def plan(problem: SoftmaxProblem, target: Target) -> Recipe:
         f"xk::Softmax<{x.dtype.cpp}, {accumulator.cpp}, xk::Scores::{scores}, {int(log)}>",
         state_bytes=2 * accumulator.size,
         rereads=True,
+        instructions=(27 if capped else 12) * (1 if accumulator.size == 4 else 8),
+        keeps_values=capped,
         params=record(scale=Scalar(2, accumulator), softcap=Scalar(3, accumulator)),
     )
     recipe = Recipe()
