@@ -2,3 +2,6 @@ from tests.sim.harness import ARCHITECTURES
 from xkern.testing.suite import *
 
 device = device_fixture(*(f"sim:{arch}" for arch in ARCHITECTURES))
+
+# test_reductions.py runs these on fewer chips.
+TestAllreduce = TestReduce = TestSoftmax = None

@@ -10,6 +10,7 @@ tests can do the same in two lines:
 from .checks import assert_rounded, assert_same_bits, check_matmul, sum_error
 from .data import has_own_memory, integers, normal
 from .placement import COLUMNS, ROWS, TIGHT, Output, Placement, place
+from .reductions import check_allreduce, check_reduce, check_softmax
 
 __all__ = [
     "COLUMNS",
@@ -19,7 +20,10 @@ __all__ = [
     "Placement",
     "assert_rounded",
     "assert_same_bits",
+    "check_allreduce",
     "check_matmul",
+    "check_reduce",
+    "check_softmax",
     "has_own_memory",
     "integers",
     "normal",

@@ -14,8 +14,20 @@ from ...plugin import Device
 from ...runtime.devices import use
 from .test_arrays import TestArrays
 from .test_matmul import TestMatmul, TestMatmulNumbers, TestMatmulViews
+from .test_reduce import TestAllreduce, TestLanes, TestReduce
+from .test_softmax import TestSoftmax
 
-__all__ = ["TestArrays", "TestMatmul", "TestMatmulNumbers", "TestMatmulViews", "device_fixture"]
+__all__ = [
+    "TestAllreduce",
+    "TestArrays",
+    "TestLanes",
+    "TestMatmul",
+    "TestMatmulNumbers",
+    "TestMatmulViews",
+    "TestReduce",
+    "TestSoftmax",
+    "device_fixture",
+]
 
 
 def device_fixture(*names: str, find: Callable[[str], str | Device] = str) -> Any:

@@ -1,0 +1,70 @@
+"""Teams that the cost model might pick on another chip or at another size give right results."""
+
+import random
+
+import pytest
+
+from xkern.plans import teams
+from xkern.runtime import dispatch
+from xkern.testing import has_own_memory, integers
+from xkern.testing.suite import device_fixture
+from xkern.testing.suite.test_reduce import DENSE, allreduce, reduce
+from xkern.testing.suite.test_softmax import mostly_masked, softmax
+
+device = device_fixture("sim:gfx950", "sim:gfx1100")
+
+
+def a_few_of_each_kind(candidates, count):
+    kinds = {}
+    for team in candidates:
+        kind = (team.width, team.steps, team.cluster, team.runs > 1, team.packed_lines > 0)
+        kinds.setdefault(kind, []).append(team)
+    choose = random.Random(0).sample
+    return [team for kind in kinds.values() for team in choose(kind, min(count, len(kind)))]
+
+
+@pytest.fixture
+def with_each_team(device, monkeypatch):
+    """Runs a call once for each of some teams that could take its first launch."""
+    fastest = teams.fastest
+
+    def run_with(call, choose):
+        choices = iter([choose])
+        monkeypatch.setattr(dispatch, "_calls", {})
+        monkeypatch.setattr(teams, "fastest", lambda *work: next(choices, fastest)(*work))
+        call()
+
+    def run(call):
+        found = []
+        run_with(call, lambda *work: found.extend(teams.candidates(*work)) or fastest(*work))
+        assert len(found) > 1
+        for team in a_few_of_each_kind(found, 4 if has_own_memory(device) else 2):
+            print(team)
+            run_with(call, lambda *work, team=team: team)
+
+    return run
+
+
+each_problem = pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((3, 9001), 1), ((70, 45), 1), ((2, 700, 24), 1), ((1100, 7), 0)],
+    ids=["ragged-rows", "short-rows", "columns", "odd-columns"],
+)
+
+
+@each_problem
+def test_sums(device, with_each_team, shape, axis):
+    x = integers(shape, "float32")
+    with_each_team(lambda: reduce(device, x, "sum", axis, DENSE))
+
+
+@each_problem
+def test_softmax(device, with_each_team, shape, axis):
+    x = mostly_masked(shape, axis)
+    with_each_team(lambda: softmax(device, x, DENSE, DENSE, axis=axis))
+
+
+@pytest.mark.parametrize("width", [45, 4000])
+def test_runs_of_which_the_last_is_short(device, with_each_team, width):
+    x = integers((2, 9001), "float32")
+    with_each_team(lambda: allreduce(device, x, "sum", width, DENSE, DENSE))
