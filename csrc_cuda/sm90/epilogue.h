@@ -183,6 +183,43 @@ struct RowStore {
   }
 };
 
+// For 16-bit results whose columns are contiguous, in aligned runs of four. That is a product with
+// its operands exchanged, which lets the finely cut side of the tile lie along the result's rows.
+template <class Out, int TileM, int TileN>
+struct ColumnStore {
+  static constexpr int SharedBytes = 0;
+
+  XK_DEVICE explicit ColumnStore(const Workspace&) {}
+
+  template <class Mma>
+  XK_DEVICE void take(const Mma& mma, const OutputTile<Out>& tile) {
+    // Transposed, a lane has two rows in each half of the wave's 16. It trades one pair with its
+    // neighbour for a run of four, so that four lanes fill a 32-byte sector.
+    const int in_column = lane_index() % 4, column = lane_index() / 4;
+    const bool takes_lower = in_column % 2;
+    const int row = wave_index() * WaveRows + takes_lower * 8 + in_column / 2 * 4;
+    const int columns = row < tile.rows ? tile.columns - column : 0;
+    Out* to = tile.origin + row + column * tile.column_stride;
+#pragma unroll
+    for (int group = 0; group < TileN / 8; ++group, to += 8 * tile.column_stride) {
+      const float* sums = &mma.sums[4 * group];
+      const u32 upper = transpose(pack<Out>(sums[0], sums[1]));
+      const u32 lower = transpose(pack<Out>(sums[2], sums[3]));
+      const u32 traded = shuffle_xor<1>(takes_lower ? upper : lower);
+      const Vector<u32, 2> run = {takes_lower ? traded : upper, takes_lower ? lower : traded};
+      if (8 * group < columns) store_global(reinterpret_cast<Vector<u32, 2>*>(to), run);
+    }
+  }
+  XK_DEVICE void step() {}
+  XK_DEVICE void finish() {}
+
+ private:
+  XK_DEVICE static u32 transpose(u32 pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+  }
+};
+
 // For a tile whose splits of k are the blocks of one cluster. Each block owns some of the columns.
 // The others send it their sums of those, and it adds them in a fixed order, so there is no scratch
 // and no second launch. A block can take only one tile, since the sums overwrite the ring.

@@ -2,128 +2,26 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from xkern.plans import Field, Operand, Recipe, i32, instantiate, record
-from xkern.plans.arguments import ceil_div, round_up
-from xkern.plans.product import Product, is_row_major, relay, results, schedule
-from xkern.plugin import DType, Layout, Target
+from xkern.plans.arguments import ceil_div
+from xkern.plans.product import Product, relay, results, schedule
+from xkern.plugin import Target
 
 from . import wgmma
+from .config import (
+    LINE_BYTES,
+    PREFETCH_BYTES,
+    TILE_K,
+    Config,
+    Shape,
+    Stages,
+    Tile,
+    resident_clusters,
+)
 from .tensor_map import BATCH_RANK, TensorMap, can_read
 
-TILE_K = 64
-GROUP_ROWS = 64
-WAVE_ROWS = 16
-LINE_BYTES = 128
-_SWIZZLE_LINES = 8
-_MAX_STAGES = 32
-_RING_BYTES = 16 * _MAX_STAGES
-_RESERVED_BYTES = 1024  # Of a unit's shared memory, for each block on it.
-# What a ring leaves of a unit, so that the kernel that adds the splits can wait beside it.
-_ROOM_FOR_SUMS = 24 * 1024
-# About what memory delivers between one kernel's last load and the next one's first.
-_PREFETCH_BYTES = 4_300_000
 # Operands smaller than this push nothing of value out of the cache.
 _STREAMED_BYTES = 12_000_000
-
-
-class Config(NamedTuple):
-    m: int
-    n: int
-    cluster_m: int = 1
-    cluster_n: int = 1
-    cluster_splits: int = 1  # Splits of k that a cluster adds up itself.
-    splits: int = 1  # Splits of k that a second launch adds up.
-    transposed: bool = False
-    # Takes half of a unit, so that the next kernel's block can get ready in the other half.
-    overlaps: bool = False
-
-    @property
-    def cluster(self) -> int:
-        return self.cluster_m * self.cluster_n * self.cluster_splits
-
-    @property
-    def threads(self) -> int:
-        trades_registers = self.m * self.n > 128 * 128 and self.m > GROUP_ROWS
-        return 2 * self.m + (128 if trades_registers else 32)
-
-    @property
-    def can_overlap(self) -> bool:
-        """Whether two blocks' registers fit in a unit."""
-        return self.m * self.n <= 64 * 128
-
-
-def resident_clusters(size: int, target: Target) -> int:
-    """How many clusters run at once. Larger ones leave units over in each group of the chip."""
-    return max(1, (target.units if size <= 2 else target.units * 10 // 11) // size)
-
-
-class Tile(NamedTuple):
-    """One operand's xk::sm90::BoxedTile."""
-
-    rows: int
-    k_major: bool
-    loaded_rows: int  # Those after them feed sums that are never stored.
-
-    @property
-    def panel(self) -> int:
-        return 32 if not self.k_major and self.rows % 64 == 32 else 64
-
-    @property
-    def nbytes(self) -> int:
-        return LINE_BYTES * (self.loaded_rows if self.k_major else round_up(self.rows, self.panel))
-
-    def cpp(self, dtype: DType) -> str:
-        major = "xk::Major::K" if self.k_major else "xk::Major::Row"
-        return f"xk::sm90::BoxedTile<{dtype.cpp}, {self.rows}, {TILE_K}, {major}, {self.panel}>"
-
-
-class Stages(NamedTuple):
-    """How a block divides its shared memory."""
-
-    a: Tile
-    b: Tile
-    epilogue: str
-    epilogue_bytes: int
-    length: int
-    stage_bytes: int
-
-    @classmethod
-    def of(cls, product: Product, config: Config, target: Target) -> Stages:
-        m = product.sizes[1]
-        thin = min(config.m, round_up(m, _SWIZZLE_LINES * config.cluster_n))
-        a = Tile(config.m, is_row_major(product.a.layout), thin)
-        b = Tile(config.n, is_row_major(product.b.layout), config.n)
-        epilogue, epilogue_bytes = _epilogue(product.out.layout, config)
-        room = target.shared_bytes - (_ROOM_FOR_SUMS if config.splits > 1 else 0)
-        if config.overlaps:
-            room = target.unit_shared_bytes // 2 - _RESERVED_BYTES
-        # wgmma reads a whole tile of a, loaded or not.
-        stage_bytes = max(a.nbytes + b.nbytes, config.m * LINE_BYTES)
-        length = min(_MAX_STAGES, (room - epilogue_bytes - _RING_BYTES) // stage_bytes)
-        return cls(a, b, epilogue, epilogue_bytes, length, stage_bytes)
-
-    def suffice(self, m: int, config: Config) -> bool:
-        """Whether the ring can run ahead, and can hold the sums that a cluster exchanges."""
-        inbox = (
-            4
-            * min(config.m, round_up(m, WAVE_ROWS))
-            * round_up(config.n, 16 * config.cluster_splits)
-        )
-        return self.length >= 3 and (
-            config.cluster_splits == 1 or inbox <= self.length * self.stage_bytes
-        )
-
-
-def _epilogue(out: Layout, config: Config) -> tuple[str, int]:
-    """The epilogue that suits a result, and the shared memory that it needs."""
-    if config.cluster_splits > 1:
-        return "ClusterSum", 16
-    has_rows = config.splits == 1 and out.dtype.size == 2 and out.strides[-1] == 1
-    if has_rows and out.shape[-2] > 2 * WAVE_ROWS:  # A few rows are out sooner with no detour.
-        return "RowStore", config.m * (config.n + 8)
-    return "DirectStore", 0
 
 
 def _feed(
@@ -172,7 +70,7 @@ def _handover(product: Product, config: Config) -> Field:
         return record(prefetched_steps=i32(2), early_steps=i32(1))
     matrices, m, n, _ = product.sizes
     step_bytes = matrices * (m + n) * LINE_BYTES * config.splits * config.cluster_splits
-    steps = max(2, min(64, _PREFETCH_BYTES // step_bytes))
+    steps = max(2, min(64, PREFETCH_BYTES // step_bytes))
     return record(prefetched_steps=i32(steps), early_steps=i32(max(4, min(8, steps // 2))))
 
 
@@ -185,7 +83,7 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
         product = product.transposed
     a, b = (each if can_read(each.layout) else relay(recipe, each) for each in product[:2])
     product = Product(a, b, product.out)
-    stages = Stages.of(product, config, target)
+    stages = Stages.of(Shape.of(product), config, target)
     (a_map, a_feed), (b_map, b_feed) = _feeds(product, stages, config)
 
     resident = resident_clusters(config.cluster, target)
@@ -221,8 +119,12 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             out=out.field,
             schedule=order,
         )
-        shared_bytes = stages.length * stages.stage_bytes + stages.epilogue_bytes + _RING_BYTES
         recipe.launch(
-            kernel, params, clusters * config.cluster, config.threads, shared_bytes, config.cluster
+            kernel,
+            params,
+            clusters * config.cluster,
+            config.threads,
+            stages.shared_bytes,
+            config.cluster,
         )
     return recipe

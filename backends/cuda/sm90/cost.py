@@ -1,0 +1,139 @@
+"""The cost model of the Hopper matrix product: what a configuration takes, in microseconds."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from xkern.plans.arguments import ceil_div
+from xkern.plugin import Target
+
+from .config import (
+    LINE_BYTES,
+    PREFETCH_BYTES,
+    TILE_K,
+    Config,
+    Shape,
+    Stages,
+    Tile,
+    resident_clusters,
+)
+
+_FLOPS_PER_CYCLE = 4096  # Of one unit.
+
+
+class Rates(NamedTuple):
+    """Fitted to timings of an H100. Times count cycles of the boost clock.
+
+    The chip's units, clock and bandwidth are not among them: those come from the device.
+    """
+
+    # One step along k is bound by the slowest of these.
+    math: float = 1.07  # Over the tensor cores' peak.
+    intake: float = 1.11  # For each line that reaches the unit.
+    cache: float = 0.0247  # For each line that the whole chip reads from L2.
+    latency: float = 1480  # Of a load, which the ring's stages divide.
+    prefetched_latency: float = 1130  # The same, for operands that fit in the prefetch.
+    # And this is added to it when blocks that share tiles wait for each other.
+    coupling: float = 81.1
+    # What a line costs more if it straddles two cache lines, comes in halves, is cut short, or is
+    # one of many short pieces of a large b.
+    straddling: float = 0.492
+    halved: float = 0.27
+    cut_short: float = 6.65
+    scattered: float = 0.244
+    # A long product runs at what the power limit allows.
+    power_math: float = 0.748
+    power_cache: float = 0.131
+    memory: float = 1.01  # Over the peak bandwidth.
+    half_unit: float = 0.998  # How much slower all that is with half a unit.
+    # Once for each tile. The next three are for each of its bytes.
+    tile: float = 1880
+    row_store: float = 0.00369
+    direct_store: float = 0.0316
+    exchange: float = 0.166
+    exchange_start: float = 2050
+    # Once for each call.
+    launch: float = 3790
+    overlapped_launch: float = 1220
+    cluster: float = 450
+    sum_launch: float = 460
+    sum_byte: float = 0.00106
+    # How the slowest bound hides the others: 1 is not at all, and infinity wholly.
+    step_overlap: float = 3.06
+    chip_overlap: float = 4.5
+
+
+RATES = Rates()
+
+
+def microseconds(
+    shape: Shape, config: Config, stages: Stages, target: Target, rates: Rates = RATES
+) -> float:
+    matrices, m, n, k = shape[:4]
+    hertz = target.flops / (target.units * _FLOPS_PER_CYCLE)
+    splits = config.splits * config.cluster_splits
+    rows = ceil_div(m, config.m * config.cluster_m) * config.cluster_m
+    columns = ceil_div(n, config.n * config.cluster_n) * config.cluster_n
+    blocks = matrices * rows * columns * splits
+    active = min(blocks, resident_clusters(config.cluster, target) * config.cluster)
+    waves, steps = ceil_div(blocks, active), ceil_div(k, TILE_K * splits)
+    shares_tiles = config.cluster_m * config.cluster_n > 1
+
+    a_lines, b_lines = _lines(stages.a, m, rates), _lines(stages.b, n, rates)
+    cache_lines = a_lines / config.cluster_n + b_lines / config.cluster_m
+    math = 2 * config.m * config.n * TILE_K / _FLOPS_PER_CYCLE
+    is_prefetched = config.overlaps and 2 * matrices * (m + n) * k <= 2 * PREFETCH_BYTES
+    latency = rates.prefetched_latency if is_prefetched else rates.latency
+    step = shares_tiles * rates.coupling + _slowest(
+        rates.step_overlap,
+        rates.math * math,
+        rates.intake * (a_lines + b_lines * (1 + (rows == 1) * shape.b_k_major * rates.scattered)),
+        rates.cache * cache_lines * active,
+        latency / (stages.length - 1),
+    )
+    # Rows and columns of zeros draw next to no power.
+    useful = m * n / (rows * config.m * columns * config.n)
+    power = rates.power_math * math * useful + rates.power_cache * cache_lines
+
+    store = _store(shape, config, stages, rates)
+    # RowStore alone hides behind the next tile's products.
+    exposed_stores = 0 if stages.epilogue == "RowStore" else (waves - 1) * store
+    nbytes = matrices * (2 * (m + n) * k + m * n * shape.out_size)
+    body = _slowest(
+        rates.chip_overlap,
+        waves * (steps * step + rates.tile) + exposed_stores,
+        blocks * steps * power / target.units,
+        rates.memory * nbytes / target.bandwidth * hertz,
+    )
+
+    cycles = (
+        rates.overlapped_launch + rates.half_unit * body if config.overlaps else rates.launch + body
+    )
+    cycles += store + shares_tiles * rates.cluster
+    if config.splits > 1:
+        cycles += rates.sum_launch + rates.sum_byte * 4 * matrices * m * n * config.splits
+    return 1e6 * cycles / hertz
+
+
+def _slowest(overlap: float, *times: float) -> float:
+    return float(sum([time**overlap for time in times]) ** (1 / overlap))
+
+
+def _lines(tile: Tile, extent: int, rates: Rates) -> float:
+    """What loading a tile costs, in whole and aligned cache lines."""
+    lines = tile.nbytes / LINE_BYTES
+    if tile.k_major:
+        return lines
+    if extent < tile.panel:
+        return lines * (1 + rates.cut_short)
+    if tile.rows % 64:
+        return lines * (1 + (rates.straddling if tile.rows % tile.panel else rates.halved))
+    return lines
+
+
+def _store(shape: Shape, config: Config, stages: Stages, rates: Rates) -> float:
+    size = 4 if config.splits > 1 else shape.out_size
+    nbytes = min(config.m, shape.m) * min(config.n, shape.n) * size
+    if config.cluster_splits > 1:
+        return rates.exchange_start + nbytes * rates.exchange
+    return nbytes * (rates.row_store if stages.epilogue == "RowStore" else rates.direct_store)
