@@ -31,6 +31,9 @@ XK_DEVICE u32 pack(float low, float high) {
   return pair;
 }
 
+XK_DEVICE u32 low_halves(u32 a, u32 b) { return __byte_perm(a, b, 0x5410); }
+XK_DEVICE u32 high_halves(u32 a, u32 b) { return __byte_perm(a, b, 0x7632); }
+
 XK_DEVICE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 XK_DEVICE u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 

@@ -14,6 +14,7 @@ struct MmaSyncAtom {
   static constexpr int M = 16, N = 16, K = 16;
   static constexpr int Values = 8;
   static constexpr int Run = 2;
+  static constexpr bool Transposes = true;
 
   XK_DEVICE static int row(int lane, int value) { return lane / 4 + value / 2 % 2 * 8; }
   XK_DEVICE static int column(int lane, int value) {

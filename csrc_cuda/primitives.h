@@ -6,6 +6,7 @@
 #include <backend/execution.h>
 #include <backend/fp8.h>
 #include <backend/functions.h>
+#include <backend/hints.h>
 #include <backend/lanes.h>
 #include <backend/memory.h>
 #include <backend/mma.h>

@@ -26,6 +26,15 @@ XK_DEVICE u32 pack(float low, float high) {
   }
 }
 
+template <int Half>
+XK_DEVICE u32 halves(u32 a, u32 b) {
+  using Pair = Native<u16, 2>;
+  return bit_cast<u32>(
+      __builtin_shufflevector(bit_cast<Pair>(a), bit_cast<Pair>(b), Half, 2 + Half));
+}
+XK_DEVICE u32 low_halves(u32 a, u32 b) { return halves<0>(a, b); }
+XK_DEVICE u32 high_halves(u32 a, u32 b) { return halves<1>(a, b); }
+
 XK_DEVICE u32 multiply_high(u32 a, u32 b) { return u64{a} * b >> 32; }
 XK_DEVICE u64 multiply_high(u64 a, u64 b) { return static_cast<unsigned __int128>(a) * b >> 64; }
 

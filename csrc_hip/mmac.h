@@ -13,6 +13,7 @@ struct MatrixAtom {
   static constexpr int Run = 1;
   using A = Wave64Operand<T>;
   using B = Wave64Operand<T>;
+  static constexpr bool Transposes = A::Transposes;
 
   XK_DEVICE static int row(int lane, int) { return lane % 16; }
   XK_DEVICE static int column(int lane, int value) { return lane / 16 + value * 4; }

@@ -15,50 +15,51 @@ struct Wave64Operand {
   using Fragment = Vector<T, 8>;
   static constexpr int Rows = 16;
   static constexpr int Run = 8;
+#if defined(__gfx950__) || defined(XK_HYGON)
+  static constexpr bool Transposes = true;
+#else
+  static constexpr bool Transposes = false;
+#endif
 
   XK_DEVICE static int row(int lane, int) { return lane % 16; }
   XK_DEVICE static int k(int lane, int value) { return lane / 16 * 8 + value; }
 
   template <int Count, class Tile>
   XK_DEVICE static void load(Fragment (&out)[Count], const Tile& tile, int row, int k, int lane) {
-#if defined(__gfx950__) || defined(XK_HYGON)
-    if constexpr (Tile::Order == Major::Row) {
+    if constexpr (Transposes && Tile::Order == Major::Row) {
 #pragma unroll
       for (int index = 0; index < Count; ++index) {
-        out[index] = load_transposed(tile, row + index * Rows, k + lane / 16 * 8, lane % 16);
+        out[index] = load_transposed(tile, row, index * Rows, k, lane);
       }
-      return;
+    } else {
+      gather_fragments<Wave64Operand>(out, tile, row, k, lane);
     }
-#endif
-    gather_fragments<Wave64Operand>(out, tile, row, k, lane);
   }
 
  private:
-  // Sixteen lanes transpose 8 lines of 16 rows. `member` says which of them this lane is.
-#if defined(__gfx950__)
+  // Sixteen lanes transpose 8 lines of 16 rows.
   template <class Tile>
-  XK_DEVICE static Fragment load_transposed(const Tile& tile, int row, int k, int member) {
+  XK_DEVICE static Fragment load_transposed(const Tile& tile, int row, int rows, int k, int lane) {
+    const int member = lane % 16, line = lane / 16 * 8 + member / 4;
+#if defined(__gfx950__)
     using Four = Native<i16, 4>;
     Vector<Four, 2> halves;
 #pragma unroll
     for (int part = 0; part < 2; ++part) {
-      const T* source = tile.at(row + member % 4 * 4, k + part * 4 + member / 4);
+      const T* source = tile.at(row + member % 4 * 4, line, rows, k + part * 4);
       halves[part] = __builtin_amdgcn_ds_read_tr16_b64_v4i16((XK_IN_SHARED Four*)source);
     }
     return bit_cast<Fragment>(halves);
-  }
 #elif defined(XK_HYGON)
-  // The instruction expects 4 lines of 32 rows. The next 4 lines stand in for rows 16 to 31.
-  template <class Tile>
-  XK_DEVICE static Fragment load_transposed(const Tile& tile, int row, int k, int member) {
-    const T* source = tile.at(row + member % 2 * 8, k + member / 2 % 2 * 4 + member / 4);
+    // The instruction expects 4 lines of 32 rows. The next 4 lines stand in for rows 16 to 31.
+    const T* source = tile.at(row + member % 2 * 8, line + member / 2 % 2 * 4, rows, k);
 #if __has_builtin(__builtin_hcu_ds_read_m32x16f16)
     return bit_cast<Fragment>(__builtin_hcu_ds_read_m32x16f16((__fp16*)source, 0));
 #else
     return bit_cast<Fragment>(__builtin_amdgcn_ds_read_m32x16f16((XK_IN_SHARED __fp16*)source, 0));
 #endif
-  }
 #endif
+  }
 };
 
 }  // namespace xk

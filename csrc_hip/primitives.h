@@ -5,6 +5,7 @@
 #include <backend/execution.h>
 #include <backend/fp8.h>
 #include <backend/functions.h>
+#include <backend/hints.h>
 #include <backend/lanes.h>
 #include <backend/memory.h>
 #include <xk/no_cluster.h>

@@ -13,6 +13,7 @@ struct MatrixAtom {
   static constexpr int M = 16, N = 16, K = 16;
   static constexpr int Values = 8;
   static constexpr int Run = 8;
+  static constexpr bool Transposes = false;
 
   XK_DEVICE static int row(int lane, int) { return lane % 16; }
   XK_DEVICE static int column(int lane, int value) { return lane / 16 * 8 + value; }

@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    for setting in ("XKERN_DEVICE", "XKERN_CUDA_ARCH"):
+    for setting in ("XKERN_DEVICE", "XKERN_CUDA_ARCH", "XKERN_HIP_COMPILER"):
         os.environ.pop(setting, None)
     # Workers share what they compile, and the user's own cache is left alone.
     os.environ.setdefault("XKERN_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))

@@ -127,7 +127,7 @@ class Target(NamedTuple):
     shared_bytes: int = 0  # The most shared memory that a block can have.
     unit_shared_bytes: int = 0
     unit_registers: int = 0  # 32-bit registers, over all of a unit's lanes.
-    lane_registers: int = 256  # The most that one lane can have.
+    lane_sums: int = 128  # The most float32 sums that a lane has room for, beside operands.
     async_copy: bool = False  # Whether global memory reaches shared memory without registers.
     flops: float = 0.0  # 16-bit matrix operations a second, for the whole chip.
     bandwidth: float = 0.0  # Bytes a second from device memory.

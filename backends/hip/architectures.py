@@ -81,7 +81,8 @@ def target_of(
         shared_bytes=chip.shared_kib * _KIB,
         unit_shared_bytes=chip.unit_shared_kib * _KIB,
         unit_registers=chip.unit_register_kib * _KIB // 4,
-        lane_registers=512 if chip.family == "cdna" else 256,
+        # RDNA 3 holds each operand twice, and how many registers Hygon has is not published.
+        lane_sums=64 if chip.family in ("rdna3", "hygon") else 128,
         flops=chip.units * chip.hertz * chip.flops_per_clock,
         bandwidth=chip.bandwidth,
         cache_bytes=chip.cache_mib * _MIB,

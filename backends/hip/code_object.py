@@ -13,7 +13,8 @@ from elftools.elf.elffile import ELFFile
 from xkern.plugin import CodeReport
 
 _METADATA_NOTE = 32
-_MATRIX_INSTRUCTION = re.compile(r"v_(mfma|wmma|mmac)_")
+_PRODUCT = re.compile(r"v_(mfma|wmma|mmac)_")
+_LOAD = re.compile(r"(global|buffer|flat)_load")
 _NO_WAY_ON = ("s_branch", "s_endpgm", "s_setpc_b64")
 
 
@@ -37,12 +38,12 @@ def report(binary: bytes, name: str) -> CodeReport:
         shared_bytes=kernel[".group_segment_fixed_size"],
         scratch_bytes=kernel[".private_segment_fixed_size"],
         main_loop=loop,
-        matrix_instructions=_matrix_instructions(loop),
+        matrix_instructions=_matching(_PRODUCT, loop),
     )
 
 
 def main_loop(listing: str) -> Counter[str]:
-    """The instructions of the loop with most matrix instructions, or else of the longest.
+    """The instructions of the loop with most matrix instructions, and of those, with most loads.
 
     It counts every path through the loop, and the loops inside it, once.
     """
@@ -53,11 +54,14 @@ def main_loop(listing: str) -> Counter[str]:
         for block, onward in enumerate(reach)
     }
     counts = [sum((blocks[block] for block in sorted(loop)), Counter[str]()) for loop in loops]
-    return max(counts, key=lambda count: (_matrix_instructions(count), count.total()))
+    return max(
+        counts,
+        key=lambda count: (_matching(_PRODUCT, count), _matching(_LOAD, count), count.total()),
+    )
 
 
-def _matrix_instructions(counts: Counter[str]) -> int:
-    return sum(count for name, count in counts.items() if _MATRIX_INSTRUCTION.match(name))
+def _matching(pattern: re.Pattern[str], counts: Counter[str]) -> int:
+    return sum(count for name, count in counts.items() if pattern.match(name))
 
 
 def _flow_graph(listing: str) -> tuple[list[Counter[str]], list[list[int]]]:

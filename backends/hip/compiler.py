@@ -110,7 +110,8 @@ class Hiprtc(CodeObjectCompiler):
     def build(self, source: str, headers: Mapping[str, str], options: Sequence[str]) -> bytes:
         child = Path(__file__).with_name("hiprtc_child.py")
         request = json.dumps([source, dict(headers), options])
-        return self._run([sys.executable, "-I", "-S", child, hiprtc_path()], request)
+        # hiprtc asks for comgr by a name that PyTorch's copy has only once it is loaded.
+        return self._run([sys.executable, "-I", "-S", child, *reversed(self.files())], request)
 
 
 class ZigClang(CodeObjectCompiler):

@@ -35,12 +35,8 @@ def detect_devices() -> list[Device]:
     return devices
 
 
-def _text(field: bytes) -> str:
-    return bytes(field).partition(b"\0")[0].decode(errors="replace")
-
-
 def _target(properties: Any) -> Target:
-    arch = architectures.parse(_text(properties.gcnArchName))
+    arch = architectures.parse(properties.gcnArchName)
     typical = architectures.ARCHITECTURES[arch]
     units = properties.multiProcessorCount
     chip = typical._replace(
@@ -58,7 +54,7 @@ class HipDevice(Device):
     def __init__(self, ordinal: int) -> None:
         properties = call(hip.hipGetDeviceProperties, ordinal)
         target = _target(properties)
-        description = _text(properties.name) or target.arch
+        description = properties.name or target.arch
         super().__init__(f"hip:{ordinal}", description, target, Memory(DLPACK_ROCM, ordinal))
         self._ordinal = ordinal
 

@@ -1,8 +1,10 @@
 """Compiles one program with hiprtc, as a process of its own.
 
-Usage: hiprtc_child.py LIBRARY < REQUEST, a JSON list of the source, the headers and the options.
-The code object goes to standard output, and the log to standard error. It imports only the
-standard library, so that it starts in milliseconds.
+Usage: hiprtc_child.py [DEPENDENCY ...] HIPRTC < REQUEST
+
+The request is a JSON list of the source, the headers and the options. The code object goes to
+standard output, and the log to standard error. This imports only the standard library, so that it
+starts in milliseconds.
 """
 
 import ctypes
@@ -25,7 +27,7 @@ def main() -> int:
     os.dup2(2, 1)
     source, headers, options = json.load(sys.stdin)
     try:
-        hiprtc = ctypes.CDLL(sys.argv[1])
+        *_, hiprtc = map(ctypes.CDLL, sys.argv[1:])
     except OSError as error:
         sys.exit(str(error))
     program = ctypes.c_void_p()

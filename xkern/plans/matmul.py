@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..layout import Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
-from .arguments import ceil_div, record
+from .arguments import ceil_div, record, round_up
 from .product import (
     Product,
+    by_lines,
     has_aligned_lines,
     is_row_major,
     major,
@@ -38,14 +40,16 @@ CHUNK_TILES = (
     Tile(256, 256, 64, 2, 4),
     Tile(128, 256, 32, 2, 4),
     Tile(128, 128, 32, 2, 2),
+    Tile(128, 128, 32, 2, 4),
     Tile(64, 64, 64, 2, 2),
     Tile(16, 128, 64, 1, 4),
 )
 # Elements that are read one by one take a register each, so these tiles are small.
 ELEMENT_TILES = (Tile(64, 64, 32, 2, 2), Tile(16, 128, 32, 1, 4))
 
-_MAX_SUMS_PER_LANE = 128
 _OTHER_REGISTERS = 96
+# How far the constant offset in an instruction reaches. Stages past it cost address arithmetic.
+_NEAR_SHARED_BYTES = 1 << 16
 _MAX_STAGES = 4
 _MIN_STEPS_PER_SPLIT = 4
 _MATH_EFFICIENCY = 0.7
@@ -72,13 +76,13 @@ def fastest(product: Product, target: Target) -> tuple[float, Config]:
 
 
 def tiles(target: Target, chunked: bool) -> list[Tile]:
-    """The tile classes that a target can hold."""
-    return [
-        tile
-        for tile in (CHUNK_TILES if chunked else ELEMENT_TILES)
-        if _sums_per_lane(tile, target) <= _MAX_SUMS_PER_LANE
-        and _stages(tile, chunked, target) > target.async_copy
-    ]
+    """The tile classes that a target can hold, each with the fewest waves that can."""
+    found: dict[tuple[int, ...], Tile] = {}
+    for tile in CHUNK_TILES if chunked else ELEMENT_TILES:
+        fits = _sums_per_lane(tile, target) <= target.lane_sums
+        if fits and _stages(tile, chunked, target) > target.async_copy:
+            found.setdefault(tile[:3], tile)
+    return list(found.values())
 
 
 def _sums_per_lane(tile: Tile, target: Target) -> int:
@@ -90,9 +94,24 @@ def _stage_bytes(tile: Tile) -> int:
 
 
 def _stages(tile: Tile, chunked: bool, target: Target) -> int:
+    if target.async_copy and chunked:
+        return min(_MAX_STAGES, target.shared_bytes // _stage_bytes(tile))
     # What travels through registers is only ever one tile ahead.
-    wanted = _MAX_STAGES if target.async_copy and chunked else 2
-    return min(wanted, target.shared_bytes // _stage_bytes(tile))
+    return min(2, min(target.shared_bytes, _NEAR_SHARED_BYTES) // _stage_bytes(tile))
+
+
+def _has_near_lines(layout: Layout) -> bool:
+    """Whether a tile's lines lie within 32-bit offsets, as they are and once relaid."""
+    (lines, stride), (length, _) = by_lines(layout).axes[-2:]
+    in_tile = max(max(tile.m, tile.n) if is_row_major(layout) else tile.k for tile in CHUNK_TILES)
+    pitch = max(abs(stride), round_up(length, 128)) * layout.dtype.size
+    return lines <= 1 or min(lines, in_tile) * pitch < 2**32
+
+
+def _is_chunked(layout: Layout) -> bool:
+    """Whether xk::ChunkReader can read an operand as it lies."""
+    lines, stride = by_lines(layout).axes[-2]
+    return has_aligned_lines(layout) and _has_near_lines(layout) and (lines <= 1 or stride >= 0)
 
 
 def _resident_blocks(tile: Tile, stages: int, target: Target) -> int:
@@ -102,8 +121,13 @@ def _resident_blocks(tile: Tile, stages: int, target: Target) -> int:
     return max(1, min(by_memory, target.unit_registers // registers))
 
 
+def _overlapped(*seconds: float) -> float:
+    """Two things at once. Of choices with one bottleneck, that with time to spare is the safer."""
+    return max(seconds) + 0.1 * min(seconds)
+
+
 def _estimates(product: Product, target: Target) -> Iterator[tuple[float, Config]]:
-    unaligned = [each.layout for each in product[:2] if not has_aligned_lines(each.layout)]
+    unaligned = [each.layout for each in product[:2] if not _is_chunked(each.layout)]
     matrices, m, n, k = product.sizes
     # The thin tiles are short along m. Otherwise rows should be the result's contiguous axis.
     thinnest = min(tile.m for tile in CHUNK_TILES)
@@ -112,14 +136,15 @@ def _estimates(product: Product, target: Target) -> Iterator[tuple[float, Config
         m, n = n, m
     memory = product.memory_seconds(target)
 
-    for relaid in (False, True) if unaligned and k else (False,):
+    can_relay = unaligned and k and all(map(_has_near_lines, unaligned))
+    for relaid in (False, True) if can_relay else (False,):
         chunked = relaid or not unaligned
         copies = sum(relay_seconds(layout, target) for layout in unaligned) if relaid else 0.0
         load_rate = target.bandwidth * (_CHUNK_RATE if chunked else _ELEMENT_RATE)
         for tile in tiles(target, chunked):
             stages = _stages(tile, chunked, target)
             resident = _resident_blocks(tile, stages, target)
-            step = target.units * max(
+            step = target.units * _overlapped(
                 2 * tile.m * tile.n * tile.k / (_MATH_EFFICIENCY * target.flops),
                 (min(tile.m, m) + min(tile.n, n)) * tile.k * 2 / load_rate,
             )
@@ -132,8 +157,7 @@ def _estimates(product: Product, target: Target) -> Iterator[tuple[float, Config
                 per_unit = ceil_div(tile_count * splits, target.units)
                 steps = ceil_div(k_tiles, splits) + stages  # Filling the ring, and storing.
                 loop = steps * max(per_unit * step, ceil_div(per_unit, resident) * wait)
-                # Of those that wait for memory alike, the one with time to spare is the safer.
-                seconds = max(loop, memory) + 0.1 * min(loop, memory)
+                seconds = _overlapped(loop, memory)
                 seconds += copies + sum_seconds(product, splits, target)
                 yield seconds, Config(tile, splits, relaid, transposed)
 
@@ -144,12 +168,10 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
     if config.transposed:
         product = product.transposed
     a, b = (
-        relay(recipe, operand)
-        if config.relaid and not has_aligned_lines(operand.layout)
-        else operand
+        relay(recipe, operand) if config.relaid and not _is_chunked(operand.layout) else operand
         for operand in product[:2]
     )
-    chunked = [has_aligned_lines(operand.layout) for operand in (a, b)]
+    chunked = [_is_chunked(operand.layout) for operand in (a, b)]
     stages = _stages(tile, all(chunked), target)
     in_flight = target.units * _resident_blocks(tile, stages, target)
     order, items = schedule(product, (tile.m, tile.n, tile.k), config.splits, in_flight)

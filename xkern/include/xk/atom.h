@@ -5,6 +5,7 @@
 //   static constexpr int Values       accumulators in a lane
 //   static constexpr int Run          how many of them in a row are neighbouring columns
 //   static int row(int lane, int value), column(int lane, int value)
+//   static constexpr bool Transposes  whether a Major::Row tile loads as cheaply as a Major::K one
 //   static void multiply(float (&d)[Values], const A::Fragment&, const B::Fragment&)
 //
 // and for each operand a struct, A and B, with:
@@ -15,6 +16,9 @@
 //   static int row(int lane, int value), k(int lane, int value)
 //   static void load(Fragment (&)[Count], const SharedTile&, int row, int k, int lane)
 //                                     fragments for Count atoms, Rows apart, from (row, k) on
+//
+// Count is a power of two, `row` a multiple of Count * Rows, and `k` one of K. In an operand's
+// maps, the lane and the value set different bits.
 #pragma once
 
 #include <xk/shared_tile.h>
@@ -33,9 +37,10 @@ XK_DEVICE void gather_fragments(typename Operand::Fragment (&fragments)[Count], 
   for (int index = 0; index < Count; ++index) {
 #pragma unroll
     for (int value = 0; value < Values; value += Run) {
-      const T* source = tile.at(row + index * Operand::Rows + Operand::row(lane, value),
-                                k + Operand::k(lane, value));
-      const auto run = *reinterpret_cast<const Vector<T, Run>*>(source);
+      const T* source =
+          tile.at(row + Operand::row(lane, 0), Operand::k(lane, 0),
+                  index * Operand::Rows + Operand::row(0, value), k + Operand::k(0, value));
+      const auto run = read_whole<Vector<T, Run>>(source);
 #pragma unroll
       for (int step = 0; step < Run; ++step) fragments[index][value + step] = run[step];
     }
@@ -48,6 +53,7 @@ struct ScalarAtom {
   static constexpr int M = 16, N = 16, K = 2;
   static constexpr int Values = M * N / WaveLanes;
   static constexpr int Run = 4;
+  static constexpr bool Transposes = true;  // Either way, it reads a few elements at a time.
   static constexpr int LanesAcross = N / Run, LanesDown = WaveLanes / LanesAcross;
 
   XK_DEVICE static int row(int lane, int value) {

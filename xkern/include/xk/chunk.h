@@ -13,10 +13,12 @@ XK_DEVICE int misalignment(const void* pointer) {
 // The chunk that starts `bytes` into two neighbouring ones. Selects keep it all in registers.
 XK_DEVICE Chunk realign(const Chunk& low, const Chunk& high, int bytes) {
   u32 words[8] = {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+  // A choice between elements, not values, can become an index that is only known at run time.
+  const auto pick = [](bool first, u32 a, u32 b) { return first ? a : b; };
 #pragma unroll
-  for (int word = 0; word < 6; ++word) words[word] = bytes & 8 ? words[word + 2] : words[word];
+  for (int word = 0; word < 6; ++word) words[word] = pick(bytes & 8, words[word + 2], words[word]);
 #pragma unroll
-  for (int word = 0; word < 5; ++word) words[word] = bytes & 4 ? words[word + 1] : words[word];
+  for (int word = 0; word < 5; ++word) words[word] = pick(bytes & 4, words[word + 1], words[word]);
   Chunk result;
 #pragma unroll
   for (int word = 0; word < 4; ++word) {

@@ -47,7 +47,10 @@
 //   u32 pack_fp8<T>(float, float, float, float)   the first in the lowest byte, rounded to nearest
 //                                                 even; saturates, and keeps NaN
 //   Vector<float, 4> unpack_fp8<T>(u32)
+//   u32 low_halves(u32 a, u32 b), high_halves(a, b)   that half of `a`, below that of `b`
 //   u32 multiply_high(u32, u32), u64 multiply_high(u64, u64)
+//
+// Hints to the compiler, in <backend/hints.h>, which may just include <xk/no_hints.h>.
 //
 // Matrices.
 //   MatrixAtom<T>               the chip's matrix instruction for T, as <xk/atom.h> describes

@@ -1,8 +1,11 @@
-// Predicated copies of an operand's tiles, one after another along k, into shared memory. What
-// lies outside the operand is not read and becomes zero.
+// Copies of an operand's tiles, numbered along k, into shared memory.
 //
-// A loader works in two halves so that products can run between them: start() issues the reads,
-// and finish() lands whatever travels through registers.
+// A loader works in two halves so that products can run between them:
+//   start(tile, index)               issues the reads of a tile that is whole along k
+//   start_short(tile, index, depth)  or of one of which `depth` exists; the rest becomes zero
+//   finish(tile, part)               lands one of the Parts that travel through registers
+//
+// Rows past the operand's last hold anything, as their products are not stored.
 #pragma once
 
 #include <xk/chunk.h>
@@ -11,96 +14,100 @@
 
 namespace xk {
 
-// Shares a tile among a block's threads in pieces of Width elements, each thread keeping to one
-// position in every LineStep-th line.
-template <class Tile, int Threads, int Width>
+// The part of an operand that a loader walks. Strides count elements.
+template <class T>
+struct Window {
+  const T* corner;  // Of the first tile.
+  i64 row_stride, k_stride;
+  int rows;  // How many of a tile's rows exist.
+};
+
+// Shares a tile that lies along `Order` in global memory among a block's threads, in pieces of
+// Width elements. A thread keeps to one position, in lines that are spread evenly over the tile,
+// or that are neighbours if `Together`.
+template <class Tile, Major Order, int Threads, int Width, bool Together = false>
 struct TileShare {
   using T = typename Tile::Element;
-  static constexpr bool KMajor = Tile::Order == Major::K;
-  static constexpr int ThreadsPerLine = Tile::LineLength / Width;
-  static constexpr int LineStep = Threads / ThreadsPerLine;
-  static constexpr int Pieces = ceil_div(Tile::Lines, LineStep);
+  static constexpr bool KMajor = Order == Major::K;
+  static constexpr int Lines = KMajor ? Tile::Rows : Tile::Depth;
+  static constexpr int ThreadsPerLine = (KMajor ? Tile::Depth : Tile::Rows) / Width;
+  static constexpr int LinesAtOnce = Threads / ThreadsPerLine;
+  static constexpr int Pieces = greater(ceil_div(Lines, LinesAtOnce), Together ? 2 : 1);
+  static constexpr int LineStep = Together ? 1 : LinesAtOnce;
   static_assert(Threads % ThreadsPerLine == 0, "a line must not be longer than the block");
 
-  const T* source;  // This thread's first piece of the next tile.
-  i64 piece_stride, tile_stride;
-  int line, position, rows;
+  const int first_line = u32(thread_index()) / ThreadsPerLine * (Together ? Pieces : 1);
+  const int position = u32(thread_index()) % ThreadsPerLine * Width;
+  const int rows;
 
-  // `origin` is the first tile's corner, and `rows` counts the tile's rows that exist.
-  XK_DEVICE TileShare(const T* origin, i64 row_stride, i64 k_stride, int rows) : rows(rows) {
-    const i64 line_stride = KMajor ? row_stride : k_stride;
-    const i64 element_stride = Width > 1 ? 1 : KMajor ? k_stride : row_stride;
-    line = u32(thread_index()) / ThreadsPerLine;
-    position = u32(thread_index()) % ThreadsPerLine * Width;
-    source = origin + line * line_stride + position * element_stride;
-    piece_stride = LineStep * line_stride;
-    tile_stride = Tile::Depth * (KMajor ? element_stride : line_stride);
-  }
+  XK_DEVICE explicit TileShare(int rows) : rows(rows) {}
 
+  XK_DEVICE int line(int piece) const { return first_line + piece * LineStep; }
   XK_DEVICE bool owns(int piece) const {
-    return Tile::Lines % LineStep == 0 || line + piece * LineStep < Tile::Lines;
+    return Pieces * LinesAtOnce == Lines || line(piece) < Lines;
   }
 
-  // What exists of this thread's share, in a tile of which `depth` along k does.
-  struct Extent {
-    int lines, elements;
-
-    XK_DEVICE int count(int piece) const { return piece * LineStep < lines ? elements : 0; }
-  };
-
-  XK_DEVICE Extent extent(int depth) const {
+  // How many elements of a piece exist, in a tile of which `depth` along k does.
+  XK_DEVICE int count(int piece, int depth) const {
     const int elements = greater(0, lesser(Width, (KMajor ? depth : rows) - position));
-    return {elements ? (KMajor ? rows : depth) - line : 0, greater(elements, 1)};
+    return piece * LineStep < (KMajor ? rows : depth) - first_line ? elements : 0;
   }
 
-  template <class Piece>
-  XK_DEVICE Piece* slot(const Tile& tile, int piece) const {
-    return reinterpret_cast<Piece*>(tile.in_line(line + piece * LineStep, position));
-  }
-
-  template <class Piece>
-  XK_DEVICE void store(const Tile& tile, const Piece (&held)[Pieces]) const {
-#pragma unroll
-    for (int piece = 0; piece < Pieces; ++piece) {
-      if (owns(piece)) *slot<Piece>(tile, piece) = held[piece];
-    }
+  XK_DEVICE T* slot(const Tile& tile, int piece) const {
+    return tile.in_line(first_line, position, piece * LineStep);
   }
 };
 
-// For an operand whose lines are contiguous and start on chunk boundaries.
-template <class Tile, int Threads>
-struct ChunkLoader : TileShare<Tile, Threads, PerChunk<typename Tile::Element>> {
+// Reads an operand whose lines are contiguous and start on chunk boundaries. The lines of one tile
+// must ascend, and lie within 4 GiB: an address is then the block's pointer plus a lane's constant.
+//
+// Whole tiles are read with no predicate. A chunk that is past the last row repeats one that is
+// not, and one that holds the last row is read to its end, into the padding before the next line.
+template <class Tile, Major Order, int Threads, bool Together>
+struct ChunkReader : TileShare<Tile, Order, Threads, PerChunk<typename Tile::Element>, Together> {
   using T = typename Tile::Element;
-  using Share = TileShare<Tile, Threads, PerChunk<T>>;
-  using Share::Share;
+  using Share = TileShare<Tile, Order, Threads, PerChunk<T>, Together>;
+  using Share::KMajor, Share::Pieces;
 
-  Chunk held[Share::Pieces];
+  const T* origin;
+  u32 tile_stride, offsets[Pieces];  // In bytes.
+  Chunk held[Pieces];
 
-  XK_DEVICE void start(const Tile& tile, int depth) {
-    if (this->rows == Tile::Rows && depth == Tile::Depth) {
-      read<true>(tile, depth);
-    } else {
-      read<false>(tile, depth);
-    }
-    this->source += this->tile_stride;
-  }
-
-  XK_DEVICE void finish(const Tile& tile) const {
-    if constexpr (!AsyncCopy) this->store(tile, held);
-  }
-
- private:
-  template <bool Whole>
-  XK_DEVICE void read(const Tile& tile, int depth) {
+  XK_DEVICE explicit ChunkReader(const Window<T>& window)
+      : Share(window.rows), origin(window.corner) {
+    const int rows = window.rows;
+    const u32 line_stride = (KMajor ? window.row_stride : window.k_stride) * sizeof(T);
+    tile_stride = Tile::Depth * (KMajor ? sizeof(T) : line_stride);
+    const u32 position = KMajor || this->position < rows ? this->position : 0;
 #pragma unroll
-    for (int piece = 0; piece < Share::Pieces; ++piece) {
-      if (!this->owns(piece)) continue;
-      const T* from = this->source + piece * this->piece_stride;
-      const int count = Whole ? PerChunk<T> : this->extent(depth).count(piece);
-      if constexpr (AsyncCopy) {
-        copy_async(this->template slot<Chunk>(tile, piece), from, count * sizeof(T));
-      } else if (count == PerChunk<T>) {
-        held[piece] = *reinterpret_cast<const Chunk*>(from);
+    for (int piece = 0; piece < Pieces; ++piece) {
+      const u32 line = lesser(this->line(piece), (KMajor ? rows : Share::Lines) - 1);
+      offsets[piece] = line * line_stride + position * u32{sizeof(T)};
+    }
+  }
+
+  XK_DEVICE const u8* corner(int index) const {
+    return reinterpret_cast<const u8*>(origin) + u64{tile_stride} * u32(index);
+  }
+
+  XK_DEVICE const T* source(int index, int piece) const {
+    return reinterpret_cast<const T*>(corner(index) + offsets[piece]);
+  }
+
+  XK_DEVICE void start(const Tile&, int index) {
+#pragma unroll
+    for (int piece = 0; piece < Pieces; ++piece) {
+      held[piece] = read_chunk(corner(index), offsets[piece]);
+    }
+  }
+
+  XK_DEVICE void start_short(const Tile&, int index, int depth) {
+#pragma unroll
+    for (int piece = 0; piece < Pieces; ++piece) {
+      const T* from = source(index, piece);
+      const int count = this->count(piece, depth);
+      if (count == PerChunk<T>) {
+        held[piece] = load_global(reinterpret_cast<const Chunk*>(from));
       } else {
         held[piece] = count ? gather_chunk(from, 1, count) : Chunk{};
       }
@@ -108,26 +115,126 @@ struct ChunkLoader : TileShare<Tile, Threads, PerChunk<typename Tile::Element>> 
   }
 };
 
-// For any strides and alignment. Neighbouring lanes read neighbours along the tile's major axis.
+// Keeps chunks as they are, on their way through registers.
 template <class Tile, int Threads>
-struct ElementLoader : TileShare<Tile, Threads, 1> {
-  using T = typename Tile::Element;
-  using Share = TileShare<Tile, Threads, 1>;
-  using Share::Share;
+struct StagedChunkLoader : ChunkReader<Tile, Tile::Order, Threads, false> {
+  using Reader = ChunkReader<Tile, Tile::Order, Threads, false>;
+  using Reader::Reader;
 
-  T held[Share::Pieces];
+  static constexpr int Parts = Reader::Pieces;
 
-  XK_DEVICE void start(const Tile&, int depth) {
-    const T* from = this->source;
-    const auto extent = this->extent(depth);
+  XK_DEVICE void finish(const Tile& tile, int piece) const {
+    if (this->owns(piece)) write_whole(this->slot(tile, piece), this->held[piece]);
+  }
+};
+
+// Copies chunks straight to shared memory.
+template <class Tile, int Threads>
+struct AsyncChunkLoader : ChunkReader<Tile, Tile::Order, Threads, false> {
+  using Reader = ChunkReader<Tile, Tile::Order, Threads, false>;
+  using Reader::Reader;
+
+  XK_DEVICE void start(const Tile& tile, int index) const {
 #pragma unroll
-    for (int piece = 0; piece < Share::Pieces; ++piece, from += this->piece_stride) {
-      held[piece] = extent.count(piece) ? *from : T{};
-    }
-    this->source += this->tile_stride;
+    for (int piece = 0; piece < Reader::Pieces; ++piece) copy(tile, index, piece, VectorBytes);
   }
 
-  XK_DEVICE void finish(const Tile& tile) const { this->store(tile, held); }
+  XK_DEVICE void start_short(const Tile& tile, int index, int depth) const {
+#pragma unroll
+    for (int piece = 0; piece < Reader::Pieces; ++piece) {
+      copy(tile, index, piece, this->count(piece, depth) * sizeof(typename Tile::Element));
+    }
+  }
+
+  static constexpr int Parts = 0;
+  XK_DEVICE void finish(const Tile&, int) const {}
+
+ private:
+  XK_DEVICE void copy(const Tile& tile, int index, int piece, int bytes) const {
+    if (this->owns(piece)) {
+      copy_async(this->slot(tile, piece), this->source(index, piece), bytes);
+    }
+  }
+};
+
+template <class Tile, int Threads>
+using ChunkLoader =
+    Select<AsyncCopy, AsyncChunkLoader<Tile, Threads>, StagedChunkLoader<Tile, Threads>>;
+
+// Turns a Major::Row operand into a Major::K tile, for chips that cannot transpose as they read
+// shared memory. A thread reads the same rows at neighbouring k, and transposes in its registers.
+template <class Tile, int Threads>
+struct TransposingLoader : ChunkReader<Tile, Major::Row, Threads, true> {
+  using T = typename Tile::Element;
+  using Reader = ChunkReader<Tile, Major::Row, Threads, true>;
+  using Reader::Pieces, Reader::Reader;
+  static_assert(Tile::Order == Major::K && sizeof(T) == 2 && Pieces <= PerChunk<T>,
+                "a thread's share of each row must be pairs that fit one chunk");
+
+  static constexpr int Parts = PerChunk<T>;
+
+  XK_DEVICE void finish(const Tile& tile, int row) const {
+    if (!this->owns(0)) return;
+    Vector<u32, Pieces / 2> run;
+#pragma unroll
+    for (int pair = 0; pair < Pieces / 2; ++pair) {
+      const u32 first = this->held[2 * pair][row / 2], second = this->held[2 * pair + 1][row / 2];
+      run[pair] = row % 2 ? high_halves(first, second) : low_halves(first, second);
+    }
+    write_whole(tile.at(this->position, this->first_line, row), run);
+  }
+};
+
+// For any strides and alignment. Neighbouring lanes read neighbours along the tile's major axis.
+template <class Tile, int Threads>
+struct ElementLoader : TileShare<Tile, Tile::Order, Threads, 1> {
+  using T = typename Tile::Element;
+  using Share = TileShare<Tile, Tile::Order, Threads, 1>;
+  using Share::KMajor, Share::Pieces;
+
+  const T* origin;  // This thread's first piece of the first tile.
+  i64 piece_stride, tile_stride;
+  T held[Pieces];
+
+  XK_DEVICE ElementLoader(const Window<T>& window) : Share(window.rows) {
+    const i64 line_stride = KMajor ? window.row_stride : window.k_stride;
+    const i64 element_stride = KMajor ? window.k_stride : window.row_stride;
+    origin = window.corner + this->first_line * line_stride + this->position * element_stride;
+    tile_stride = Tile::Depth * window.k_stride;
+    piece_stride = Share::LineStep * line_stride;
+  }
+
+  // A row that does not exist keeps the zeros that start_short() gave it.
+  XK_DEVICE void start(const Tile&, int index) {
+    if (KMajor || this->position < this->rows) {
+      read_from<0>(origin + u32(index) * tile_stride, afresh(piece_stride));
+    }
+  }
+
+  XK_DEVICE void start_short(const Tile&, int index, int depth) {
+    const T* from = origin + u32(index) * tile_stride;
+#pragma unroll
+    for (int piece = 0; piece < Pieces; ++piece, from += piece_stride) {
+      held[piece] = this->count(piece, depth) ? *from : T{};
+    }
+  }
+
+  static constexpr int Parts = Pieces;
+
+  XK_DEVICE void finish(const Tile& tile, int piece) const {
+    if (this->owns(piece)) *this->slot(tile, piece) = held[piece];
+  }
+
+ private:
+  // Stopping at the last row takes fewer registers than a predicate for each piece. As a loop, it
+  // would be unrolled too late to keep `held` in registers.
+  template <int Piece>
+  XK_DEVICE void read_from(const T* from, i64 step) {
+    if (KMajor ? Piece * Share::LineStep >= this->rows - this->first_line : !this->owns(Piece))
+      return;
+    held[Piece] = *from;
+    if constexpr (Piece + 1 < Pieces) read_from<Piece + 1>(from + step, step);
+  }
 };
 
 }  // namespace xk

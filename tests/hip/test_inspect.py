@@ -1,0 +1,75 @@
+"""`xkern inspect`, and how it finds a main loop."""
+
+import re
+
+import pytest
+
+from xkern.cli import main
+
+pytest.importorskip("ziglang")
+code_object = pytest.importorskip("xkern.backends.hip.code_object")
+
+
+@pytest.fixture(autouse=True)
+def without_rocm(monkeypatch):
+    monkeypatch.setenv("XKERN_HIP_COMPILER", "ziglang")
+
+
+def test_a_report_for_amd(capsys):
+    assert main(["inspect", "matmul", "8192x8192", "8192X8192.t", "--target", "hip:gfx950"]) == 0
+    report = capsys.readouterr().out
+    assert "1024 blocks of 512 threads" in report
+    assert "65536 of 163840 bytes" in report
+    assert re.search(r"64 matrix instructions and \d+ others, 0\.\d\d for each", report)
+    assert "64 v_mfma_f32_16x16x32_f16" in report
+
+
+def test_a_report_for_nvidia_lists_every_launch(capsys):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    arrays = ["16x65536", "65536x16", "16x16:float32"]
+    assert (
+        main(["inspect", "matmul", *arrays, "--dtype", "bfloat16", "--target", "cuda:sm_80"]) == 0
+    )
+    report = capsys.readouterr().out
+    assert re.findall(r"^(\w+): ", report, re.MULTILINE) == ["xk_matmul", "xk_sum_splits"]
+    assert len(re.findall(r"registers +[1-9]\d+ a lane", report)) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("8x8 --target hip:gfx942", "takes the arrays a, b, out"),
+        ("8x8 8,8 --target hip:gfx942", "must be like 8x64"),
+        ("8x8 9x8 --target hip:gfx942", "with 9 rows; it needs 8"),
+        ("8x8 8x8 --target hip:gfx9", "no kernels for the architecture"),
+        ("8x8 8x8 --target cpu", "compiles no kernels"),
+        ("8x8 8x8 --target amd:gfx942", "must start with one of"),
+    ],
+)
+def test_bad_arguments_get_a_message(capsys, arguments, message):
+    assert main(["inspect", "matmul", *arguments.split()]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_the_main_loop_counts_its_branches_and_nothing_around_it():
+    listing = """
+        BB0_0:
+            s_load_dword s0, s[0:1], 0x0  ; C00A0200
+        BB0_1:
+            v_add_u32 v0, v0, v0
+            v_add_u32 v0, v0, v0
+            s_cbranch_scc1 .LBB0_1
+        BB0_2:
+            v_mfma_f32_16x16x16_f16 v[0:3], v[4:5], v[6:7], v[0:3]
+            s_cbranch_execz .LBB0_4
+        BB0_3:
+            s_cbranch_scc0 .LBB0_2
+            v_mfma_f32_16x16x16_f16 v[0:3], v[4:5], v[6:7], v[0:3]
+            s_endpgm
+        BB0_4:
+            global_load_dword v1, v0, s[0:1]
+            s_branch .LBB0_3
+    """
+    in_loop = ["v_mfma_f32_16x16x16_f16", "s_cbranch_execz", "s_cbranch_scc0", "global_load_dword"]
+    assert code_object.main_loop(listing) == dict.fromkeys([*in_loop, "s_branch"], 1)
+    assert code_object.main_loop("BB0_0:\n s_endpgm") == {}
