@@ -66,7 +66,7 @@ def test_the_highest_priority_that_accepts_gets_the_problem(install):
     own, other = toy_module.Plugin(), toy_module.Plugin()
     extra = offering(
         candidate("low", decline, -1),
-        candidate("mid", other._plan, 5),
+        candidate("mid", other.plan, 5),
         candidate("top", decline, 9),
     )
     install(toy=own, extra=extra)

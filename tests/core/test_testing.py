@@ -96,7 +96,7 @@ def no_options(monkeypatch):
 
 
 def test_the_suite_runs_on_a_named_device(tmp_path, no_options):
-    arguments = ["--pyargs", "xkern.testing", "-k", "test_an_empty_sum_is_zero", "--device"]
+    arguments = ["--pyargs", "xkern.testing", "-k", "test_one_array_as_both_operands", "--device"]
     assert "1 passed" in run_pytest(tmp_path, *arguments, "cpu")
     assert "device is 'tpu'" in run_pytest(tmp_path, *arguments, "tpu")
 

@@ -1,8 +1,10 @@
 """A stranger's backend: two devices with memory of their own, and a compiler of text."""
 
-import numpy as np
+import functools
 
-from xkern import reference
+import numpy as np
+from xkern.backends.cpu.ops import PLANNERS
+
 from xkern.plugin import (
     Backend,
     CompileError,
@@ -36,22 +38,21 @@ class Compiler:
 
 
 class Plan:
-    """The reference, on "device" memory that is the host's. It asks for scratch, and spoils it."""
+    """The cpu's plan, on "device" memory that is the host's. It asks for scratch, and spoils it."""
 
     summary = "toy"
     scratch_bytes = 100
 
-    def __init__(self, problem):
-        self.problem = problem
+    def __init__(self, host_plan):
+        self.host_plan = host_plan
 
     def load(self, device):
+        compute = self.host_plan.load(device)
+
         def run(stream, values):
-            a, b, out = (
-                layout.view(pointer, layout.dtype.numpy)
-                for layout, pointer in zip(self.problem, values, strict=False)
-            )
-            device.upload(values[-1], _JUNK.ctypes.data, self.scratch_bytes)
-            reference.round_into(out, reference.matmul(a, b, np.float32))
+            *arguments, scratch = values
+            device.upload(scratch, _JUNK.ctypes.data, self.scratch_bytes)
+            compute(stream, arguments)
             device.runs += 1
 
         return run
@@ -92,8 +93,9 @@ class Plugin:
 
     @hookimpl
     def xkern_implementations(self, op, target):
-        return [Implementation("toy", self._plan)] if target.backend == "toy" else []
+        offer = Implementation("toy", functools.partial(self.plan, op=op))
+        return [offer] if target.backend == "toy" else []
 
-    def _plan(self, problem, target):
+    def plan(self, problem, target, op="matmul"):
         self.planned.append(problem)
-        return Plan(problem)
+        return Plan(PLANNERS[op](problem, target))
