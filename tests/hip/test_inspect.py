@@ -36,12 +36,26 @@ def test_a_report_for_nvidia_lists_every_launch(capsys):
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        "reduce 4096x4096 --set axis=0 --set op=max --set keepdims=true",
+        "allreduce 4096x4096 --set width=64",
+        "softmax 8x131072 --set log=True",
+    ],
+)
+def test_other_ops_and_their_options(capsys, call):
+    assert main(["inspect", *call.split(), "--target", "hip:gfx942"]) == 0
+    assert set(re.findall(r"scratch +(\d+)", capsys.readouterr().out)) == {"0"}
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("8x8 --target hip:gfx942", "takes the arrays a, b, out"),
         ("8x8 8,8 --target hip:gfx942", "must be like 8x64"),
         ("8x8 9x8 --target hip:gfx942", "with 9 rows; it needs 8"),
         ("8x8 8x8 --target hip:gfx9", "no kernels for the architecture"),
+        ("8x8 8x8 --target hip:gfx942 --set axis=0", "no option 'axis'; it has out_dtype"),
         ("8x8 8x8 --target cpu", "compiles no kernels"),
         ("8x8 8x8 --target amd:gfx942", "must start with one of"),
     ],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import importlib
 import math
 import re
@@ -16,8 +17,14 @@ from ..runtime.devices import default_device, find_target
 from ..runtime.op import Op
 from ..runtime.prepare import choose_plan
 
-# For each op, its Op in the module of its name in xkern.ops, and the options of a plain call.
-OPS: dict[str, tuple[str, dict[str, object]]] = {"matmul": ("MATMUL", {"out_dtype": None})}
+# The options of a plain call, in the order that each op's `resolve` takes them. The op "name" is
+# NAME in xkern.ops.name.
+OPS: dict[str, dict[str, object]] = {
+    "matmul": {"out_dtype": None},
+    "reduce": {"op": "sum", "axis": -1, "keepdims": False, "out_dtype": None},
+    "allreduce": {"op": "sum", "width": None},
+    "softmax": {"axis": -1, "positive_scale": True, "capped": False, "log": False},
+}
 
 _ARRAY = re.compile(r"(?P<shape>\d+(?:x\d+)*)(?P<swapped>\.t)?(?::(?P<dtype>\w+))?")
 
@@ -31,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the inputs, then any outputs: 4096x1024, or 1024x4096.T for the transpose of a dense"
         " array, with :DTYPE after it if that is not --dtype",
     )
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="OPTION=VALUE", help="such as axis=0"
+    )
     parser.add_argument("--dtype", default="float16", help="default: %(default)s")
     parser.add_argument("--target", help="such as hip:gfx942; default: that of the device in use")
 
@@ -38,9 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     target = find_target(arguments.target) if arguments.target else default_device().target
     dtype = as_dtype(arguments.dtype, "--dtype")
-    recipe = plan_call(
-        arguments.op, [parse_array(each, dtype) for each in arguments.arrays], target
-    )
+    layouts = [parse_array(each, dtype) for each in arguments.arrays]
+    recipe = plan_call(arguments.op, layouts, target, dict(map(_parse_option, arguments.set)))
     lines = [f"{arguments.op} on {target.backend}:{target.arch}: {recipe.summary}"]
     for step in recipe.steps:
         lines += _describe(step, target)
@@ -58,10 +67,22 @@ def parse_array(text: str, dtype: DType) -> Layout:
     return layout.swapped if match["swapped"] and layout.ndim > 1 else layout
 
 
-def plan_call(name: str, layouts: list[Layout], target: Target) -> Recipe:
+def _parse_option(text: str) -> tuple[str, object]:
+    name, _, value = map(str.strip, text.partition("="))
+    try:
+        return name, ast.literal_eval(value.capitalize())
+    except (ValueError, SyntaxError):  # A bare word, such as max or float32.
+        return name, value
+
+
+def plan_call(
+    name: str, layouts: list[Layout], target: Target, changed: dict[str, object] | None = None
+) -> Recipe:
     """The launches of a call with arrays of these layouts, chosen as they are for a real one."""
-    attribute, options = OPS[name]
-    op: Op = getattr(importlib.import_module(f"xkern.ops.{name}"), attribute)
+    options = {**OPS[name], **(changed or {})}
+    if unknown := options.keys() - OPS[name].keys():
+        raise ValueError(f"{name} has no option {min(unknown)!r}; it has {', '.join(OPS[name])}")
+    op: Op = getattr(importlib.import_module(f"xkern.ops.{name}"), name.upper())
     if not op.output_slots.start <= len(layouts) <= len(op.arrays):
         raise ValueError(
             f"{name} takes the arrays {', '.join(op.arrays)}, of which the first"
