@@ -1,0 +1,93 @@
+"""The command line. Its timings are only checked to be there."""
+
+import json
+
+import numpy as np
+import pytest
+
+from xkern.bench import products, timing
+from xkern.bench.arenas import Arena
+from xkern.cli import main
+from xkern.runtime.devices import find_device
+
+
+def broken():
+    raise ImportError("no such driver")
+
+
+def test_info_names_devices_and_why_a_plugin_is_set_aside(install, capsys):
+    install(broken=broken)
+    assert main(["info"]) == 0
+    printed = capsys.readouterr().out
+    assert "default device: cpu" in printed
+    assert "broken: set aside: ImportError: no such driver" in printed
+
+
+def test_demo_checks_and_times_each_case(capsys):
+    assert main(["demo"]) == 0
+    heading, *lines = capsys.readouterr().out.splitlines()
+    assert heading.startswith("xkern on cpu")
+    assert any("matmul" in line for line in lines)
+    assert all(" ok " in line for line in lines)
+
+
+def test_bench_times_a_users_shapes_beside_the_peer(capsys):
+    arguments = ["--shape", "2X9x17x33", "--layout", "TN", "--dtype", "Float16", "--pairs", "1"]
+    assert main(["bench", *arguments, "--json"]) == 0
+    printed = capsys.readouterr()
+    (result,) = json.loads(printed.out)["results"]
+    assert result["name"] == "matmul float16 2x9x17x33 tn"
+    assert result["right"] and result["peer"] == "NumPy" and result["flops"] == 2 * 2 * 9 * 17 * 33
+    assert result["speedup"] == pytest.approx(result["peer_microseconds"] / result["microseconds"])
+    assert printed.err == "[1/1] matmul float16 2x9x17x33 tn\n"
+
+
+def test_bench_filters_cases_and_writes_both_reports(tmp_path, capsys):
+    file = tmp_path / "results.json"
+    assert main(["bench", "BFLOAT16 255x257", "import", "--pairs", "1", "--json", str(file)]) == 0
+    names = [result["name"] for result in json.loads(file.read_text())["results"]]
+    assert names == ["matmul bfloat16 255x257x259 nn", "startup: import xkern"]
+    table = capsys.readouterr().out
+    assert all(f"| {name}" in table for name in names)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["bench", "no such case"], "no case matches"),
+        (["bench", "--shape", "4x4"], "must be MxNxK"),
+        (["bench", "--shape", "4x4x4", "--dtype", "float99"], "--dtype is 'float99'"),
+        (["bench", "--dtype", "float16"], "describe the products of --shape"),
+        (["bench", "--pairs", "0"], "--pairs is 0"),
+        (["bench", "--shape", "4x4x4", "--json", "no/such/folder/x.json"], "No such file"),
+        (["demo", "--device", "tpu"], "device is 'tpu'"),
+    ],
+)
+def test_a_bad_argument_gets_a_sentence(arguments, words, capsys):
+    assert main(arguments) == 1
+    assert words in capsys.readouterr().err
+
+
+def test_one_wrong_element_leaves_a_result_with_no_time():
+    case = products.product((40, 40, 2000), "nn")
+
+    def nearly(a, b):
+        result = case.ours(a, b)
+        result[-1, -1] += 2
+        return result
+
+    arena = Arena(find_device("cpu"))
+    assert timing.measure(case, arena, pairs=1).right
+    wrong = timing.measure(case._replace(ours=nearly), arena, pairs=1)
+    assert not wrong.right and wrong.microseconds is None
+
+
+def test_the_sides_swap_their_order_from_turn_to_turn():
+    order = []
+
+    def side(name, seconds):
+        return timing.Series(lambda: order.append(name) or (lambda: seconds), calls=2)
+
+    times = timing.alternate([side("a", 2.0), side("b", 6.0)], pairs=2)
+    assert np.array_equal(times, [[1, 1], [3, 3]])
+    assert "".join(order[::3]) == "abbaabba"
