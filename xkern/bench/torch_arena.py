@@ -29,6 +29,9 @@ class TorchArena(Arena):
         self.rotation_bytes = max(210_000_000, 4 * device.target.cache_bytes)
         torch.cuda.set_device(device.memory.number)
         torch.manual_seed(0)
+        # Reading this empties the cache. Rotation alone would not: a kernel whose loads are marked
+        # for early eviction leaves in place the inputs that the other side brought in.
+        self.filler = torch.ones(device.target.cache_bytes, device="cuda")
         self.stream = torch.cuda.Stream()
 
     def random(self, shape: Sequence[int], dtype: DType) -> Any:
@@ -51,6 +54,7 @@ class TorchArena(Arena):
 
         def replay() -> Callable[[], float]:
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            self.filler.sum()
             start.record()
             graph.replay()
             end.record()

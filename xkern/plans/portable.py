@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterable
+from typing import Any
 
-from ..plugin import Implementation, Target, hookimpl
+from ..plugin import Implementation, Plan, Target, hookimpl
 
 
 @hookimpl
 def xkern_implementations(op: str, target: Target) -> Iterable[Implementation]:
     if target.compiler is None:
         return []
-    # Each op has a module of its name here, imported when the op is first called.
-    return [Implementation("portable", importlib.import_module(f".{op}", __package__).plan)]
+
+    def plan(problem: Any, target: Target) -> Plan:
+        # Each op has a module of its name here, imported only if it is needed.
+        planned: Plan = importlib.import_module(f".{op}", __package__).plan(problem, target)
+        return planned
+
+    return [Implementation("portable", plan)]

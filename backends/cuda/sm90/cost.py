@@ -8,6 +8,7 @@ from xkern.plans.arguments import ceil_div
 from xkern.plugin import Target
 
 from .config import (
+    GROUP_ROWS,
     LINE_BYTES,
     PREFETCH_BYTES,
     TILE_K,
@@ -29,38 +30,42 @@ class Rates(NamedTuple):
 
     # One step along k is bound by the slowest of these.
     math: float = 1.07  # Over the tensor cores' peak.
-    intake: float = 1.11  # For each line that reaches the unit.
-    cache: float = 0.0247  # For each line that the whole chip reads from L2.
-    latency: float = 1480  # Of a load, which the ring's stages divide.
-    prefetched_latency: float = 1130  # The same, for operands that fit in the prefetch.
+    lone_math: float = 1.52  # The same, with no second warpgroup to fill the gaps.
+    intake: float = 0.355  # For each line that reaches the unit.
+    cache: float = 0.0205  # For each line that the whole chip reads from L2.
+    latency: float = 1710  # Of a load, which the ring's stages divide.
+    prefetched_latency: float = 1290  # The same, for operands that fit in the prefetch.
     # And this is added to it when blocks that share tiles wait for each other.
-    coupling: float = 81.1
+    coupling: float = 52.6
     # What a line costs more if it straddles two cache lines, comes in halves, is cut short, or is
     # one of many short pieces of a large b.
-    straddling: float = 0.492
-    halved: float = 0.27
-    cut_short: float = 6.65
-    scattered: float = 0.244
+    straddling: float = 0.716
+    halved: float = 0.584
+    cut_short: float = 9.9
+    scattered: float = 0.251
     # A long product runs at what the power limit allows.
-    power_math: float = 0.748
-    power_cache: float = 0.131
-    memory: float = 1.01  # Over the peak bandwidth.
-    half_unit: float = 0.998  # How much slower all that is with half a unit.
-    # Once for each tile. The next three are for each of its bytes.
-    tile: float = 1880
-    row_store: float = 0.00369
-    direct_store: float = 0.0316
-    exchange: float = 0.166
-    exchange_start: float = 2050
+    power_math: float = 0.683
+    power_cache: float = 0.0874
+    memory: float = 0.989  # Over the peak bandwidth.
+    crowding: float = 0.0399  # What that grows by when every unit is reading.
+    unit_byte: float = 0.00762  # What one unit can draw from memory.
+    half_unit: float = 0.947  # What is left of all that when the prefetch overlaps a kernel.
+    # Once for each tile.
+    tile: float = 1480
+    row_store: float = 7.86  # For each of its columns.
+    direct_store: float = 0.0459  # For each of its bytes, as is the next.
+    exchange: float = 0.256
+    exchange_start: float = 1380
     # Once for each call.
-    launch: float = 3790
-    overlapped_launch: float = 1220
-    cluster: float = 450
-    sum_launch: float = 460
-    sum_byte: float = 0.00106
+    launch: float = 2670
+    overlapped_launch: float = 1020
+    full_chip: float = 894  # With no unit to spare, no block of the next kernel starts early.
+    cluster: float = 1020
+    sum_launch: float = 357
+    sum_byte: float = 0.00091
     # How the slowest bound hides the others: 1 is not at all, and infinity wholly.
-    step_overlap: float = 3.06
-    chip_overlap: float = 4.5
+    step_overlap: float = 2.57
+    chip_overlap: float = 5.38
 
 
 RATES = Rates()
@@ -86,7 +91,7 @@ def microseconds(
     latency = rates.prefetched_latency if is_prefetched else rates.latency
     step = shares_tiles * rates.coupling + _slowest(
         rates.step_overlap,
-        rates.math * math,
+        (rates.lone_math if config.m == GROUP_ROWS else rates.math) * math,
         rates.intake * (a_lines + b_lines * (1 + (rows == 1) * shape.b_k_major * rates.scattered)),
         rates.cache * cache_lines * active,
         latency / (stages.length - 1),
@@ -103,13 +108,14 @@ def microseconds(
         rates.chip_overlap,
         waves * (steps * step + rates.tile) + exposed_stores,
         blocks * steps * power / target.units,
-        rates.memory * nbytes / target.bandwidth * hertz,
+        (rates.memory + rates.crowding * active / target.units) * nbytes / target.bandwidth * hertz,
+        rates.unit_byte * nbytes / active,
     )
 
     cycles = (
         rates.overlapped_launch + rates.half_unit * body if config.overlaps else rates.launch + body
     )
-    cycles += store + shares_tiles * rates.cluster
+    cycles += store + shares_tiles * rates.cluster + rates.full_chip * (active / target.units) ** 4
     if config.splits > 1:
         cycles += rates.sum_launch + rates.sum_byte * 4 * matrices * m * n * config.splits
     return 1e6 * cycles / hertz
@@ -136,4 +142,6 @@ def _store(shape: Shape, config: Config, stages: Stages, rates: Rates) -> float:
     nbytes = min(config.m, shape.m) * min(config.n, shape.n) * size
     if config.cluster_splits > 1:
         return rates.exchange_start + nbytes * rates.exchange
-    return nbytes * (rates.row_store if stages.epilogue == "RowStore" else rates.direct_store)
+    if stages.epilogue == "RowStore":
+        return config.n * rates.row_store
+    return nbytes * rates.direct_store

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from xkern.plans import Recipe
-from xkern.plans import matmul as portable
 from xkern.plans.arguments import ceil_div
 from xkern.plans.product import Product, relay_seconds
 from xkern.plugin import Declined, MatmulProblem, Target
@@ -22,8 +21,12 @@ TILES = (
     (192, 192),
     (192, 176),
     (192, 128),
+    (128, 160),
+    (128, 144),
     (128, 128),
     (128, 112),
+    (128, 96),
+    (128, 80),
     (192, 96),
     (192, 64),
     (128, 64),
@@ -49,6 +52,8 @@ def plan(problem: MatmulProblem, target: Target) -> Recipe:
         relay_seconds(each.layout, target) for each in product[:2] if not can_read(each.layout)
     ]
     if copies:
+        from xkern.plans import matmul as portable
+
         seconds, other = portable.fastest(product, target)
         if not other.relaid and seconds < estimate / 1e6 + sum(copies):
             raise Declined("reading the operands as they lie is quicker than copying them for TMA")
@@ -113,10 +118,10 @@ def _clusters(shape: Shape, rows: int, columns: int) -> Iterator[tuple[int, int]
     """Sharing pays for the larger operand, which comes from memory, if few blocks go idle."""
     yield 1, 1
     pairs_down, pairs_across = (count % 2 == 0 or count > 8 for count in (rows, columns))
-    if pairs_down and (shape.n >= shape.m or not pairs_across):
-        yield 2, 1
-    if pairs_across and shape.m >= shape.n and shape.m >= GROUP_ROWS:
+    if pairs_across and shape.m > 2 * shape.n:
         yield 1, 2
+    elif pairs_down:
+        yield 2, 1
     if rows % 2 == columns % 2 == 0:
         yield 2, 2
 
