@@ -13,6 +13,10 @@ XK_DEVICE float to_float(bfloat16 value) { return bit_cast<float>(u32{value.bits
 
 template <class T>
 XK_DEVICE u32 pack(float low, float high) {
+#if defined(__amdgcn_processor__)
+  // Otherwise a product and its rounding to float16 become one instruction, with other bits.
+  if constexpr (IsSame<T, half>) asm("" : "+v"(low), "+v"(high));
+#endif
   const Native<float, 2> pair{low, high};
   if constexpr (IsSame<T, half>) {
     return bit_cast<u32>(__builtin_convertvector(pair, Native<_Float16, 2>));

@@ -4,7 +4,10 @@ from .arrays.array import Array
 from .errors import BackendUnavailable, CompileError, DeviceError, XkernError
 from .ops.allreduce import allreduce
 from .ops.asarray import asarray
+from .ops.convert import convert
+from .ops.copy import copy
 from .ops.matmul import matmul
+from .ops.quantize import Quantized, dequantize, quantize, quantize_with_transpose
 from .ops.reduce import reduce
 from .ops.softmax import softmax
 from .plugin import Device
@@ -18,11 +21,17 @@ __all__ = [
     "Device",
     "DeviceError",
     "Kernel",
+    "Quantized",
     "XkernError",
     "allreduce",
     "asarray",
+    "convert",
+    "copy",
+    "dequantize",
     "devices",
     "matmul",
+    "quantize",
+    "quantize_with_transpose",
     "reduce",
     "softmax",
     "use",

@@ -69,6 +69,7 @@ DTYPES = {
         *(DType(f"uint{bits}", bits // 8, f"xk::u{bits}", 1) for bits in (16, 32, 64)),
     )
 }
+INTEGER_TYPES = tuple(dtype for name, dtype in DTYPES.items() if "int" in name)
 
 _ALIASES = {
     "half": "float16",

@@ -76,11 +76,29 @@ class Layout(NamedTuple):
         return self.with_axes([*outer, columns, rows])
 
     @property
+    def reversed(self) -> Layout:
+        return self.with_axes(self.axes[::-1])
+
+    def stride_along(self, axis: int) -> int:
+        """0 for an axis of one element, and for one after the last."""
+        return self.strides[axis] if axis < self.ndim and self.shape[axis] > 1 else 0
+
+    def dense_like(self, dtype: DType) -> Layout:
+        """A new array whose axes lie in memory in the order that these do."""
+        order = sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
+        dense = Layout.dense([self.shape[axis] for axis in order], dtype)
+        return dense.with_axes([dense.axes[order.index(axis)] for axis in range(self.ndim)])
+
+    @property
     def stored(self) -> Layout:
         """Without the repeats that broadcasting makes."""
         return self.with_axes(
             [(extent if step else min(extent, 1), step) for extent, step in self.axes]
         )
+
+    def broadcasts_to(self, shape: Sequence[int]) -> bool:
+        pairs = zip(self.shape[::-1], shape[::-1], strict=False)
+        return self.ndim <= len(shape) and all(own in (1, extent) for own, extent in pairs)
 
     def broadcast_to(self, shape: Sequence[int]) -> Layout:
         """Stretched to `shape`, which must be compatible. Axes of one element get stride 0."""

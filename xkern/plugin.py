@@ -18,7 +18,14 @@ import pluggy
 from .dtypes import DType, as_dtype, bfloat16, float16, float32, float64
 from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware
 from .layout import VECTOR_BYTES, Layout
-from .problems import AllreduceProblem, MatmulProblem, ReduceProblem, SoftmaxProblem
+from .problems import (
+    AllreduceProblem,
+    CopyProblem,
+    MatmulProblem,
+    QuantizeProblem,
+    ReduceProblem,
+    SoftmaxProblem,
+)
 from .runtime.headers import read_headers
 
 __all__ = [
@@ -32,6 +39,7 @@ __all__ = [
     "CodeReport",
     "CompileError",
     "Compiler",
+    "CopyProblem",
     "DType",
     "Declined",
     "Device",
@@ -46,6 +54,7 @@ __all__ = [
     "NoHardware",
     "Owner",
     "Plan",
+    "QuantizeProblem",
     "ReduceProblem",
     "Runner",
     "SoftmaxProblem",
@@ -105,6 +114,7 @@ class CodeReport(NamedTuple):
     scratch_bytes: int  # A lane's stack, which holds the registers that were spilled.
     main_loop: Mapping[str, int] | None = None  # How often each instruction occurs, if known.
     matrix_instructions: int = 0  # How many of those multiply matrices.
+    instructions: Mapping[str, int] | None = None  # As `main_loop`, for the whole kernel.
 
 
 @runtime_checkable

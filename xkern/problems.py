@@ -79,3 +79,47 @@ class SoftmaxProblem(NamedTuple):
     positive_scale: bool
     capped: bool
     log: bool
+
+
+class CopyProblem(NamedTuple):
+    """Each element of `out` becomes that of `src`, if it has one there that no mask takes away.
+
+    The others become the bits `fill`, or stay as they are if that is None, in which case the
+    shapes are equal. Otherwise `src` may be smaller along any axis, or empty. `where` has the shape
+    of `src`, and `lengths` the start of it. `out` may be `src` itself.
+
+    The bits are moved as they are unless the types differ or there is a factor: the call's
+    multiplier if `multiplies`, or else the `scales`, or their reciprocals, of blocks of `block`.
+    A problem has masks or scales, never both.
+
+    A plan gets the pointers of `src`, `where`, `lengths`, `scales` and `out`, and any multiplier.
+    """
+
+    src: Layout
+    out: Layout
+    where: Layout | None = None
+    lengths: Layout | None = None
+    fill: int | None = None
+    multiplies: bool = False
+    scales: Layout | None = None
+    block: Shape = ()
+    reciprocal: bool = False
+    saturate: bool = True
+
+
+class Quantization(NamedTuple):
+    """All three have the axes of the array that is quantized. No block is larger than it is."""
+
+    data: Layout
+    scales: Layout
+    block: Shape
+
+
+class QuantizeProblem(NamedTuple):
+    """One or two quantizations of `x`, to one type. `x` may be empty, and still have scales.
+
+    A plan gets the pointer of `x`, and then those of each result's data and scales.
+    """
+
+    x: Layout
+    results: tuple[Quantization, ...]

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from xkern import reference
 from xkern.plugin import (
     AllreduceProblem,
+    CopyProblem,
     Device,
     Layout,
     MatmulProblem,
     Plan,
+    QuantizeProblem,
     ReduceProblem,
     Runner,
     SoftmaxProblem,
@@ -74,9 +76,49 @@ def plan_softmax(problem: SoftmaxProblem, target: Target) -> Plan:
     return _of_one_array(problem.x, problem.out, compute)
 
 
+def _view(layout: Layout, pointer: int) -> NDArray[Any]:
+    return layout.view(pointer, layout.dtype.numpy)
+
+
+def plan_copy(problem: CopyProblem, target: Target) -> Plan:
+    src, out = problem.src, problem.out
+    converts = src.dtype != out.dtype or problem.multiplies or problem.scales
+
+    def run(stream: int, values: Sequence[Any]) -> None:
+        where, lengths, scales = (
+            layout and _view(layout, pointer)
+            for layout, pointer in zip(
+                (problem.where, problem.lengths, problem.scales), values[1:4], strict=True
+            )
+        )
+        source = _view(src, values[0])
+        if converts:
+            factor = values[5] if problem.multiplies else None
+            if scales is not None:
+                factor = reference.multipliers(scales, problem.block, src.shape, problem.reciprocal)
+            source = reference.convert(source, out.dtype.numpy, factor, problem.saturate)
+        bits = out.view(values[4])
+        reference.copy_into(bits, source.view(bits.dtype), where, lengths, problem.fill)
+
+    return HostPlan(run)
+
+
+def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:
+    def run(stream: int, pointers: Sequence[int]) -> None:
+        x = _view(problem.x, pointers[0])
+        for number, (data, scales, block) in enumerate(problem.results):
+            values = reference.quantize(x, data.dtype.numpy, block)
+            _view(data, pointers[1 + 2 * number])[...] = values[0]
+            _view(scales, pointers[2 + 2 * number])[...] = values[1]
+
+    return HostPlan(run)
+
+
 PLANNERS: dict[str, Callable[[Any, Target], Plan]] = {
     "matmul": plan_matmul,
     "reduce": plan_reduce,
     "allreduce": plan_allreduce,
     "softmax": plan_softmax,
+    "copy": plan_copy,
+    "quantize": plan_quantize,
 }

@@ -39,6 +39,7 @@ def report(binary: bytes, name: str) -> CodeReport:
         scratch_bytes=kernel[".private_segment_fixed_size"],
         main_loop=loop,
         matrix_instructions=_matching(_PRODUCT, loop),
+        instructions=sum(_flow_graph(listing)[0], Counter[str]()),
     )
 
 

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dtypes import DType
-from ..layout import Layout, Shape, without_repeats
+from ..layout import MAX_RANK, Layout, Shape, without_repeats
 from ..plugin import HOST, Device, Memory
 from . import dlpack
+
+_NEGLIGIBLE_BYTES = 1 << 16  # They come down in about the time of a launch.
 
 
 class Array:
@@ -32,8 +34,8 @@ class Array:
 
     @classmethod
     def allocate(cls, layout: Layout, device: Device) -> Array:
-        """New memory for a layout that has no gaps and no negative strides."""
-        pointer, owner = device.allocate(layout.nbytes)
+        """New memory for a layout that has no negative strides."""
+        pointer, owner = device.allocate(layout.span[1])
         return cls(pointer, layout, device, owner)
 
     @classmethod
@@ -61,10 +63,26 @@ class Array:
             self.device.download(values.ctypes.data, self.pointer, high)
         elif self.device.memory == HOST:
             values[...] = self.layout.view(self.pointer, values.dtype)
+        elif (packed := self._packed()) is not None:
+            values[...] = packed.numpy().view(values.dtype)
         else:
             span = np.empty(high - low, np.uint8)
             self.device.download(span.ctypes.data, self.pointer + low, high - low)
             values[...] = self.layout.view(span.ctypes.data - low, values.dtype)
+
+    def _packed(self) -> Array | None:
+        """A dense copy without repeats, if the gaps would cost more to download than it does."""
+        from ..ops.copy import copy
+        from ..runtime.devices import use
+
+        stored = self.layout.stored
+        gaps = stored.span[1] - stored.span[0] - stored.nbytes
+        axes = sum(extent > 1 for extent in stored.shape)
+        if gaps < _NEGLIGIBLE_BYTES or axes > MAX_RANK or not self.device.target.compiler:
+            return None
+        with use(self.device):
+            packed: Array = copy(Array(self.pointer, stored, self.device, self._owner))
+        return packed
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host. Waits for the work that makes the values."""

@@ -35,7 +35,14 @@ class Library(ABC):
 
     @abstractmethod
     def allocator(self, layout: Layout, beside: Any) -> Callable[[], Any]:
-        """A function that makes a row-major array where `beside` is. It holds no array."""
+        """A function that makes an array of `layout` where `beside` is. It holds no array.
+
+        The layout may have gaps, but no negative strides.
+        """
+
+    @abstractmethod
+    def scalar(self, value: float, beside: Any) -> Any:
+        """A float32 array with no axes, where `beside` is."""
 
     @abstractmethod
     def require_usable(self, array: Any, name: str, written: bool) -> None:

@@ -36,7 +36,14 @@ class NumPyLibrary(Library):
         return None
 
     def allocator(self, layout: Layout, beside: NDArray[Any]) -> Callable[[], NDArray[Any]]:
-        return functools.partial(np.empty, layout.shape, layout.dtype.numpy)
+        shape, dtype = layout.shape, layout.dtype.numpy
+        if layout == Layout.dense(shape, layout.dtype) or not layout.size:
+            return functools.partial(np.empty, shape, dtype)
+        nbytes, strides = layout.span[1], [stride * dtype.itemsize for stride in layout.strides]
+        return lambda: np.ndarray(shape, dtype, np.empty(nbytes, np.uint8), 0, strides)
+
+    def scalar(self, value: float, beside: NDArray[Any]) -> NDArray[Any]:
+        return np.array(value, np.float32)
 
     def require_usable(self, array: NDArray[Any], name: str, written: bool) -> None:
         # The first test spares plain arrays the import of numpy.ma.

@@ -7,6 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from ..dtypes import float32
 from ..layout import Layout
 from ..plugin import Device
 from .array import Array
@@ -32,6 +35,9 @@ class OwnLibrary(Library):
 
     def allocator(self, layout: Layout, beside: Array) -> Callable[[], Array]:
         return functools.partial(Array.allocate, layout, beside.device)
+
+    def scalar(self, value: float, beside: Array) -> Array:
+        return Array.upload(np.array(value, np.float32), float32, beside.device)
 
     def require_usable(self, array: Array, name: str, written: bool) -> None:
         require_writable(not written or array.writable, name)

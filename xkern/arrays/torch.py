@@ -61,6 +61,9 @@ class TorchLibrary(Library):
         current, index = getattr(torch._C, f"_{device.type}_getDevice"), device.index
         return lambda: here(shape, strides, dtype) if current() == index else anywhere()
 
+    def scalar(self, value: float, beside: Tensor) -> Tensor:
+        return torch.full((), value, dtype=torch.float32, device=beside.device)
+
     def require_usable(self, array: Tensor, name: str, written: bool) -> None:
         if array.layout != torch.strided or array.is_nested:
             kind = "nested" if array.is_nested else array.layout

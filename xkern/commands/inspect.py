@@ -8,7 +8,7 @@ import importlib
 import math
 import re
 
-from ..dtypes import DType, as_dtype
+from ..dtypes import DType, as_dtype, float32
 from ..errors import BackendUnavailable
 from ..layout import Layout
 from ..plans.recipe import Recipe, Step
@@ -17,14 +17,21 @@ from ..runtime.devices import default_device, find_target
 from ..runtime.op import Op
 from ..runtime.prepare import choose_plan
 
-# The options of a plain call, in the order that each op's `resolve` takes them. The op "name" is
-# NAME in xkern.ops.name.
+# The options of a plain call, in the order that each op's `resolve` takes them. The op of xk.name
+# is NAME in that function's module.
 OPS: dict[str, dict[str, object]] = {
     "matmul": {"out_dtype": None},
     "reduce": {"op": "sum", "axis": -1, "keepdims": False, "out_dtype": None},
     "allreduce": {"op": "sum", "width": None},
     "softmax": {"axis": -1, "positive_scale": True, "capped": False, "log": False},
+    "copy": {"shape": None, "fill": None, "out_dtype": None},
+    "convert": {"dtype": "float8_e4m3fn", "saturate": True, "multiplies": False, "in_order": False},
+    "quantize": {"dtype": None, "block": None},
+    "quantize_with_transpose": {"dtype": None, "block": (1, 128)},
+    "dequantize": {"dtype": None, "block": None},
 }
+# Inputs that a call may lack. They are given as options are.
+_OPTIONAL_ARRAYS = ("where", "lengths", "scales", "multiplier")
 
 _ARRAY = re.compile(r"(?P<shape>\d+(?:x\d+)*)(?P<swapped>\.t)?(?::(?P<dtype>\w+))?")
 
@@ -39,7 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         " array, with :DTYPE after it if that is not --dtype",
     )
     parser.add_argument(
-        "--set", action="append", default=[], metavar="OPTION=VALUE", help="such as axis=0"
+        "--set",
+        action="append",
+        default=[],
+        metavar="OPTION=VALUE",
+        help="such as axis=0, block=1,128 or where=4096x1:bool",
     )
     parser.add_argument("--dtype", default="float16", help="default: %(default)s")
     parser.add_argument("--target", help="such as hip:gfx942; default: that of the device in use")
@@ -70,7 +81,7 @@ def parse_array(text: str, dtype: DType) -> Layout:
 def _parse_option(text: str) -> tuple[str, object]:
     name, _, value = map(str.strip, text.partition("="))
     try:
-        return name, ast.literal_eval(value.capitalize())
+        return name, ast.literal_eval(value.title())
     except (ValueError, SyntaxError):  # A bare word, such as max or float32.
         return name, value
 
@@ -79,17 +90,25 @@ def plan_call(
     name: str, layouts: list[Layout], target: Target, changed: dict[str, object] | None = None
 ) -> Recipe:
     """The launches of a call with arrays of these layouts, chosen as they are for a real one."""
+    function = getattr(importlib.import_module("xkern"), name)
+    op: Op = getattr(importlib.import_module(function.__module__), name.upper())
     options = {**OPS[name], **(changed or {})}
+    given = {
+        each: parse_array(str(options.pop(each)), float32)
+        for each in _OPTIONAL_ARRAYS
+        if each in options and each in op.arrays
+    }
     if unknown := options.keys() - OPS[name].keys():
         raise ValueError(f"{name} has no option {min(unknown)!r}; it has {', '.join(OPS[name])}")
-    op: Op = getattr(importlib.import_module(f"xkern.ops.{name}"), name.upper())
-    if not op.output_slots.start <= len(layouts) <= len(op.arrays):
+    names = [each for each in op.arrays if each not in _OPTIONAL_ARRAYS]
+    needed = len(names) - len(op.output_slots)
+    if not needed <= len(layouts) <= len(names):
         raise ValueError(
-            f"{name} takes the arrays {', '.join(op.arrays)}, of which the first"
-            f" {op.output_slots.start} are needed; {len(layouts)} given"
+            f"{name} takes the arrays {', '.join(names)}, of which the first {needed} are needed;"
+            f" {len(layouts)} given"
         )
-    absent = [None] * (len(op.arrays) - len(layouts))
-    problem, outputs = op.resolve(*layouts, *absent, *options.values())
+    given.update(zip(names, layouts, strict=False))
+    problem, outputs, _ = op.resolve(*map(given.get, op.arrays), *options.values())
     if not any(layout.size for layout in outputs):
         return Recipe("the result is empty, so nothing runs")
     plan = choose_plan(op.name, problem, target)

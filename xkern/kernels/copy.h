@@ -1,75 +1,131 @@
-// Copies an array of any strides and alignment into rows that start on chunk boundaries. The last
-// chunk of a row is filled up with zeros.
+// The predicated copy, with any conversion on the way. See copy_source.h for what is read.
 #pragma once
 
-#include <xk/chunk.h>
-#include <xk/indexing.h>
+#include <kernels/copy_source.h>
+#include <xk/staging_tile.h>
 
 namespace xk {
 
-template <class T, int BlockThreads, int ChunksPerThread>
+// For a source and a result whose lines run along the same axis. A thread takes Steps runs.
+template <int BlockThreads, int Steps, class In, class Out, int Width, class Index, bool Aligned,
+          Extra extra>
 struct Copy {
+  using Source = CopySource<In, Out, Width, Index, Aligned, extra>;
   static constexpr int Threads = BlockThreads;
   static constexpr int BlocksPerUnit = 1;
-  static constexpr int Width = PerChunk<T>;
 
   struct Params {
-    Strided<const T> source;
-    Strided<T> out;
-    Axes<u64> axes;  // The last is counted in chunks.
-    i64 chunks, columns;
-  };
-
-  // One chunk on its way. Reading and writing are apart so that several reads are in flight.
-  struct Move {
-    const T* from;
-    T* to;
-    int count = 0;
-    int offset = -1;  // Of the first element in `low`, in bytes, if the chunk was read that way.
-    Chunk low, high;
-
-    XK_DEVICE void read(const Params& params, i64 index) {
-      if (index >= params.chunks) return;
-      from = params.source.data;
-      to = params.out.data;
-      i64 column = 0;
-      params.axes.locate(index, [&](int axis, i64 at) {
-        if (axis == 0) column = at *= Width;
-        from += at * params.source.strides[axis];
-        to += at * params.out.strides[axis];
-      });
-      count = lesser<i64>(Width, params.columns - column);
-
-      // The aligned chunks around this one serve if they lie wholly inside the row.
-      const int before = misalignment(from) / sizeof(T);
-      const i64 end = column - before + (before ? 2 : 1) * Width;
-      if (params.source.strides[0] == 1 && column >= before && end <= params.columns) {
-        const Chunk* aligned = reinterpret_cast<const Chunk*>(from - before);
-        offset = before * sizeof(T);
-        low = load_global(aligned);
-        high = before ? load_global(aligned + 1) : Chunk{};
-      }
-    }
-
-    XK_DEVICE void write(const Params& params) const {
-      if (count == 0) return;
-      *reinterpret_cast<Chunk*>(to) = offset >= 0
-                                          ? realign(low, high, offset)
-                                          : gather_chunk(from, params.source.strides[0], count);
-    }
+    typename Source::Params source;
+    Strided<Out> out;
+    Axes<Index> axes;  // Axis 0 is counted in runs.
+    Index runs, columns;
+    int keeps;  // Whether the result stays as it is where the source gives nothing.
   };
 
   XK_DEVICE static void run(const Params& params) {
-    const i64 first = i64{block_index()} * (Threads * ChunksPerThread) + thread_index();
+    const i64 stride = Aligned ? 1 : params.out.strides[0];
+    Source sources[Steps];
+    Out* targets[Steps];
+    u32 inside[Steps];
+#pragma unroll
+    for (int step = 0; step < Steps; ++step) {
+      Source& source = sources[step];
+      const Index index = (Index{block_index()} * Steps + step) * Threads + thread_index();
+      Index end = 0;
+      source.begin(params.source);
+      targets[step] = params.out.data;
+      params.axes.locate(index, [&](int axis, Index at) {
+        if (axis == 0) {
+          end = (at + 1) * Width;
+        } else {
+          source.move(params.source, axis, at);
+          targets[step] += at * params.out.strides[axis];
+        }
+      });
+      // Runs end where the result is aligned, so a line's first may be short.
+      if (!Aligned && stride == 1)
+        end -= reinterpret_cast<u64>(targets[step]) / sizeof(Out) % Width;
+      const Index column = Aligned ? end - Width : greater<Index>(end, Width) - Width;
+      inside[step] =
+          Aligned ? WholeRun<Width> : elements_before<Width>(column, lesser(end, params.columns));
+      if (index >= params.runs) inside[step] = 0;
+      source.wanted &= inside[step];
+      source.move(params.source, 0, column);
+      targets[step] += column * stride;
+    }
     wait_for_earlier_kernels();
     let_next_kernel_start();
-    Move moves[ChunksPerThread];
+
+    Source::read(params.source, sources);
 #pragma unroll
-    for (int step = 0; step < ChunksPerThread; ++step) {
-      moves[step].read(params, first + step * Threads);
+    for (int step = 0; step < Steps; ++step) {
+      const Run<Out, Width> result = sources[step].result(params.source);
+      const u32 stored = Source::Masked && params.keeps ? sources[step].wanted : inside[step];
+      if constexpr (Aligned) {
+        store_long_run<Out, Width>(targets[step], result, stored);
+      } else {
+        store_run<Out, Width>(targets[step], stride, result, stored);
+      }
     }
+  }
+};
+
+// For a source whose lines run along axis 0, and a result whose lines run along axis 1. A block
+// takes a tile of Rows lines of the source.
+template <int BlockThreads, int Rows, int Columns, class In, class Out, int Width, class Index,
+          bool Aligned, Extra extra>
+struct Transpose {
+  using Source = CopySource<In, Out, Width, Index, Aligned, extra>;
+  static constexpr int Threads = BlockThreads;
+  // One block reads while another writes, if their registers can be made to fit.
+  static constexpr bool IsHeavy = extra == Extra::Masks || (extra == Extra::Scales && Width > 8);
+  static constexpr bool IsLight = extra == Extra::None || (Aligned && !IsHeavy);
+  static constexpr int BlocksPerUnit = IsLight ? 2 : 1;
+  static constexpr u32 PerRow = Columns / Width, AtOnce = Threads / PerRow, Steps = Rows / AtOnce;
+  using Tile = StagingTile<Out, Rows, Columns, Width, Threads>;
+
+  struct Params {
+    typename Source::Params source;
+    Strided<Out> out;
+    Tiles<Index> tiles;
+    Index rows, columns;
+    Fit fit;
+  };
+
+  XK_DEVICE static void run(const Params& params) {
+    const int row = thread_index() / PerRow, column = thread_index() % PerRow * Width;
+    Source sources[Steps];
 #pragma unroll
-    for (const Move& move : moves) move.write(params);
+    for (Source& source : sources) source.begin(params.source);
+    Out* origin = params.out.data;
+    Index across, down;
+    params.tiles.locate(block_index(), across, down, [&](int axis, Index at) {
+#pragma unroll
+      for (Source& source : sources) source.move(params.source, axis, at);
+      origin += at * params.out.strides[axis];
+    });
+    const Index top = down * Rows, left = across * Columns;
+#pragma unroll
+    for (int step = 0; step < Steps; ++step) {
+      sources[step].move(params.source, 0, left + column);
+      sources[step].move(params.source, 1, top + row + step * AtOnce);
+    }
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+
+    if (top >= params.rows) return;
+    Source::read(params.source, sources);
+    const Tile tile(shared_memory());
+#pragma unroll
+    for (int step = 0; step < Steps; ++step) {
+      tile.put(row + step * AtOnce, column, sources[step].result(params.source));
+    }
+    sync_block();
+    const i64 pitch = params.out.strides[0], stride = Aligned ? 1 : params.out.strides[1];
+    tile.store_columns({origin + left * pitch + top * stride, stride, pitch,
+                        Aligned ? Fit::Aligned : params.fit,
+                        int(lesser<Index>(params.columns - left, Columns)),
+                        int(lesser<Index>(params.rows - top, Rows))});
   }
 };
 

@@ -124,6 +124,6 @@ def axes(shape: Sequence[int], bits: int = 64, capacity: int = MAX_RANK) -> Fiel
     return record(rank=i32(len(shape)), extents=Record(extents + unused))
 
 
-def strided(address: Address, strides: Sequence[int]) -> Field:
+def strided(address: Field, strides: Sequence[int]) -> Field:
     """An xk::Strided."""
     return record(data=address, strides=i64(*reversed(strides), *[0] * (MAX_RANK - len(strides))))

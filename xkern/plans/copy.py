@@ -1,34 +1,269 @@
-"""Plans of the portable strided copy."""
+"""Plans of the predicated copy, which also converts, dequantizes and re-lays operands."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..layout import VECTOR_BYTES
-from .arguments import axes, ceil_div, i64, record
+from ..dtypes import float32
+from ..layout import MAX_RANK, VECTOR_BYTES, Shape
+from ..plugin import Target
+from ..problems import CopyProblem
+from ..runtime.kernel import Kernel
+from .arguments import (
+    Address,
+    Constant,
+    Field,
+    Record,
+    Scalar,
+    axes,
+    ceil_div,
+    divisor,
+    i32,
+    i64,
+    record,
+    strided,
+)
 from .recipe import Operand, Recipe, instantiate
+from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, index_bits, merged, tile_order, walked
 
-_THREADS = 256
-_CHUNKS_PER_THREAD = 2
+_SOURCE, _WHERE, _LENGTHS, _SCALES, _OUT, _MULTIPLIER = range(6)  # The order of a call's values.
+# Threads in a block, and runs for each. Values wait for their masks, so those need more in flight.
+_PLAIN_BLOCK, _MASKED_BLOCK = (256, 1), (128, 2)
+_TILE_THREADS, _TILE_ROWS, _TILE_ROW_BYTES = 512, 128, 256
+_ANY_BLOCK = 2**30  # Where all blocks along an axis have one scale, their size is free.
 
 
-def copy_to_aligned_rows(recipe: Recipe, source: Operand, out: Operand) -> None:
-    """Copy into rows that are contiguous, aligned, and have room for a whole last chunk."""
-    *outer, columns = source.layout.shape
-    dtype = source.layout.dtype
-    shape = (*outer, ceil_div(columns * dtype.size, VECTOR_BYTES))
-    chunks = math.prod(shape)
-    recipe.launch(
-        instantiate(
-            "xk_copy", "kernels/copy.h", "xk::Copy", dtype.bits, _THREADS, _CHUNKS_PER_THREAD
-        ),
-        record(
-            source=source.field,
-            out=out.field,
-            axes=axes(shape),
-            chunks=i64(chunks),
-            columns=i64(columns),
-        ),
-        ceil_div(chunks, _THREADS * _CHUNKS_PER_THREAD),
-        _THREADS,
+class Scales(NamedTuple):
+    operand: Operand
+    block: Shape
+    reciprocal: bool
+
+
+class Effects(NamedTuple):
+    """What a copy does besides moving elements. CopyProblem says what each means."""
+
+    where: Operand | None = None
+    lengths: Operand | None = None
+    fill: int | None = None
+    scales: Scales | None = None
+    multiplier: Field | None = None  # A float.
+    saturate: bool = True
+
+
+def plan(problem: CopyProblem, target: Target) -> Recipe:
+    where, lengths, scales = (
+        layout and Operand(Address(slot), layout)
+        for slot, layout in enumerate((problem.where, problem.lengths, problem.scales), _WHERE)
     )
+    effects = Effects(
+        where,
+        lengths,
+        problem.fill,
+        scales and Scales(scales, problem.block, problem.reciprocal),
+        Scalar(_MULTIPLIER, float32) if problem.multiplies else None,
+        problem.saturate,
+    )
+    recipe = Recipe()
+    source, out = Operand(Address(_SOURCE), problem.src), Operand(Address(_OUT), problem.out)
+    recipe.summary = copy_into(recipe, source, out, effects)
+    return recipe
+
+
+def copy_into(recipe: Recipe, source: Operand, out: Operand, effects: Effects | None = None) -> str:
+    """Add one launch, and say what it is. `source` may be smaller than `out` along any axis."""
+    if not out.layout.size:
+        return "nothing to copy"
+    # A lane reads a chunk, and so writes several if the type widens. Only aligned lines allow that.
+    sizes = source.layout.dtype.size, out.layout.dtype.size
+    copy = _Copy(source, out, effects or Effects(), VECTOR_BYTES // sizes[0])
+    walk = copy.walk()
+    across = copy.transposed_axis(walk)
+    if across is not None:
+        return copy.by_tiles(recipe, [walk.pop(across), *walk])
+    if not copy.has_aligned_lines(walk):
+        copy = copy._replace(width=VECTOR_BYTES // max(sizes))
+    return copy.by_lines(recipe, walk)
+
+
+class _Copy(NamedTuple):
+    source: Operand
+    out: Operand
+    effects: Effects
+    width: int  # Of a run.
+
+    @property
+    def is_masked(self) -> bool:
+        return bool(self.effects.where or self.effects.lengths)
+
+    @property
+    def keeps(self) -> bool:
+        return self.is_masked and self.effects.fill is None
+
+    def walk(self) -> list[Axis]:
+        """At least one axis, the result's fastest first."""
+        source, out = self.source.layout, self.out.layout
+        where, lengths, _, scales, *_ = self.effects
+        operands = (self.source, where, lengths, scales and scales.operand, self.out)
+
+        def axis(number: int) -> Axis:
+            strides = tuple(each.layout.stride_along(number) if each else 0 for each in operands)
+            extent = out.shape[number]
+            is_plain = (
+                (source.shape[number] == extent or not source.size)
+                and not (lengths and number == lengths.layout.ndim)
+                and not (scales and 1 < scales.block[number] < extent)
+            )
+            return Axis(extent, strides, is_plain, number)
+
+        walk = merged(map(axis, range(out.ndim)), by=_OUT) or [Axis(1, (1, 0, 0, 0, 1))]
+        if len(walk) > MAX_RANK:
+            raise ValueError(
+                f"the arrays have {len(walk)} axes that their strides keep apart; the limit is"
+                f" {MAX_RANK}"
+            )
+        return walk
+
+    def bound(self, axis: Axis) -> int:
+        layout = self.source.layout
+        return layout.size and (axis.extent if axis.is_plain else layout.shape[axis.number])
+
+    def transposed_axis(self, walk: Sequence[Axis]) -> int | None:
+        """The axis along which to read, if that is not the one along which to write."""
+        read = [number for number, axis in enumerate(walk) if axis.strides[_SOURCE]]
+        fastest = min(read, key=lambda number: abs(walk[number].strides[_SOURCE]), default=0)
+        if not fastest or not walk[0].strides[_SOURCE] or self.keeps:
+            return None
+        return fastest if min(walk[0].extent, walk[fastest].extent) >= LEAST_TRANSPOSED else None
+
+    def reads_whole_runs(self, walk: Sequence[Axis]) -> bool:
+        aligned = fit(walked(self.source.layout, walk, _SOURCE), self.width) == Fit.ALIGNED
+        return aligned and self.bound(walk[0]) % self.width == 0
+
+    def has_aligned_lines(self, walk: Sequence[Axis]) -> bool:
+        aligned = fit(walked(self.out.layout, walk, _OUT), self.width) == Fit.ALIGNED
+        return aligned and walk[0].extent % self.width == 0 and self.reads_whole_runs(walk)
+
+    def by_lines(self, recipe: Recipe, walk: Sequence[Axis]) -> str:
+        threads, steps = _MASKED_BLOCK if self.is_masked else _PLAIN_BLOCK
+        columns, aligned = walk[0].extent, self.has_aligned_lines(walk)
+        # A line that starts anywhere has a short run first.
+        shifted = fit(walked(self.out.layout, walk, _OUT), self.width) == Fit.MISALIGNED
+        per_line = ceil_div(columns + shifted * (self.width - 1), self.width)
+        counts = [per_line, *(axis.extent for axis in walk[1:])]
+        runs = math.prod(counts)
+        bits, blocks = index_bits(runs, columns), ceil_div(runs, threads * steps)
+        params = record(
+            source=self.source_params(walk, bits),
+            out=_strided(self.out, walk, _OUT),
+            axes=axes(counts[::-1], bits),
+            counts=_indices(bits, runs, columns),
+            keeps=i32(self.keeps),
+        )
+        kernel = self.kernel("xk_copy", "xk::Copy", walk[0], bits, aligned, threads, steps)
+        recipe.launch(kernel, params, blocks, threads)
+        return f"{'aligned' if aligned else 'ragged'} lines in runs of {self.width}"
+
+    def by_tiles(self, recipe: Recipe, walk: Sequence[Axis]) -> str:
+        in_size, out_size = self.source.layout.dtype.size, self.out.layout.dtype.size
+        threads, rows = _TILE_THREADS, _TILE_ROWS
+        columns = _TILE_ROW_BYTES // max(in_size, out_size, 2)
+        bits = index_bits(walk[0].extent, walk[1].extent)
+        outer = [axis.extent for axis in reversed(walk[2:])]
+        order, blocks = tile_order(
+            outer, ceil_div(walk[1].extent, rows), ceil_div(walk[0].extent, columns), bits
+        )
+        height = VECTOR_BYTES // out_size
+        out_fit = fit(walked(self.out.layout, walk, _OUT).swapped, height)
+        aligned = self.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
+        params = record(
+            source=self.source_params(walk, bits),
+            out=_strided(self.out, walk, _OUT),
+            tiles=order,
+            extents=_indices(bits, walk[1].extent, walk[0].extent),
+            fit=i32(out_fit),
+        )
+        kernel = self.kernel(
+            "xk_transpose", "xk::Transpose", walk[0], bits, aligned, threads, rows, columns
+        )
+        shared_bytes = staging_tile_bytes(rows, columns, self.width, out_size)
+        recipe.launch(kernel, params, blocks, threads, shared_bytes, needs_cache=True)
+        return f"{'aligned' if aligned else 'ragged'} tiles of {rows}x{columns}, transposed"
+
+    def kernel(
+        self, name: str, template: str, inner: Axis, bits: int, aligned: bool, *shape: int
+    ) -> Kernel:
+        types = [self.source.layout.dtype, self.out.layout.dtype]
+        if types[0] == types[1] and not (self.effects.multiplier or self.effects.scales):
+            types = [dtype.bits for dtype in types]
+        extra = "None"
+        if self.is_masked:
+            extra = "Masks" if inner.strides[_WHERE] or inner.strides[_LENGTHS] else "Mask"
+        elif scales := self.effects.scales:
+            block = _block_along(inner, scales)
+            short = block % self.width if aligned else block < self.width
+            extra = "Scales" if short else "Scale"
+        arguments = (*types, self.width, f"xk::u{bits}", aligned, f"xk::Extra::{extra}")
+        return instantiate(name, "kernels/copy.h", template, *shape, *arguments)
+
+    def source_params(self, walk: Sequence[Axis], bits: int) -> Field:
+        effects = self.effects
+        added = i32(0)
+        if self.is_masked:
+            added = self.mask_params(walk)
+        elif effects.scales:
+            added = self.scale_params(effects.scales, walk, bits)
+        return record(
+            array=_strided(self.source, walk, _SOURCE),
+            bounds=_indices(bits, *map(self.bound, walk), *[0] * (MAX_RANK - len(walk))),
+            added=added,
+            fill=Constant("Q", effects.fill or 0),
+            multiplier=effects.multiplier or Constant("f", 1),
+            saturate=i32(effects.saturate),
+        )
+
+    def mask_params(self, walk: Sequence[Axis]) -> Field:
+        where, lengths, *_ = self.effects
+        length = (-1, 0, False)
+        if lengths:
+            dtype = lengths.layout.dtype
+            along = [axis.number for axis in walk].index(lengths.layout.ndim)
+            length = (along, dtype.size, dtype.name.startswith("int"))
+        return record(
+            where=_strided(where, walk, _WHERE),
+            lengths=_strided(lengths, walk, _LENGTHS, scale=length[1]),
+            length=i32(*length),
+        )
+
+    def scale_params(self, scales: Scales, walk: Sequence[Axis], bits: int) -> Field:
+        blocks = [_block_along(axis, scales) for axis in walk]
+        lies = fit(walked(scales.operand.layout, walk, _SCALES), self.width)
+        blocks += [1] * (MAX_RANK - len(walk))
+        return record(
+            scales=_strided(scales.operand, walk, _SCALES),
+            blocks=Record([divisor(block, bits) for block in blocks]),
+            in_aligned_runs=i32((blocks[0], lies) == (1, Fit.ALIGNED)),
+            reciprocal=i32(scales.reciprocal),
+        )
+
+
+def staging_tile_bytes(rows: int, columns: int, width: int, element_bytes: int) -> int:
+    """Of an xk::StagingTile."""
+    height = VECTOR_BYTES // element_bytes
+    return (rows * columns + rows // height * min(width, height)) * element_bytes
+
+
+def _block_along(axis: Axis, scales: Scales) -> int:
+    if not axis.strides[_SCALES]:
+        return _ANY_BLOCK
+    return 1 if axis.is_plain else scales.block[axis.number]
+
+
+def _strided(operand: Operand | None, walk: Sequence[Axis], index: int, scale: int = 1) -> Field:
+    strides = [axis.strides[index] * scale for axis in reversed(walk)]
+    return strided(operand.address if operand else i64(0), strides)
+
+
+def _indices(bits: int, *values: int) -> Field:
+    return Constant("I" if bits == 32 else "Q", *values)

@@ -12,7 +12,7 @@ from ..layout import MAX_RANK, VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from .arguments import Address, Field, axes, ceil_div, divisor, i32, i64, record, round_up
-from .copy import copy_to_aligned_rows
+from .copy import copy_into
 from .recipe import MAX_BLOCKS, Operand, Recipe, instantiate
 
 # What one more launch adds to a call: its gap on the device, and a share of its host cost.
@@ -110,8 +110,9 @@ def relay(recipe: Recipe, operand: Operand) -> Operand:
     """A copy of `operand` in scratch, with aligned lines along the same axis."""
     source, padded = _relaid_lines(operand.layout)
     address = recipe.scratch(padded.nbytes)
-    copy_to_aligned_rows(recipe, Operand(operand.address, source), Operand(address, padded))
-    lines = padded._replace(shape=source.shape).broadcast_to(by_lines(operand.layout).shape)
+    copy = padded._replace(shape=source.shape)
+    copy_into(recipe, Operand(operand.address, source), Operand(address, copy))
+    lines = copy.broadcast_to(by_lines(operand.layout).shape)
     return Operand(address, lines if is_row_major(operand.layout) else lines.swapped)
 
 

@@ -1,7 +1,18 @@
 """What each op means, in plain NumPy. The accumulator's type is a parameter."""
 
+from .convert import convert, copy_into, multipliers, quantize
 from .matmul import matmul
 from .reductions import allreduce, reduce, softmax
 from .rounding import round_into
 
-__all__ = ["allreduce", "matmul", "reduce", "round_into", "softmax"]
+__all__ = [
+    "allreduce",
+    "convert",
+    "copy_into",
+    "matmul",
+    "multipliers",
+    "quantize",
+    "reduce",
+    "round_into",
+    "softmax",
+]

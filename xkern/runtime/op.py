@@ -13,6 +13,7 @@ class Resolved(NamedTuple):
 
     problem: Hashable
     outputs: tuple[Layout, ...]
+    reads_outputs: bool = False  # Whether what the given outputs hold now has any effect.
 
 
 class Op:

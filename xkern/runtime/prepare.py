@@ -13,7 +13,7 @@ from ..layout import Layout
 from ..plugin import HOST, Declined, Device, Plan, Runner, Target
 from .devices import default_device, device_of, find_device, named_device
 from .discovery import registry
-from .op import Op
+from .op import Op, Resolved
 from .overlap import overlap_check, require_distinct_elements
 
 # Takes the arrays, their pointers and the scalars, and fills in the absent outputs.
@@ -51,7 +51,8 @@ def prepare(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], dispatch: D
     place = _common_place({name: library.place(array) for name, array in given.items()})
     device = choose_device(place)
     layouts = [library.layout(given[name], name) if name in given else None for name in op.arrays]
-    problem, outputs = op.resolve(*layouts, *options)
+    resolved = op.resolve(*layouts, *options)
+    problem, outputs, _ = resolved
 
     written, created = [], []
     for slot, layout in zip(op.output_slots, outputs, strict=True):
@@ -67,7 +68,7 @@ def prepare(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], dispatch: D
     if not any(layout.size for layout in outputs):
         runner = _do_nothing
     elif device.memory != HOST and place in (None, HOST):
-        runner = _through_device(op, layouts, outputs, options, device, dispatch)
+        runner = _through_device(op, layouts, resolved, options, device, dispatch)
     else:
         plan = choose_plan(op.name, problem, device.target)
         runner = plan.load(device)
@@ -108,6 +109,13 @@ def choose_device(place: Place) -> Device:
             " them with xk.asarray, or use their device"
         )
     return own
+
+
+def require_together(arrays: Mapping[str, Any]) -> Library:
+    """The library of arrays that could be one call's."""
+    library = _common_library(arrays)
+    _common_place({name: library.place(array) for name, array in arrays.items()})
+    return library
 
 
 def _common_library(arrays: Mapping[str, Any]) -> Library:
@@ -165,22 +173,24 @@ def _through_plain_copies(
 def _through_device(
     op: Op,
     layouts: Sequence[Layout | None],
-    outputs: Sequence[Layout],
+    resolved: Resolved,
     options: tuple[Any, ...],
     device: Device,
     dispatch: Dispatch,
 ) -> Runner:
     """For host arrays on a device with memory of its own: copy there, run, copy back."""
-    inputs = layouts[: op.output_slots.start]
+
+    def stage(slot: int, layout: Layout, pointer: int) -> Array:
+        if slot in op.output_slots and not resolved.reads_outputs:
+            return Array.empty(layout.shape, layout.dtype, device)
+        return Array.upload(layout.view(pointer), layout.dtype, device)
 
     def runner(stream: int, values: Sequence[Any]) -> None:
         arrays: list[Any] = [
-            layout and Array.upload(layout.view(pointer), layout.dtype, device)
-            for layout, pointer in zip(inputs, values, strict=False)
+            layout and stage(slot, layout, values[slot]) for slot, layout in enumerate(layouts)
         ]
-        arrays += [Array.empty(layout.shape, layout.dtype, device) for layout in outputs]
         dispatch(op, arrays, options, tuple(values[len(layouts) :]))
-        for slot, layout in zip(op.output_slots, outputs, strict=True):
+        for slot, layout in zip(op.output_slots, resolved.outputs, strict=True):
             arrays[slot].download(layout.view(values[slot]))
 
     return runner

@@ -7,7 +7,14 @@ tests can do the same in two lines:
     device = device_fixture("NAME", "ANOTHER")
 """
 
-from .checks import assert_rounded, assert_same_bits, check_matmul, sum_error
+from .checks import (
+    assert_rounded,
+    assert_same_bits,
+    assert_same_values,
+    check_matmul,
+    check_quantized,
+    sum_error,
+)
 from .data import has_own_memory, integers, normal
 from .placement import COLUMNS, ROWS, TIGHT, Output, Placement, place
 from .reductions import check_allreduce, check_reduce, check_softmax
@@ -20,8 +27,10 @@ __all__ = [
     "Placement",
     "assert_rounded",
     "assert_same_bits",
+    "assert_same_values",
     "check_allreduce",
     "check_matmul",
+    "check_quantized",
     "check_reduce",
     "check_softmax",
     "has_own_memory",

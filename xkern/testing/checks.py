@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import reference
+from ..ops import blocks
+from ..ops.quantize import Quantized
 
 # Matrix units truncate where IEEE arithmetic rounds, so a step may lose a whole last place.
 _FLOAT32_STEP_ERROR = 2.0**-23
@@ -39,6 +41,24 @@ def assert_same_bits(actual: ArrayLike, expected: ArrayLike) -> None:
         )
     bits = f"u{actual.itemsize}"
     _report(actual.view(bits) != expected.view(bits), got=actual, expected=expected)
+
+
+def assert_same_values(actual: ArrayLike, expected: ArrayLike) -> None:
+    """The same bits, except that any NaN may stand for any other."""
+    actual, expected = np.array(actual), np.asarray(expected)
+    if (actual.shape, actual.dtype) == (expected.shape, expected.dtype):
+        with np.errstate(invalid="ignore"):
+            np.copyto(actual, expected, where=np.isnan(actual) & np.isnan(expected))
+    assert_same_bits(actual, expected)
+
+
+def check_quantized(actual: Quantized, x: NDArray[Any]) -> None:
+    """The data and scales must be the very ones that the reference makes of `x`."""
+    data, scales = reference.quantize(x, actual.dtype, blocks.sizes(actual.block, x.shape))
+    counts = blocks.counts(actual.block, x.shape)
+    scales = np.broadcast_to(scales, counts)  # An empty axis may have no blocks.
+    assert_same_values(actual.scale, scales.reshape(()) if actual.block is None else scales)
+    assert_same_values(actual.data, data)
 
 
 def check_matmul(actual: ArrayLike, a: NDArray[Any], b: NDArray[Any]) -> None:

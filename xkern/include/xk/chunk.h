@@ -10,18 +10,26 @@ XK_DEVICE int misalignment(const void* pointer) {
   return reinterpret_cast<u64>(pointer) % VectorBytes;
 }
 
-// The chunk that starts `bytes` into two neighbouring ones. Selects keep it all in registers.
-XK_DEVICE Chunk realign(const Chunk& low, const Chunk& high, int bytes) {
-  u32 words[8] = {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+// The words that start `bytes` into two neighbouring vectors. Selects keep it all in registers.
+template <int Count>
+XK_DEVICE Vector<u32, Count> realign(const Vector<u32, Count>& low, const Vector<u32, Count>& high,
+                                     int bytes) {
   // A choice between elements, not values, can become an index that is only known at run time.
   const auto pick = [](bool first, u32 a, u32 b) { return first ? a : b; };
+  u32 words[2 * Count];
 #pragma unroll
-  for (int word = 0; word < 6; ++word) words[word] = pick(bytes & 8, words[word + 2], words[word]);
+  for (int word = 0; word < 2 * Count; ++word)
+    words[word] = (word < Count ? low : high)[word % Count];
 #pragma unroll
-  for (int word = 0; word < 5; ++word) words[word] = pick(bytes & 4, words[word + 1], words[word]);
-  Chunk result;
+  for (int jump = Count / 2; jump > 0; jump /= 2) {
 #pragma unroll
-  for (int word = 0; word < 4; ++word) {
+    for (int word = 0; word < Count + jump; ++word) {
+      words[word] = pick(bytes & 4 * jump, words[word + jump], words[word]);
+    }
+  }
+  Vector<u32, Count> result;
+#pragma unroll
+  for (int word = 0; word < Count; ++word) {
     result[word] = (u64{words[word + 1]} << 32 | words[word]) >> (bytes & 3) * 8;
   }
   return result;

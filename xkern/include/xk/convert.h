@@ -22,20 +22,25 @@ XK_DEVICE float to_float(Fp8<MantissaBits, Fnuz> value) {
   }
 }
 
-template <class T, int Count>
-XK_DEVICE Vector<float, Count> to_floats(const Vector<T, Count>& values) {
-  Vector<float, Count> result;
-  if constexpr (NativeFp8<T> && Count % 4 == 0) {
-    const auto words = bit_cast<Vector<u32, Count / 4>>(values);
+// The elements of type T that some words hold, as they lie in memory.
+template <class T, int Words>
+XK_DEVICE Vector<float, Words * 4 / sizeof(T)> to_floats(const Vector<u32, Words>& words) {
+  constexpr int PerWord = 4 / sizeof(T);
+  Vector<float, Words * PerWord> result;
 #pragma unroll
-    for (int word = 0; word < Count / 4; ++word) {
-      const Vector<float, 4> four = unpack_fp8<T>(words[word]);
+  for (int word = 0; word < Words; ++word) {
+    Vector<float, PerWord> values;
+    if constexpr (NativeFp8<T>) {
+      values = unpack_fp8<T>(words[word]);
+    } else {
+      using Bits = Select<PerWord == 1, u32, Select<PerWord == 2, u16, u8>>;
 #pragma unroll
-      for (int index = 0; index < 4; ++index) result[4 * word + index] = four[index];
+      for (int index = 0; index < PerWord; ++index) {
+        values[index] = to_float(bit_cast<T>(Bits(words[word] >> index * 32 / PerWord)));
+      }
     }
-  } else {
 #pragma unroll
-    for (int index = 0; index < Count; ++index) result[index] = to_float(values[index]);
+    for (int index = 0; index < PerWord; ++index) result[word * PerWord + index] = values[index];
   }
   return result;
 }
@@ -83,16 +88,24 @@ XK_DEVICE Vector<T, Count> from_floats(const float* values) {
 // As from_floats, but what is too large for an FP8 format becomes infinity, or NaN if it has none.
 template <class T, int Count>
 XK_DEVICE Vector<T, Count> from_floats_unsaturated(const float* values) {
-  Vector<T, Count> result = from_floats<T, Count>(values);
-  if constexpr (IsFp8<T>) {
+  if constexpr (!IsFp8<T>) {
+    return from_floats<T, Count>(values);
+  } else if constexpr (T::HasInfinity) {
+    Vector<T, Count> result = from_floats<T, Count>(values);
 #pragma unroll
     for (int index = 0; index < Count; ++index) {
-      if (magnitude_of(values[index]) >= T::LeastOverflow) {
-        result[index].bits = (result[index].bits & 0x80) | T::OverflowCode;
-      }
+      result[index].bits += magnitude_of(values[index]) >= T::LeastOverflow;  // The next code.
     }
+    return result;
+  } else {
+    float marked[Count];
+#pragma unroll
+    for (int index = 0; index < Count; ++index) {
+      const bool overflows = magnitude_of(values[index]) >= T::LeastOverflow;
+      marked[index] = overflows ? bit_cast<float>(0x7FC00000u) : values[index];
+    }
+    return from_floats<T, Count>(marked);
   }
-  return result;
 }
 
 }  // namespace xk

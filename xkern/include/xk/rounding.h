@@ -30,15 +30,15 @@ XK_DEVICE i8 round_to_int8(float value) {
 // Rounds to nearest even and saturates. NaN stays NaN.
 template <class T>
 XK_DEVICE u32 encode_fp8_in_software(float value) {
-  constexpr int Dropped = 23 - T::MantissaBits;
-  constexpr u32 LowestBinade = (128 - T::Bias) << 23;
+  constexpr u32 Dropped = 23 - T::MantissaBits, Lowest = 128 - T::Bias;
   const float magnitude = lesser(T::Largest, magnitude_of(value));
-  const u32 binade = greater(bit_cast<u32>(magnitude) & 0x7F800000u, LowestBinade);
-  // The last place of `ruler` is the format's step in this binade, so the addition rounds.
-  const u32 ruler = binade + (Dropped << 23);
-  const u32 steps = bit_cast<u32>(magnitude + bit_cast<float>(ruler)) - ruler;
-  const u32 code = steps + ((binade - LowestBinade) >> Dropped);
-  const u32 sign = T::Fnuz && code == 0 ? 0 : bit_cast<u32>(value) >> 24 & 0x80;
+  const u32 exponent = greater(bit_cast<u32>(magnitude) >> 23, Lowest);
+  // The last place of `ruler` is the format's step at this exponent, so the addition rounds. Its
+  // low bits count the steps of the lower exponents, so those of the sum are the code.
+  const u32 ruler = ((exponent + Dropped) << 23) + ((exponent - Lowest) << T::MantissaBits);
+  const u32 code = bit_cast<u32>(magnitude + bit_cast<float>(ruler)) & 0x7F;
+  // FNUZ has no -0. Any other code carries into the sign's place.
+  const u32 sign = bit_cast<u32>(value) >> 24 & 0x80 & (T::Fnuz ? code + 0x7F : ~0u);
   return value != value ? T::NaNCode : sign | code;
 }
 

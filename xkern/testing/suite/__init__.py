@@ -13,17 +13,27 @@ import pytest
 from ...plugin import Device
 from ...runtime.devices import use
 from .test_arrays import TestArrays
+from .test_convert import TestConvert, TestFormats
+from .test_copy import TestCopy, TestMaskedCopy
 from .test_matmul import TestMatmul, TestMatmulNumbers, TestMatmulViews
+from .test_quantize import TestDequantize, TestQuantize, TestQuantizeWithTranspose
 from .test_reduce import TestAllreduce, TestLanes, TestReduce
 from .test_softmax import TestSoftmax
 
 __all__ = [
     "TestAllreduce",
     "TestArrays",
+    "TestConvert",
+    "TestCopy",
+    "TestDequantize",
+    "TestFormats",
     "TestLanes",
+    "TestMaskedCopy",
     "TestMatmul",
     "TestMatmulNumbers",
     "TestMatmulViews",
+    "TestQuantize",
+    "TestQuantizeWithTranspose",
     "TestReduce",
     "TestSoftmax",
     "device_fixture",

@@ -1,0 +1,85 @@
+// The scale of a block, and the fold that quantizes blocks which lie along one axis.
+#pragma once
+
+#include <kernels/fold.h>
+#include <xk/indexing.h>
+
+namespace xk {
+
+template <class Out>
+XK_DEVICE float scale_for(float absmax) {
+  float largest = 127;
+  if constexpr (IsFp8<Out>) largest = Out::Largest;
+  // The least normal number, whose reciprocal is finite. NaN stays.
+  return maximum(absmax / largest, 0x1p-126f);
+}
+
+// Each line is a block.
+template <class T, class Out>
+struct Quantization {
+  using In = T;
+  using Value = float;
+  using State = float;
+  using Element = Out;
+  using Result = float;
+  using Params = Nothing;
+  static constexpr bool Rereads = true;
+
+  struct Summary {
+    float scale, multiplier;
+  };
+
+  XK_DEVICE explicit Quantization(Params) {}
+
+  XK_DEVICE static In neutral() { return In{}; }
+  XK_DEVICE Value read(In element) const { return to_float(element); }
+  XK_DEVICE State start() const { return 0; }
+  XK_DEVICE State merge(State a, State b) const { return maximum(a, b); }
+
+  template <int Count>
+  XK_DEVICE void add(State& absmax, const Value (&values)[Count]) const {
+#pragma unroll
+    for (float value : values) absmax = maximum(absmax, magnitude_of(value));
+  }
+
+  XK_DEVICE Summary summarize(State absmax) const {
+    const float scale = scale_for<Out>(absmax);
+    return {scale, 1 / scale};
+  }
+
+  XK_DEVICE Value map(const Summary& block, Value value) const { return value * block.multiplier; }
+  XK_DEVICE Result result(const Summary& block) const { return block.scale; }
+
+  template <int Count>
+  XK_DEVICE Vector<Out, Count> elements(const Value* values) const {
+    return from_floats<Out, Count>(values);
+  }
+};
+
+// Between the two reads of an array: stores the scales, and turns each absmax into a multiplier.
+template <class Out, int BlockThreads>
+struct FindScales {
+  static constexpr int Threads = BlockThreads;
+  static constexpr int BlocksPerUnit = 1;
+
+  struct Params {
+    float* values;  // Row-major.
+    Strided<float> scales;
+    Axes<u64> axes;
+    i64 count;
+  };
+
+  XK_DEVICE static void run(const Params& params) {
+    const i64 index = i64{block_index()} * Threads + thread_index();
+    float* place = params.scales.data;
+    params.axes.locate(index, [&](int axis, i64 at) { place += at * params.scales.strides[axis]; });
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+    if (index >= params.count) return;
+    const float scale = scale_for<Out>(params.values[index]);
+    *place = scale;
+    params.values[index] = 1 / scale;
+  }
+};
+
+}  // namespace xk

@@ -1,0 +1,205 @@
+// Quantizes a tile that it reads once into one or two results, each with blocks of its own: one
+// whose lines run along the rows of x, and one whose lines run down its columns. The sides of a
+// block are powers of two that divide the tile's.
+#pragma once
+
+#include <kernels/quantize.h>
+#include <xk/indexing.h>
+#include <xk/reduce.h>
+#include <xk/staging_tile.h>
+
+namespace xk {
+
+template <class In, class Out, bool Aligned>
+struct QuantizeTiles {
+  // A thread holds a patch of Height x Width elements.
+  static constexpr int Side = 128, Height = 8, Width = PerChunk<In>;
+  static constexpr int SideShift = 7, HeightShift = 3, WidthShift = Width == 8 ? 3 : 2;
+  static constexpr u32 PerRow = Side / Width;
+  static constexpr int Threads = Side / Height * PerRow;
+  static constexpr int BlocksPerUnit = 768 / Threads;  // What 80 registers each allow.
+  using Tile = StagingTile<Out, Side, Side, Width, Threads>;
+  using Patch = Run<In, Width>[Height];
+
+  // Axis 0 runs along the rows of x, and axis 1 down its columns.
+  struct Result {
+    Strided<Out> data;  // Null if there is no such result.
+    Strided<float> scales;
+    int column_shift, row_shift;  // The logarithms of a block's sides.
+    Fit fit;
+  };
+
+  struct Params {
+    Strided<const In> x;
+    Result straight, transposed;
+    Tiles<u64> tiles;
+    i64 rows, columns;
+  };
+
+  // A cell is the part of a block that is in one row of a patch or, for blocks that are narrower
+  // than a patch, in one column. Rows are padded so that threads on different rows don't collide.
+  static constexpr int MostCells = Threads * Height + Side;
+  struct Shared {
+    float absmax[MostCells];              // Of each cell.
+    float multipliers[Threads * Height];  // Of each block.
+    float slots[Threads / 32];
+    alignas(VectorBytes) u8 tile[Tile::Bytes];  // A launch that does not use it may leave it out.
+  };
+
+  struct Place {
+    i64 top, left;      // Of the tile.
+    int rows, columns;  // How much of it is inside x.
+    int row, column;    // Of this thread's patch in it.
+  };
+
+  // Magnitudes are ordered as their bits are, with NaN above all. Were they compared as floats, the
+  // compiler would keep those for later, in twice the registers.
+  template <int Rows, int Columns>
+  XK_DEVICE static float absmax_of(const Patch& patch, int top, int left) {
+    constexpr int PerWord = sizeof(u32) / sizeof(In), Unused = 32 - 8 * sizeof(In);
+    u32 largest = 0;  // Without its sign, in the top bits.
+#pragma unroll
+    for (int index = 0; index < Rows * Columns; ++index) {
+      const int row = top + index / Columns, column = left + index % Columns;
+      largest =
+          greater(largest, patch[row][column / PerWord] << (column % PerWord ? 1 : Unused + 1));
+    }
+    return to_float(bit_cast<In>(Select<PerWord == 2, u16, u32>(largest >> (Unused + 1))));
+  }
+
+  // Stores the scales of the tile's blocks, and leaves their reciprocals in shared memory, column
+  // by column. Each block gets a team of threads, or each thread several blocks.
+  XK_DEVICE static void find_scales(const Result& result, float* scales, const Place& place,
+                                    const Patch& patch, Shared& shared) {
+    const bool narrow = result.column_shift < WidthShift;
+    const int cell_row_shift = narrow ? HeightShift : 0,
+              cell_column_shift = narrow ? 0 : WidthShift;
+    const int pitch = (Side >> cell_column_shift) + 1;
+    float* own =
+        shared.absmax + (place.row >> cell_row_shift) * pitch + (place.column >> cell_column_shift);
+    if (narrow) {
+#pragma unroll
+      for (int column = 0; column < Width; ++column) {
+        own[column] = absmax_of<Height, 1>(patch, 0, column);
+      }
+    } else {
+#pragma unroll
+      for (int row = 0; row < Height; ++row) own[row * pitch] = absmax_of<1, Width>(patch, row, 0);
+    }
+    sync_block();
+
+    const int down_shift = SideShift - result.row_shift;
+    const int blocks = 1 << (down_shift + SideShift - result.column_shift);
+    const int team_shift =
+        greater(0, result.row_shift + result.column_shift - HeightShift - WidthShift);
+    const int member = thread_index() & ((1 << team_shift) - 1);
+    const int across_shift = result.column_shift - cell_column_shift;
+    const int cells = 1 << (result.row_shift - cell_row_shift + across_shift);
+#pragma unroll 1
+    for (int block = thread_index() >> team_shift; block < blocks; block += Threads) {
+      const int row = (block & ((1 << down_shift) - 1)) << result.row_shift;
+      const int column = block >> down_shift << result.column_shift;
+      const float* first =
+          shared.absmax + (row >> cell_row_shift) * pitch + (column >> cell_column_shift);
+      float absmax = 0;
+#pragma unroll 4
+      for (int cell = member; cell < cells; cell += 1 << team_shift) {
+        absmax = maximum(
+            absmax, first[(cell >> across_shift) * pitch + (cell & ((1 << across_shift) - 1))]);
+      }
+      const float scale =
+          scale_for<Out>(allreduce_block(absmax, Max{}, 1 << team_shift, shared.slots));
+      if (member > 0) continue;
+      shared.multipliers[block] = 1 / scale;
+      if (row < place.rows && column < place.columns) {
+        scales[((place.top + row) >> result.row_shift) * result.scales.strides[1] +
+               ((place.left + column) >> result.column_shift) * result.scales.strides[0]] = scale;
+      }
+    }
+    sync_block();
+  }
+
+  // Calls write(row, run) for each row of the patch.
+  template <class Write>
+  XK_DEVICE static void quantize(const Result& result, const Place& place, const Patch& patch,
+                                 const Shared& shared, Write write) {
+    const auto multiplier = [&](int row, int column) {
+      return shared.multipliers[(column >> result.column_shift << (SideShift - result.row_shift)) +
+                                (row >> result.row_shift)];
+    };
+    const bool narrow = result.column_shift < WidthShift;
+    float by_column[Width];
+#pragma unroll
+    for (int at = 0; at < Width; ++at)
+      by_column[at] = narrow ? multiplier(place.row, place.column + at) : 1;
+#pragma unroll
+    for (int row = 0; row < Height; ++row) {
+      const float by_row = narrow ? 1 : multiplier(place.row + row, place.column);
+      Vector<float, Width> values = to_floats<In>(patch[row]);
+#pragma unroll
+      for (int at = 0; at < Width; ++at) values[at] *= by_row * by_column[at];
+      write(place.row + row, bit_cast<Run<Out, Width>>(from_floats<Out, Width>(values.values)));
+    }
+  }
+
+  XK_DEVICE static void run(const Params& params) {
+    const Result &straight = params.straight, &transposed = params.transposed;
+    const In* x = params.x.data;
+    Out *straight_data = straight.data.data, *transposed_data = transposed.data.data;
+    float *straight_scales = straight.scales.data, *transposed_scales = transposed.scales.data;
+    u64 across, down;
+    params.tiles.locate(block_index(), across, down, [&](int axis, i64 at) {
+      x += at * params.x.strides[axis];
+      straight_data += at * straight.data.strides[axis];
+      straight_scales += at * straight.scales.strides[axis];
+      transposed_data += at * transposed.data.strides[axis];
+      transposed_scales += at * transposed.scales.strides[axis];
+    });
+    Place place{i64(down * Side), i64(across * Side)};
+    place.rows = lesser<i64>(params.rows - place.top, Side);
+    place.columns = lesser<i64>(params.columns - place.left, Side);
+    place.row = thread_index() / PerRow * Height;
+    place.column = thread_index() % PerRow * Width;
+    const i64 column = place.left + place.column, step = Aligned ? 1 : params.x.strides[0];
+    x += (place.top + place.row) * params.x.strides[1] + column * step;
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+
+    if (place.rows <= 0) return;
+    Patch patch;
+    read_runs<In, Width, Aligned>(patch, x, step, params.x.strides[1], place.rows - place.row,
+                                  column, params.columns);
+
+    Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
+    const Tile tile(shared.tile);
+    const auto stage = [&](int row, const Run<Out, Width>& run) {
+      tile.put(row, place.column, run);
+    };
+    if (straight.data.data) {
+      const i64 pitch = straight.data.strides[1], stride = Aligned ? 1 : straight.data.strides[0];
+      Out* origin = straight_data + place.top * pitch + place.left * stride;
+      find_scales(straight, straight_scales, place, patch, shared);
+      if (Aligned || (straight.fit == Fit::Aligned && place.columns % Width == 0)) {
+        quantize(straight, place, patch, shared, [&](int row, const Run<Out, Width>& run) {
+          if (row >= place.rows || place.column >= place.columns) return;
+          store_run<Out, Width>(origin + row * pitch + place.column, 1, run, WholeRun<Width>);
+        });
+      } else {
+        quantize(straight, place, patch, shared, stage);
+        sync_block();
+        tile.store_rows({origin, stride, pitch, straight.fit, place.rows, place.columns});
+      }
+    }
+    if (transposed.data.data) {
+      const i64 pitch = transposed.data.strides[0],
+                stride = Aligned ? 1 : transposed.data.strides[1];
+      find_scales(transposed, transposed_scales, place, patch, shared);
+      quantize(transposed, place, patch, shared, stage);
+      sync_block();
+      tile.store_columns({transposed_data + place.left * pitch + place.top * stride, stride, pitch,
+                          Aligned ? Fit::Aligned : transposed.fit, place.columns, place.rows});
+    }
+  }
+};
+
+}  // namespace xk

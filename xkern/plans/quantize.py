@@ -1,0 +1,255 @@
+"""Plans of xk.quantize and xk.quantize_with_transpose.
+
+Blocks that lie along one axis are a fold over lines. Small blocks of any shape, and transposed
+results, go by tiles. Anything else finds its scales first, and then reads x again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dtypes import float32
+from ..layout import MAX_RANK, VECTOR_BYTES, Layout, Shape
+from ..plugin import Target
+from ..problems import QuantizeProblem
+from . import teams
+from .arguments import Address, Field, axes, ceil_div, i32, i64, record, round_up, strided
+from .copy import Effects, Scales, copy_into, staging_tile_bytes
+from .fold import Fold, Lines, fold_lines, work
+from .recipe import Operand, Recipe, instantiate
+from .reduce import reduce_into, reduction
+from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, merged, tile_order
+
+_SIDE, _PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
+_THREADS = 256
+_FOLDED_BYTES = 256
+_LEAST_SCALE_BITS = 1 << 23
+
+
+class _Result(NamedTuple):
+    data: Operand
+    scales: Operand
+    block: Shape
+
+
+def plan(problem: QuantizeProblem, target: Target) -> Recipe:
+    recipe = Recipe()
+    x = Operand(Address(0), problem.x)
+    results = [
+        _Result(Operand(Address(1 + 2 * n), data), Operand(Address(2 + 2 * n), scales), block)
+        for n, (data, scales, block) in enumerate(problem.results)
+    ]
+    if not x.layout.size:
+        for _, scales, _ in results:
+            nothing = Operand(x.address, x.layout._replace(dtype=float32))
+            copy_into(recipe, nothing, scales, Effects(fill=_LEAST_SCALE_BITS))
+    elif len(results) == 1:
+        _quantize(recipe, x, results[0], target)
+    elif tiles := _Tiles.of(*_simplified(x, results)):
+        tiles.launch(recipe)
+    else:
+        first, second = results
+        _quantize(recipe, x, first, target)
+        if first.block == second.block:  # The same values, in other places.
+            copy_into(recipe, first.data, second.data)
+            copy_into(recipe, first.scales, second.scales)
+        else:
+            _quantize(recipe, x, second, target)
+    return recipe
+
+
+def _simplified(x: Operand, results: Sequence[_Result]) -> tuple[Operand, list[_Result]]:
+    """The same work in as few axes as can be, at least one, of which the last is x's fastest."""
+    operands = [x, *(operand for result in results for operand in result[:2])]
+    walk = merged(
+        (
+            Axis(
+                extent,
+                tuple(each.layout.stride_along(number) for each in operands),
+                all(result.block[number] in (1, extent) for result in results),
+                number,
+            )
+            for number, extent in enumerate(x.layout.shape)
+        ),
+        by=0,
+    )[::-1] or [Axis(1, (0,) * len(operands))]
+    if len(walk) >= MAX_RANK:
+        raise ValueError(
+            f"x and its result have {len(walk)} axes that their strides and blocks keep apart; the"
+            f" limit is {MAX_RANK - 1}"
+        )
+
+    def operand(index: int, block: Sequence[int] = (1,) * MAX_RANK) -> Operand:
+        address, layout = operands[index]
+        sized = zip(walk, block, strict=False)
+        listed = [(ceil_div(axis.extent, size), axis.strides[index]) for axis, size in sized]
+        return Operand(address, layout.with_axes(listed))
+
+    def simplified(result: _Result, data: int, scales: int) -> _Result:
+        block = tuple(
+            result.block[axis.number] if axis.strides[scales] else axis.extent for axis in walk
+        )
+        return _Result(operand(data), operand(scales, block), block)
+
+    return operand(0), [simplified(each, 1 + 2 * n, 2 + 2 * n) for n, each in enumerate(results)]
+
+
+def _quantize(recipe: Recipe, x: Operand, result: _Result, target: Target) -> None:
+    x, (result,) = _simplified(x, [result])
+    data, scales, block = result
+    blocked = [axis for axis, size in enumerate(block) if size > 1] or [len(block) - 1]
+    tiles = _Tiles.of(x, [result])
+    shape, written = x.layout.shape, _fastest_axis(data.layout)
+    transposes = written != len(shape) - 1 and min(shape[written], shape[-1]) >= LEAST_TRANSPOSED
+    if len(blocked) == 1 and not transposes:
+        along = blocked[0]
+        quantization = f"xk::Quantization<{x.layout.dtype.cpp}, {data.layout.dtype.cpp}>"
+        fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
+        lines = Lines(*(_with_axis_last(each, along) for each in (x, data, scales)))
+        if _folds_best(work(fold, lines, block[along]), tiles, target):
+            return fold_lines(recipe, fold, lines, target, block[along])
+    if tiles:
+        return tiles.launch(recipe)
+    return _in_two_reads(recipe, x, result, blocked, target)
+
+
+def _folds_best(job: teams.Work, tiles: _Tiles | None, target: Target) -> bool:
+    if tiles and tiles.are_full:
+        # A fold's threads have too little to do on shorter lines, and on those with ragged ends.
+        is_long = job.length * job.element_bytes >= _FOLDED_BYTES
+        return is_long and job.width > 1 and not (job.across or job.ragged)
+    # A fold that reads twice takes fewer launches than _in_two_reads, but streams less well.
+    streams = job.lines * job.length * job.element_bytes > target.cache_bytes // 4
+    return not streams or teams.fastest(job, target).runs == 1
+
+
+def _in_two_reads(
+    recipe: Recipe, x: Operand, result: _Result, blocked: list[int], target: Target
+) -> None:
+    data, scales, block = result
+    absmax, last = x, x.layout.ndim - 1
+    # The first pass should leave little for the others.
+    for along in sorted(blocked, key=lambda axis: -block[axis] * (8 if axis == last else 1)):
+        shape = list(absmax.layout.shape)
+        shape[along] = scales.layout.shape[along]
+        layout = Layout.dense(shape, float32)
+        parts = Operand(recipe.scratch(layout.nbytes), layout)
+        source, results = _with_axis_last(absmax, along), _with_axis_last(parts, along)
+        if shape[along] == 1:
+            whole = Operand(results.address, results.layout.with_axes(results.layout.axes[:-1]))
+            reduce_into(recipe, source, whole, "absmax", float32, target)
+        else:
+            fold = reduction("absmax", source.layout.dtype, float32, float32, everywhere=False)
+            fold_lines(recipe, fold, Lines(source, results=results), target, block[along])
+        absmax = parts
+
+    count = absmax.layout.size
+    recipe.launch(
+        instantiate(
+            "xk_find_scales", "kernels/quantize.h", "xk::FindScales", data.layout.dtype, _THREADS
+        ),
+        record(
+            values=absmax.address,
+            scales=scales.field,
+            axes=axes(absmax.layout.shape),
+            count=i64(count),
+        ),
+        ceil_div(count, _THREADS),
+        _THREADS,
+    )
+    effects = Effects(scales=Scales(absmax, block, reciprocal=False))
+    recipe.summary += f"; then {copy_into(recipe, x, data, effects)}"
+
+
+def _fastest_axis(layout: Layout) -> int:
+    return min(range(layout.ndim), key=lambda axis: abs(layout.strides[axis]))
+
+
+def _with_axis_last(operand: Operand, *last: int) -> Operand:
+    listed = operand.layout.axes
+    order = [axis for axis in range(len(listed)) if axis not in last] + list(last)
+    return Operand(operand.address, operand.layout.with_axes([listed[axis] for axis in order]))
+
+
+class _Tiles(NamedTuple):
+    """One launch of kernels/quantize_tiles.h. The last two axes are the tile's."""
+
+    x: Operand
+    straight: _Result | None
+    transposed: _Result | None
+
+    @classmethod
+    def of(cls, x: Operand, results: Sequence[_Result]) -> _Tiles | None:
+        """None if the kernel cannot make these results."""
+        shape, last = x.layout.shape, x.layout.ndim - 1
+        written = [_fastest_axis(result.data.layout) for result in results]
+        blocked = {axis for each in results for axis, size in enumerate(each.block) if size > 1}
+        others = {*written, *blocked} - {last}
+        if not last or len(others) > 1 or len(set(written)) < len(written):
+            return None
+        down = others.pop() if others else last - 1
+        placed: dict[bool, _Result] = {}
+        for (data, scales, block), fastest in zip(results, written, strict=True):
+            # A block that takes in a whole axis may as well take in the whole tile.
+            rows, columns = (
+                max(block[axis], _SIDE) if block[axis] == shape[axis] else block[axis]
+                for axis in (down, last)
+            )
+            fills_a_cell = rows >= _PATCH_ROWS or columns * x.layout.dtype.size >= VECTOR_BYTES
+            if _SIDE % rows or _SIDE % columns or not fills_a_cell:
+                return None
+            arrays = (_with_axis_last(each, down, last) for each in (data, scales))
+            placed[fastest == last] = _Result(next(arrays), next(arrays), (rows, columns))
+        return cls(_with_axis_last(x, down, last), placed.get(True), placed.get(False))
+
+    @property
+    def are_full(self) -> bool:
+        return min(self.x.layout.shape[-2:]) >= _SIDE // 2
+
+    def launch(self, recipe: Recipe) -> None:
+        x, straight, transposed = self
+        *outer, rows, columns = x.layout.shape
+        width = VECTOR_BYTES // x.layout.dtype.size
+        fits = [
+            fit(straight.data.layout, width) if straight else Fit.ALIGNED,
+            fit(transposed.data.layout.swapped, VECTOR_BYTES) if transposed else Fit.ALIGNED,
+        ]
+        aligned = {fit(x.layout, width), *fits} == {Fit.ALIGNED} and columns % width == 0
+        order, blocks = tile_order(outer, ceil_div(rows, _SIDE), ceil_div(columns, _SIDE), 64)
+        params = record(
+            x=x.field,
+            straight=_result_params(straight, fits[0]),
+            transposed=_result_params(transposed, fits[1]),
+            tiles=order,
+            extents=i64(rows, columns),
+        )
+        (out,) = {each.data.layout.dtype for each in (straight, transposed) if each}
+        kernel = instantiate(
+            "xk_quantize_tiles",
+            "kernels/quantize_tiles.h",
+            "xk::QuantizeTiles",
+            x.layout.dtype,
+            out,
+            aligned,
+        )
+        threads = _SIDE * _SIDE // (_PATCH_ROWS * width)
+        floats = 2 * threads * _PATCH_ROWS + _SIDE + threads // 32
+        shared_bytes = round_up(floats * float32.size, VECTOR_BYTES)
+        if transposed or not aligned:
+            shared_bytes += staging_tile_bytes(_SIDE, _SIDE, width, out.size)
+        recipe.launch(kernel, params, blocks, threads, shared_bytes, needs_cache=True)
+        recipe.summary += f"{'aligned' if aligned else 'ragged'} tiles of {_SIDE}x{_SIDE}"
+
+
+def _result_params(result: _Result | None, lies: Fit) -> Field:
+    if result is None:
+        absent = strided(i64(0), ())
+        return record(data=absent, scales=absent, unused=i32(0, 0, 0))
+    rows, columns = result.block
+    return record(
+        data=result.data.field,
+        scales=result.scales.field,
+        shifts=i32(columns.bit_length() - 1, rows.bit_length() - 1),
+        fit=i32(lies),
+    )

@@ -1,0 +1,93 @@
+"""Conversion, the predicated copy and quantization. Their arithmetic is float32 by definition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from ..dtypes import LARGEST, as_dtype
+
+_LEAST_SCALE = np.float32(2.0**-126)
+
+
+def convert(
+    x: NDArray[Any], dtype: DTypeLike, multiplier: ArrayLike | None = None, saturate: bool = True
+) -> NDArray[Any]:
+    """`x * multiplier` in float32, rounded once to nearest even."""
+    dtype = np.dtype(dtype)
+    largest = LARGEST.get(as_dtype(dtype, "dtype"))
+    with np.errstate(all="ignore"):  # Infinities and NaN are values here, not faults.
+        values = x.astype(np.float32)
+        if multiplier is not None:
+            values *= np.asarray(multiplier, np.float32)
+        if dtype == np.int8:
+            np.rint(np.clip(values, -128, 127, out=values), out=values)
+            values[np.isnan(values)] = 0
+        elif largest and saturate:
+            np.clip(values, -largest, largest, out=values)
+        return values.astype(dtype, copy=False)
+
+
+def copy_into(
+    out: NDArray[Any],
+    src: NDArray[Any],
+    where: NDArray[Any] | None = None,
+    lengths: NDArray[Any] | None = None,
+    fill: ArrayLike | None = None,
+) -> None:
+    """`src` has the rank and dtype of `out`. The masks suit the part that is inside both."""
+    shape = tuple(map(min, src.shape, out.shape))
+    inside: tuple[Any, ...] = (*map(slice, shape), ...)
+    if lengths is not None:
+        after = (None,) * (len(shape) - lengths.ndim - 1)
+        within = (np.arange(shape[lengths.ndim]) < lengths[..., None])[(..., *after)]
+        where = within if where is None else where & within
+    if where is None:
+        out[inside] = src[inside]
+    elif fill is None:
+        np.copyto(out[inside], src[inside], where=where)
+    else:
+        out[inside] = np.where(where, src[inside], np.asarray(fill, out.dtype))
+    for axis in range(out.ndim if fill is not None else 0):
+        out[(*inside[:axis], slice(shape[axis], None))] = fill
+
+
+def block_scales(x: NDArray[Any], dtype: DTypeLike, block: Sequence[int]) -> NDArray[Any]:
+    """The scale of each block. `block` has a size for every axis, and an empty axis has one."""
+    # Magnitudes are ordered as their bits are, with NaN above all, and integers are quicker.
+    magnitudes = np.abs(x.astype(np.float32)).view(np.int32)
+    for axis in reversed(range(x.ndim)):
+        if block[axis] >= x.shape[axis] and (block[axis] > 1 or not x.shape[axis]):
+            magnitudes = magnitudes.max(axis, keepdims=True, initial=0)
+        elif block[axis] > 1:
+            starts = np.arange(0, x.shape[axis], block[axis])
+            magnitudes = np.maximum.reduceat(magnitudes, starts, axis)
+    largest = np.float32(LARGEST[as_dtype(np.dtype(dtype), "dtype")])
+    with np.errstate(all="ignore"):
+        return np.asarray(np.maximum(magnitudes.view(np.float32) / largest, _LEAST_SCALE))
+
+
+def multipliers(
+    scales: NDArray[Any], block: Sequence[int], shape: Sequence[int], reciprocal: bool = False
+) -> NDArray[Any]:
+    """Each block's scale, or its reciprocal, in an array that broadcasts to `shape`."""
+    with np.errstate(all="ignore"):
+        result = np.asarray(np.float32(1) / scales if reciprocal else scales)
+    for axis in reversed(range(len(shape))):
+        if block[axis] > 1 and result.shape[axis] > 1:
+            repeated = np.repeat(result, block[axis], axis)
+            result = repeated[(*[slice(None)] * axis, slice(shape[axis]))]
+    return result
+
+
+def quantize(
+    x: NDArray[Any], dtype: DTypeLike, block: Sequence[int]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The data, and the scales."""
+    with np.errstate(all="ignore"):
+        x = x.astype(np.float32, copy=False)
+        scales = block_scales(x, dtype, block)
+    return convert(x, dtype, multipliers(scales, block, x.shape, reciprocal=True)), scales

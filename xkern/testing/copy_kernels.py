@@ -1,0 +1,37 @@
+"""Calls that reach each class of copy and quantization kernel, to be built with no device."""
+
+from __future__ import annotations
+
+from ..commands.inspect import parse_array, plan_call
+from ..dtypes import bfloat16
+from ..plans.recipe import Step
+from ..plugin import Target
+
+# The op, its arrays as `xkern inspect` takes them, and its options. {} is the shape.
+_CALLS: list[tuple[str, str, dict[str, object]]] = [
+    ("copy", "{}", {}),
+    ("copy", "{}:uint8", {"where": "{}:bool"}),
+    ("copy", "{}", {"lengths": "1024:int32"}),
+    ("copy", "{}.T:float32", {}),
+    ("copy", "{}.T", {"where": "1024:bool", "out_dtype": "float8_e5m2fnuz"}),
+    ("convert", "{}:float32", {"dtype": "int8"}),
+    ("convert", "{}", {"multiplier": "{}"}),
+    ("dequantize", "{}:float8_e4m3fn 1024x1:float32", {"block": (1, None)}),
+    ("quantize", "{}", {"block": (1, None)}),
+    ("quantize", "{}", {"block": (3, 5)}),
+    ("quantize_with_transpose", "{}", {}),
+]
+
+
+def copy_steps(target: Target, aligned: bool) -> list[Step]:
+    """The launch of each call that writes its data."""
+    shape = "1024x4096" if aligned else "1024x4099"
+    steps = []
+    for op, arrays, options in _CALLS:
+        layouts = [parse_array(each, bfloat16) for each in arrays.format(shape).split()]
+        filled = {
+            name: value.format(shape) if isinstance(value, str) else value
+            for name, value in options.items()
+        }
+        steps.append(plan_call(op, layouts, target, filled).steps[-1])
+    return steps
