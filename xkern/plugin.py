@@ -217,6 +217,12 @@ class Device:
     def __repr__(self) -> str:
         return f"<xkern device {self.name}: {self.description}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Devices are compared by identity, and their handles mean nothing to another process.
+        from .runtime.devices import find_device
+
+        return find_device, (self.name,)
+
     def load(self, binary: bytes, name: str) -> Function:
         """The kernel `name` of a binary from the target's compiler."""
         raise BackendUnavailable(f"{self.name} runs no compiled kernels")

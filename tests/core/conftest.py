@@ -26,7 +26,8 @@ def install(monkeypatch):
         monkeypatch.setattr(dispatch, "_calls", {})
 
     reset()
-    return reset
+    yield reset
+    devices.chosen.set(None)
 
 
 @pytest.fixture

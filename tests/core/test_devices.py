@@ -1,17 +1,20 @@
 """Which device a call runs on."""
 
 import asyncio
+import copy
+import pickle
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from xkern.backends.cpu import CpuBackend
 
 import xkern as xk
 from tests.core.toy import Plugin
 from xkern.plugin import NoHardware
-from xkern.runtime.devices import find_device
+from xkern.runtime.devices import find_device, find_target
 
 ONES = np.ones((2, 2), np.float16)
 
@@ -46,6 +49,37 @@ def test_use_nests_and_ends_even_on_an_error(toy):
             raise KeyError
         assert runs_on() == "toy:1"
     assert runs_on() == "toy:0"
+
+
+def test_use_with_no_block_lasts_until_the_next(toy):
+    xk.use("toy:1")
+    assert runs_on() == "toy:1"
+    with xk.use("toy:0"):
+        assert runs_on() == "toy:0"
+    assert runs_on() == "toy:1"
+    with pytest.raises(ValueError, match="must start with"):
+        xk.use("tpu")
+    assert runs_on() == "toy:1"
+    xk.use("cpu")
+    assert runs_on() == "cpu"
+
+
+def test_a_copied_device_is_the_same_device(toy):
+    for device in xk.devices():
+        assert copy.deepcopy(device) is device
+        assert pickle.loads(pickle.dumps(device)) is device
+
+
+def test_the_first_device_is_found_without_asking_later_backends(toy, monkeypatch):
+    asked = []
+    monkeypatch.setattr(CpuBackend, "detect", lambda backend: asked.append(backend) or [])
+    assert xk.asarray(ONES).device.name == "toy:0"
+    assert not asked
+
+
+def test_a_target_needs_its_backend():
+    with pytest.raises(ValueError, match="target is 'gfx942'; it must be BACKEND:ARCH"):
+        find_target("gfx942")
 
 
 @pytest.mark.parametrize(
@@ -122,7 +156,7 @@ def test_absent_hardware_is_silent_until_named(install):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert runs_on() == "cpu"
-    with pytest.raises(xk.BackendUnavailable, match="no toys here"):
+    with pytest.raises(xk.BackendUnavailable, match="no toys here; the devices here are: cpu"):
         xk.use("toy")
 
 

@@ -6,7 +6,7 @@ import functools
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from ..errors import BackendUnavailable, NoHardware
@@ -21,21 +21,29 @@ _warned: set[str] = set()
 
 def devices() -> list[Device]:
     """The detected devices, best first."""
-    return [device for backend in registry().backends.values() for device in _usable(backend)]
+    return list(_detected())
 
 
 def use(device: str | Device) -> AbstractContextManager[Device]:
-    """Run the calls in a `with` block, in this thread or task alone, on the named device."""
-    return _using(find_device(device))
+    """Run calls on the named device, in this thread or task alone.
+
+    That lasts to the end of the `with` block, or with no block until the next `use`.
+    """
+    return _InUse(find_device(device))
 
 
-@contextmanager
-def _using(device: Device) -> Iterator[Device]:
-    token = chosen.set(device)
-    try:
-        yield device
-    finally:
-        chosen.reset(token)
+class _InUse:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._before = chosen.get()
+        chosen.set(device)
+
+    def __enter__(self) -> Device:
+        chosen.set(self._device)
+        return self._device
+
+    def __exit__(self, *error: object) -> None:
+        chosen.set(self._before)
 
 
 def find_device(name: str | Device) -> Device:
@@ -53,6 +61,8 @@ def find_device(name: str | Device) -> Device:
 def find_target(name: str) -> Target:
     """The target "BACKEND:ARCH", which this machine need not have."""
     backend, _, arch = name.strip().lower().partition(":")
+    if not arch:
+        raise ValueError(f"target is {name!r}; it must be BACKEND:ARCH")
     return _backend(backend, name).target(arch)
 
 
@@ -63,7 +73,7 @@ def named_device() -> Device | None:
 
 def default_device() -> Device:
     """Where arrays with no device of their own are computed."""
-    return named_device() or devices()[0]
+    return named_device() or next(_detected())
 
 
 def device_of(memory: Memory) -> Device:
@@ -90,6 +100,12 @@ def _from_environment() -> Device | None:
         return find_device(name) if name else None
     except (ValueError, BackendUnavailable) as error:
         raise type(error)(f"XKERN_DEVICE: {error}") from None
+
+
+def _detected() -> Iterator[Device]:
+    """Lazy, so that a call that takes the first device starts no other vendor's driver."""
+    for backend in registry().backends.values():
+        yield from _usable(backend)
 
 
 def _usable(backend: Backend) -> list[Device]:
@@ -119,6 +135,10 @@ def _open(name: str) -> Device:
     if device := backend.open(which):
         return _opened.setdefault(device.name, device)
     found = registry().detect(backend)
+    if isinstance(found, NoHardware):
+        # A framework may know a GPU by another vendor's name.
+        others = ", ".join(device.name for device in _detected())
+        raise BackendUnavailable(f"{name} cannot be used: {found}; the devices here are: {others}")
     if isinstance(found, BackendUnavailable):
         raise BackendUnavailable(f"{name} cannot be used: {found}")
     for device in found:
