@@ -170,3 +170,12 @@ def test_device_memory_is_exported_as_such(toy):
     assert (again.device, again.pointer) == (array.device, array.pointer)
     with pytest.raises(BufferError, match="shared where it lies"):
         array.__dlpack__(dl_device=(1, 0))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "int64"])
+def test_one_element_is_a_number(toy, dtype):
+    array = xk.asarray(np.array([0, 3], DTYPES[dtype].numpy))
+    assert (array[1].item(), float(array[1]), int(array[1:])) == (3, 3.0, 3)
+    assert (bool(array[:1]), bool(array[1])) == (False, True)
+    with pytest.raises(ValueError, match=r"shape \(2,\); one value needs one element"):
+        bool(array)

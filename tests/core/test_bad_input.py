@@ -38,6 +38,7 @@ BAD_CALLS = {
     "a is None": ({"a": None}, TypeError, "a is a NoneType"),
     "b is None": ({"b": None}, TypeError, "b is None"),
     "list": ({"b": [[1.0] * 2] * 4}, TypeError, "b is a list"),
+    "NumPy scalar": ({"b": np.float16(2)}, TypeError, "b is a NumPy scalar"),
     "out is a list": ({"out": []}, TypeError, "out is a list"),
     "masked": ({"a": np.ma.array(ones(3, 4))}, TypeError, "a is a masked array"),
     "read-only": ({"out": read_only(ones(3, 2))}, ValueError, "out is read-only"),

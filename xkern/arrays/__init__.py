@@ -7,6 +7,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .library import Library, Place
 
 __all__ = ["Library", "Place", "find_library", "inspectors", "library_of"]
@@ -33,8 +35,10 @@ def library_of(array: Any, name: str) -> Library:
     library = find_library(kind)
     if library is None:
         remedy = "; xk.asarray wraps it" if hasattr(array, "__dlpack__") else ""
+        # A NumPy scalar's type has a dtype's name, which would read as a wrong dtype.
+        noun = "NumPy scalar" if isinstance(array, np.generic) else kind.__name__
         raise TypeError(
-            f"{name} is a {kind.__name__}; it must be a NumPy array, a PyTorch tensor or an"
+            f"{name} is a {noun}; it must be a NumPy array, a PyTorch tensor or an"
             f" xk.Array{remedy}"
         )
     return library

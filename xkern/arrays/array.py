@@ -90,6 +90,12 @@ class Array:
         self.download(values)
         return values
 
+    def item(self) -> Any:
+        """The one element, as a Python number. Waits for it."""
+        if self.size != 1:
+            raise ValueError(f"the array has shape {self.shape}; one value needs one element")
+        return self.numpy().item()
+
     @property
     def shape(self) -> Shape:
         return self.layout.shape
@@ -138,6 +144,15 @@ class Array:
 
     def __len__(self) -> int:
         return len(self._addresses())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
