@@ -61,7 +61,7 @@ def find_device(name: str | Device) -> Device:
 def find_target(name: str) -> Target:
     """The target "BACKEND:ARCH", which this machine need not have."""
     backend, _, arch = name.strip().lower().partition(":")
-    if not arch:
+    if not arch and backend not in registry().backends:
         raise ValueError(f"target is {name!r}; it must be BACKEND:ARCH")
     return _backend(backend, name).target(arch)
 
