@@ -71,6 +71,7 @@ class SimFunction:
                 target.shared_bytes,
                 target.lanes,
                 target.fp8 == "fnuz",
+                target.arch == "gfx90a",
                 *_wave_order(),
             )
             runtime.worker.run(description)

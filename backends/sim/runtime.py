@@ -42,6 +42,7 @@ class Launch(ctypes.Structure):
         ("shared_limit", ctypes.c_uint32),
         ("lanes", ctypes.c_int),
         ("fnuz", ctypes.c_int),
+        ("flushes_subnormals", ctypes.c_int),
         ("order", ctypes.c_int),
         ("seed", ctypes.c_uint32),
         ("cancelled", ctypes.c_int),

@@ -9,6 +9,9 @@ from xkern.backends.sim import toolchain
 
 import xkern as xk
 from tests.sim.harness import ARCHITECTURES, kernel, launch
+from xkern.bench import products
+from xkern.bench.arenas import Arena
+from xkern.dtypes import as_dtype, float16
 
 # What the scripts below start with.
 PRELUDE = f"""
@@ -146,3 +149,21 @@ def test_the_process_keeps_its_own_signal_handlers(python):
         signal.raise_signal(signal.SIGSEGV)
     """
     assert python(PRELUDE + script) == "handled"
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+@pytest.mark.parametrize(("dtype", "smallest_normal"), [("float16", 2**-14), ("bfloat16", 2**-126)])
+def test_only_gfx90a_takes_subnormal_operands_as_zero(arch, dtype, smallest_normal):
+    dtype = as_dtype(dtype, "dtype").numpy
+    a = np.array([[smallest_normal], [smallest_normal / 2]]).astype(dtype)
+    with xk.use(f"sim:{arch}"):
+        product = xk.matmul(a, np.full((1, 1), 4, dtype), out_dtype="float32")
+    assert (product[:, 0] / smallest_normal).tolist() == [4, 0 if arch == "gfx90a" else 2]
+
+
+def test_the_benchmark_passes_a_chip_that_flushes_subnormal_operands():
+    case = products.product((50000, 2, 2), "nn", float16)
+    with xk.use("sim:gfx90a") as device:
+        arena = Arena(device)
+        inputs = case.inputs(arena)
+        assert case.is_right(arena, inputs, case.ours(*inputs))

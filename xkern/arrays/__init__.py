@@ -38,8 +38,7 @@ def library_of(array: Any, name: str) -> Library:
         # A NumPy scalar's type has a dtype's name, which would read as a wrong dtype.
         noun = "NumPy scalar" if isinstance(array, np.generic) else kind.__name__
         raise TypeError(
-            f"{name} is a {noun}; it must be a NumPy array, a PyTorch tensor or an"
-            f" xk.Array{remedy}"
+            f"{name} is a {noun}; it must be a NumPy array, a PyTorch tensor or an xk.Array{remedy}"
         )
     return library
 

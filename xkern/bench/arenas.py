@@ -12,6 +12,7 @@ import numpy as np
 from ..dtypes import DType
 from ..ops.asarray import asarray
 from ..plugin import HOST, Device
+from ..testing.data import normal
 
 # Runs a series of calls once, and returns a function that waits for its time in seconds.
 Replay = Callable[[], Callable[[], float]]
@@ -34,8 +35,8 @@ class Arena:
         return f"NumPy {np.__version__}"
 
     def random(self, shape: Sequence[int], dtype: DType) -> Any:
-        """Standard normal values."""
-        return self.generator.standard_normal(shape, np.float32).astype(dtype.numpy)
+        """Standard normal values, none of them subnormal."""
+        return normal(shape, dtype, int(self.generator.integers(2**32)))
 
     def wide(self, array: Any) -> Any:
         """As float64, in a library that has NumPy's operators."""

@@ -9,6 +9,7 @@ import torch
 
 from ..dtypes import DType
 from ..plugin import Device
+from ..testing.data import SMALLEST_NORMAL_FLOAT16
 from .arenas import Arena, Replay
 
 
@@ -35,7 +36,8 @@ class TorchArena(Arena):
         self.stream = torch.cuda.Stream()
 
     def random(self, shape: Sequence[int], dtype: DType) -> Any:
-        return torch.randn(tuple(shape), dtype=getattr(torch, dtype.name), device="cuda")
+        values = torch.randn(tuple(shape), dtype=getattr(torch, dtype.name), device="cuda")
+        return values.masked_fill_(values.abs() < SMALLEST_NORMAL_FLOAT16, 0)
 
     def wide(self, array: Any) -> Any:
         return array.double()

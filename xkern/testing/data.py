@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from ..dtypes import as_dtype
 from ..plugin import HOST, Device
 
-_SMALLEST_NORMAL_FLOAT16 = 2.0**-14
+SMALLEST_NORMAL_FLOAT16 = 2.0**-14
 
 
 def normal(shape: Sequence[int], dtype: Any, seed: int = 0) -> NDArray[Any]:
     """Standard normal values. None is subnormal, since some matrix units flush those."""
     values = np.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32))
-    values[np.abs(values) < _SMALLEST_NORMAL_FLOAT16] = 0
+    values[np.abs(values) < SMALLEST_NORMAL_FLOAT16] = 0
     return values.astype(as_dtype(dtype, "dtype").numpy)
 
 

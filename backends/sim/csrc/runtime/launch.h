@@ -17,6 +17,7 @@ struct Launch {
   u32 shared_bytes, shared_limit;
   int lanes;
   int fnuz;
+  int flushes_subnormals;  // Whether matrix instructions take 16-bit ones as zero.
   Order order;
   u32 seed;
   int cancelled;  // Set by another thread, which then waits while the launch is `active`.

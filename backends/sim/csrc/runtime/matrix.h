@@ -57,7 +57,13 @@ void collect(Wave wave, bool is_a, Sum* __restrict matrix, Decode decode) {
 
 inline void collect(Wave wave, bool is_a, Element type, float* matrix) {
   const auto as_float = [](u32 bits) { return __builtin_bit_cast(float, bits); };
-  if (type == F16) {
+  if (launch->flushes_subnormals && (type == F16 || type == BF16)) {
+    const u16 exponent = type == F16 ? 0x7C00 : 0x7F80, sign = 0x8000;
+    collect<u16>(wave, is_a, matrix, [&](u16 bits) {
+      if (!(bits & exponent)) bits &= sign;
+      return type == F16 ? float(__builtin_bit_cast(_Float16, bits)) : as_float(u32{bits} << 16);
+    });
+  } else if (type == F16) {
     collect<_Float16>(wave, is_a, matrix, [](_Float16 value) { return value; });
   } else if (type == BF16) {
     collect<u16>(wave, is_a, matrix, [&](u32 bits) { return as_float(bits << 16); });
