@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from xkern.plans import teams
+from xkern.plans import team_costs, teams
 from xkern.runtime import dispatch
-from xkern.testing import has_own_memory, integers
+from xkern.testing import has_own_memory, integers, normal
 from xkern.testing.suite import device_fixture
 from xkern.testing.suite.test_reduce import DENSE, allreduce, reduce
 from xkern.testing.suite.test_softmax import mostly_masked, softmax
@@ -26,12 +26,12 @@ def a_few_of_each_kind(candidates, count):
 @pytest.fixture
 def with_each_team(device, monkeypatch):
     """Runs a call once for each of some teams that could take its first launch."""
-    fastest = teams.fastest
+    fastest = team_costs.fastest
 
     def run_with(call, choose):
         choices = iter([choose])
         monkeypatch.setattr(dispatch, "_calls", {})
-        monkeypatch.setattr(teams, "fastest", lambda *work: next(choices, fastest)(*work))
+        monkeypatch.setattr(team_costs, "fastest", lambda *work: next(choices, fastest)(*work))
         call()
 
     def run(call):
@@ -68,3 +68,10 @@ def test_softmax(device, with_each_team, shape, axis):
 def test_runs_of_which_the_last_is_short(device, with_each_team, width):
     x = integers((2, 9001), "float32")
     with_each_team(lambda: allreduce(device, x, "sum", width, DENSE, DENSE))
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+@pytest.mark.parametrize("pitch", ["dense", "odd"])
+def test_short_rows_wherever_they_start(device, with_each_team, pitch, offset):
+    x, view = normal((700, 21), "bfloat16"), DENSE._replace(pitch=pitch, offset=offset)
+    with_each_team(lambda: softmax(device, x, view, DENSE))

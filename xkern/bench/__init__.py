@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from . import products
+from . import products, reductions
 from .case import Case
 from .timing import measure
 
 __all__ = ["demo_cases", "measure", "standard_cases"]
 
-_FAMILIES = (products,)
+_FAMILIES = (products, reductions)
 
 
 def standard_cases(large: bool) -> list[Case]:

@@ -53,7 +53,7 @@ constexpr bool KeepsValues = false;
 
 // Up to Steps pieces in one thread's registers, as they lie in memory. A piece is one element or a
 // chunk, whose elements belong to one line or, if Across, each to a line of its own.
-template <class Fold, int Width, int Steps, bool Across = false>
+template <class Fold, int Width, int Steps, bool Across = false, int AtOnce = 8>
 struct Share {
   using In = typename Fold::In;
   using Value = typename Fold::Value;
@@ -61,7 +61,7 @@ struct Share {
   static constexpr int Lines = Across ? Width : 1;
   static constexpr int Run = Width / Lines;  // The elements of one line in a piece.
   // How many steps are added to a line's state at a time. Those past `count` are then neutral.
-  static constexpr int Group = Run > 2 ? 1 : Steps < 8 / Run ? Steps : 8 / Run;
+  static constexpr int Group = Run > 2 ? 1 : Steps < AtOnce / Run ? Steps : AtOnce / Run;
 
   Piece pieces[Steps];
   Value kept[KeepsValues<Fold> ? Steps : 1][Width];
@@ -135,7 +135,7 @@ struct Share {
 #pragma unroll
     for (int first = 0; first < Steps; first += Group) {
       if (first >= count) break;
-      if (Group == 1 || (Width == 1 && Steps > 4 && first + Group <= count)) {
+      if (Group == 1 || (Width == 1 && first + Group <= count)) {
 #pragma unroll
         for (int step = first; step < first + Group; ++step) visit(step, true);
       } else {

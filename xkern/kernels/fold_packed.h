@@ -1,6 +1,5 @@
-// Runs a fold (see fold.h) over short lines that follow each other with no gap, and so do not start
-// on chunk boundaries. A block moves many of them as one span of chunks, and folds them in shared
-// memory, where a team of some lanes can read any element.
+// Runs a fold (see fold.h) over short lines that are not whole chunks. A block moves many of them
+// as one span, and folds them in shared memory, where a team of some lanes can read any element.
 #pragma once
 
 #include <kernels/fold.h>
@@ -30,23 +29,29 @@ struct Span {
   }
 
   XK_DEVICE void load() const {
-    constexpr int InFlight = 4;
     const Chunk* from = reinterpret_cast<const Chunk*>(global + head);
     Chunk* to = reinterpret_cast<Chunk*>(shared + head);
     const T element = edge() < count ? global[edge()] : T{};
+    if constexpr (AsyncCopy) {
 #pragma unroll 1
-    for (int first = thread_index(); first < chunks; first += InFlight * Threads) {
-      Chunk held[InFlight];
-#pragma unroll
-      for (int step = 0, at = first; step < InFlight; ++step, at += Threads) {
-        if (at < chunks) held[step] = load_global(from + at);
+      for (int at = thread_index(); at < chunks; at += Threads) {
+        copy_async(to + at, from + at, VectorBytes);
       }
-#pragma unroll
-      for (int step = 0, at = first; step < InFlight; ++step, at += Threads) {
-        if (at < chunks) to[at] = held[step];
-      }
+      commit_copies();
+      wait_copies<0>();
+    } else {
+      fill<4>(to, chunks, [&](int at) { return load_global(from + at); });
     }
     if (edge() < count) shared[edge()] = element;
+  }
+
+  // In place of `load`, for lines that are `pitch` apart in global memory.
+  XK_DEVICE void gather(const Divisor<u32>& length, u32 pitch) const {
+    fill<8>(shared, count, [&](u32 at) {
+      u32 line = at;
+      const u32 place = length.take(line);
+      return global[line * pitch + place];
+    });
   }
 
   XK_DEVICE void store() const {
@@ -57,10 +62,34 @@ struct Span {
     }
     if (edge() < count) global[edge()] = shared[edge()];
   }
+
+ private:
+  // Reading the last one again is cheaper than a test around each read.
+  template <int InFlight, class V, class Read>
+  XK_DEVICE static void fill(V* to, int count, Read read) {
+#pragma unroll 1
+    for (int first = thread_index(); first < count; first += InFlight * Threads) {
+      V held[InFlight];
+#pragma unroll
+      for (int step = 0; step < InFlight; ++step) {
+        held[step] = read(lesser(first + step * Threads, count - 1));
+      }
+#pragma unroll
+      for (int step = 0; step < InFlight; ++step) {
+        if (first + step * Threads < count) to[first + step * Threads] = held[step];
+      }
+    }
+  }
 };
 
-// If HasShortRuns, the lines are the runs of longer rows, and the last of each row lacks some.
-template <class Fold, bool HasShortRuns, int BlockThreads, int Steps>
+// How the lines of the input follow each other. Those of the elements written never have gaps.
+enum class Spacing {
+  Even,
+  ShortRuns,  // They are the runs of longer rows, and the last of each row lacks some elements.
+  Gaps,
+};
+
+template <class Fold, Spacing spacing, int BlockThreads, int Steps>
 struct FoldPacked {
   static constexpr int Threads = BlockThreads;
   static constexpr int BlocksPerUnit = 1;
@@ -69,6 +98,7 @@ struct FoldPacked {
   using State = typename Fold::State;
   using Element = typename Fold::Element;
   using Result = typename Fold::Result;
+  static constexpr bool HasShortRuns = spacing == Spacing::ShortRuns;
   static constexpr bool WritesElements = !IsSame<Element, Nothing>;
 
   struct Params {
@@ -78,7 +108,9 @@ struct FoldPacked {
     i64 result_row_stride, result_stride, lines;
     Divisor<u64> long_runs;  // In a row, to divide any line's number by.
     Divisor<u32> runs;       // The same, for the numbers in a block.
-    int length, lacking, lines_per_block, member_shift;
+    Divisor<u32> length;
+    int pitch, lacking, lines_per_block, member_shift;
+    int per_member;       // Neighbouring elements, at most Steps.
     int elements_offset;  // In shared memory. It is 0 if they can take the input's place.
     typename Fold::Params fold;
   };
@@ -89,7 +121,7 @@ struct FoldPacked {
     int start, length;
 
     XK_DEVICE Place(const Params& params, u32 first_run, u32 line)
-        : run(first_run + line), start(line * params.length), length(params.length) {
+        : run(first_run + line), start(line * params.length.value), length(params.length.value) {
       if constexpr (HasShortRuns) {
         row = run;
         run = params.runs.take(row);
@@ -104,9 +136,11 @@ struct FoldPacked {
     const int lines = lesser<i64>(params.lines_per_block, params.lines - first_line);
     u64 first_row = first_line;
     const u32 first_run = HasShortRuns ? params.long_runs.take(first_row) : 0;
-    const i64 start = first_line * params.length - first_row * params.lacking;
+    const i64 start = first_line * params.length.value - first_row * params.lacking;
     const int count = Place(params, first_run, lines).start;
-    const Span<In, Threads> x(params.x + start, shared_memory(), count);
+    const Span<In, Threads> x(
+        params.x + (spacing == Spacing::Gaps ? first_line * params.pitch : start), shared_memory(),
+        count);
     const Span<Element, Threads> elements(params.elements + start,
                                           shared_memory() + params.elements_offset, count);
     Result* results = params.results + i64(first_row) * params.result_row_stride;
@@ -115,46 +149,30 @@ struct FoldPacked {
     const auto merge = [&](const State& a, const State& b) { return fold.merge(a, b); };
     wait_for_earlier_kernels();
     let_next_kernel_start();
-    x.load();
+    if constexpr (spacing == Spacing::Gaps) {
+      x.gather(params.length, params.pitch);
+    } else {
+      x.load();
+    }
     sync_block();
 
 #pragma unroll 1
     for (int done = 0; done < lines; done += Threads >> params.member_shift) {
       const int line = done + (thread_index() >> params.member_shift);
       const Place place(params, first_run, line);
-      const int first = place.start + member;
-      // The first share stays in registers. For the shortest lines it is the only one.
-      Share<Fold, 1, Steps> kept;
-      kept.count = line < lines ? (place.length - member + members - 1) >> params.member_shift : 0;
-      const auto for_each_other_share = [&](auto visit) {
-        Share<Fold, 1, Steps> share;
-#pragma unroll 1
-        for (int step = Steps; step < kept.count; step += Steps) {
-          share.count = kept.count - step;
-          visit(share, first + step * members);
-        }
-      };
-
+      const int skipped = member * params.per_member, first = place.start + skipped;
+      Share<Fold, 1, Steps, false, 4> share;
+      share.count = line < lines ? lesser(params.per_member, place.length - skipped) : 0;
       State state = fold.start();
-      kept.load(x.shared + first, members);
-      kept.add_to(&state, fold);
-      for_each_other_share([&](auto& share, int at) {
-        share.load(x.shared + at, members);
-        share.add_to(&state, fold);
-      });
+      share.load(x.shared + first, 1);
+      share.add_to(&state, fold);
       if (members > 1) state = allreduce_lanes(state, merge, members - 1);
       const auto summary = fold.summarize(state);
       if constexpr (!IsSame<Result, Nothing>) {
         const i64 at = place.row * params.result_row_stride + place.run * params.result_stride;
         if (line < lines && member == 0) results[at] = fold.result(summary);
       }
-      if constexpr (WritesElements) {
-        kept.store(elements.shared + first, members, &summary, fold);
-        for_each_other_share([&](auto& share, int at) {
-          if (Fold::Rereads) share.reload(x.shared + at, members, fold);
-          share.store(elements.shared + at, members, &summary, fold);
-        });
-      }
+      if constexpr (WritesElements) share.store(elements.shared + first, 1, &summary, fold);
     }
     if constexpr (WritesElements) {
       sync_block();

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..dtypes import DTYPES, DType
 from ..layout import MAX_RANK, VECTOR_BYTES, Layout, in_memory_order
 from ..plugin import Target
-from . import teams
+from . import team_costs, teams
 from .arguments import (
     Address,
     Constant,
@@ -28,6 +28,7 @@ from .teams import Team, Work
 
 NO_PARAMS = Constant("B", 0)  # An empty C++ struct.
 _INBOX_BYTES = 16
+_MAX_PITCH = 2**16  # Of lines that a block gathers, which it does with offsets of 32 bits.
 
 
 class Fold(NamedTuple):
@@ -64,7 +65,7 @@ def fold_lines(
     """Fold each run of `run` elements of each line. By default a line is one run."""
     *outer, length = lines.x.layout.shape
     run = min(run or length, length)
-    team = teams.fastest(work(fold, lines, run), target)
+    team = team_costs.fastest(work(fold, lines, run), target)
     if team.runs == 1:
         return launch(recipe, fold, lines, run, team, target)
     if run < length:
@@ -119,7 +120,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         chunked = steps == [1, 1] and not any(shift % width for shift in shifts)
         chunked &= aligned or not lines.elements
         ragged = not aligned or any(each % width for each in (run, walk.short_length, *x.strides))
-    packed = steps == [1, 1] and (ragged or not chunked) and walk.is_packed(run)
+    spacing = walk.spacing(run) if steps == [1, 1] and (ragged or not chunked) else None
     return Work(
         lines=x.size,
         length=run,
@@ -133,7 +134,9 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         across=across,
         width=width if chunked else 1,
         ragged=ragged and chunked,
-        packed=packed,
+        packed=spacing is not None,
+        gathered=spacing == "Gaps",
+        side_by_side=side_by_side if across and abs(gap) == 1 else 1,
     )
 
 
@@ -207,10 +210,13 @@ def _launch_packed(
     recipe: Recipe, fold: Fold, lines: Lines, walk: _Walk, run: int, team: Team
 ) -> None:
     span, size = team.packed_lines * run, walk.x.dtype.size
-    elements = walk.elements or walk.x
+    elements, spacing = walk.elements or walk.x, walk.spacing(run)
     # Shared memory holds each array as misaligned as it is.
+    aligned = walk.x.alignment == elements.alignment == VECTOR_BYTES
     in_place = (
-        elements.dtype.size == size and walk.x.alignment == elements.alignment == VECTOR_BYTES
+        aligned
+        and elements.dtype.size == size
+        and (spacing != "Gaps" or not team.packed_lines * size % VECTOR_BYTES)
     )
     offset = (
         round_up(span * size + VECTOR_BYTES, VECTOR_BYTES) if walk.elements and not in_place else 0
@@ -225,10 +231,12 @@ def _launch_packed(
         lines=i64(walk.x.size),
         long_runs=divisor(runs, 64),
         runs=divisor(runs),
-        length=i32(run),
+        length=divisor(run),
+        pitch=i32(walk.x.strides[-1]),
         lacking=i32(-walk.short_length % run),
         lines_per_block=i32(team.packed_lines),
         member_shift=i32(team.members.bit_length() - 1),
+        per_member=i32(ceil_div(run, team.members)),
         elements_offset=i32(offset),
         fold=fold.params,
     )
@@ -237,7 +245,7 @@ def _launch_packed(
         "kernels/fold_packed.h",
         "xk::FoldPacked",
         fold.type,
-        walk.short_length > 0,
+        f"xk::Spacing::{spacing}",
         team.threads,
         team.steps,
         prelude=f"#include <{fold.header}>",
@@ -275,15 +283,17 @@ class _Walk(NamedTuple):
         short_axis = marker.strides.index(1) if short else 0
         return cls(first, others[0], others[1], others[2], short_axis, short)
 
-    def is_packed(self, run: int) -> bool:
-        """Whether each run starts where the one before it ends, in `x` and in `elements`."""
-        strides: tuple[int, ...] = (run,)
+    def spacing(self, run: int) -> str | None:
+        """The xk::Spacing of contiguous runs, if they have one."""
+        x, elements, ndim = self.x.strides, self.elements and self.elements.strides, self.x.ndim
         if self.short_length:
             runs = self.x.shape[-1]
-            if runs > teams.MAX_RUN or self.short_axis != self.x.ndim - 1:
-                return False
-            strides = ((runs - 1) * run + self.short_length, run)[-self.x.ndim :]
-        return run > 0 and self.x.strides == (self.elements or self.x).strides == strides
+            dense = ((runs - 1) * run + self.short_length, run)[-ndim:]
+            is_last = runs <= teams.MAX_RUN and self.short_axis == ndim - 1
+            return "ShortRuns" if is_last and x == dense and elements in (None, x) else None
+        if not run or ndim != 1 or elements not in (None, (run,)):
+            return None
+        return "Even" if x == (run,) else "Gaps" if 0 <= x[0] <= _MAX_PITCH else None
 
 
 def _with_last_axes(operand: Operand, *last: tuple[int, int], skip: int = 0) -> Operand:

@@ -8,7 +8,7 @@ from ..dtypes import DType
 from ..layout import Layout
 from ..plugin import Target
 from ..problems import ReduceProblem
-from . import teams
+from . import team_costs
 from .arguments import Address, ceil_div
 from .fold import Fold, Lines, launch, partials, work
 from .recipe import Operand, Recipe
@@ -48,7 +48,7 @@ def reduce_into(
     *outer, length = x.layout.shape
 
     fold = reduction(op, x.layout.dtype, accumulator, out.layout.dtype, False)
-    team = teams.fastest(work(fold, Lines(x), length), target)
+    team = team_costs.fastest(work(fold, Lines(x), length), target)
     if team.runs == 1 and len(reduced) == 1:
         results = Operand(out.address, out.layout.with_axes([*out.layout.axes, (1, 0)]))
         return launch(recipe, fold, Lines(x, results=results), length, team, target)

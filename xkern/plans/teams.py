@@ -1,9 +1,8 @@
-"""How threads share the lines of a fold, and the cost model that picks one way."""
+"""The ways in which threads can share the lines of a fold."""
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,29 +12,7 @@ from .arguments import ceil_div, round_up
 MAX_RUN = 2**30  # Kernels count along a line in 32 bits.
 _MOST_RUNS = 8192
 _LEAST_THREADS, _USUAL_THREADS = 128, 256
-_PACKED_STEPS, _PACKED_BYTES = 4, (8192, 16384, 24576)
-
-# The model was fitted to an H100. Instructions are those of one thread.
-FIT = {
-    "start": 150.0,
-    "packed_line": 25.0,
-    "piece": 4.0,
-    "element": 4.0,
-    "packed_element": 5.0,
-    "exchange": 40.0,
-    "merge": 2.0,
-    "issue": 1.8e11,
-    "latency": 0.8e-6,
-    "serial": 3e-9,
-    "cluster": 0.5e-6,
-    "launch": 1.5e-6,
-    "segment": 10.0,
-    "sector": 0.2,
-    "ragged": 1.0,
-    "norm": 4.0,
-    "tail": 0.3,
-    "columns": 1.0,
-}
+_PACKED_BYTES = (8192, 16384, 24576)
 
 
 class Work(NamedTuple):
@@ -51,7 +28,9 @@ class Work(NamedTuple):
     across: bool  # Whether neighbours in memory are in different lines.
     width: int  # The elements that one access can take.
     ragged: bool  # Whether lines have elements before or after their whole chunks.
-    packed: bool  # Whether lines that are not whole chunks follow each other with no gap.
+    packed: bool  # Whether lines that are not whole chunks can go through shared memory.
+    gathered: bool  # Whether they must go there element by element.
+    side_by_side: int  # How many lines are contiguous neighbours, if `across`.
 
 
 class Team(NamedTuple):
@@ -106,10 +85,6 @@ class Team(NamedTuple):
         )
 
 
-def fastest(work: Work, target: Target) -> Team:
-    return min(candidates(work, target), key=lambda team: seconds(team, work, target))
-
-
 def candidates(work: Work, target: Target) -> Iterator[Team]:
     if work.packed:
         yield from _packed_teams(work, target)
@@ -127,17 +102,29 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
                 break
 
 
+def _most_elements(work: Work) -> int:
+    """That a member holds one by one. Wide and kept values take twice the registers."""
+    if work.state_bytes > 8:
+        return 8
+    return 16 if work.keeps_values or work.element_bytes > 4 else 32
+
+
 def _classes(work: Work) -> list[tuple[int, int]]:
     """The widths and steps that kernels are compiled for."""
-    elements = [(1, 8), (1, 32)]
+    elements = sorted({(1, 8), (1, _most_elements(work))})
     if work.width == 1:
         return elements
-    steps = ((4, 16) if work.keeps_lines else (4, 8)) if work.across else (2, 4, 8)
-    chunks = [
-        (work.width, n)
-        for n in steps
-        if not work.keeps_values or n * work.width <= 64 // (1 + (not work.across))
-    ]
+    counts: tuple[int, ...] = (2, 4, 8)
+    if work.across:
+        counts = (4, 16) if work.keeps_lines and _most_elements(work) == 32 else (4, 8)
+    if work.keeps_values:
+        counts = tuple(
+            steps
+            for steps in counts
+            if steps * work.width <= 32 and steps * work.element_bytes <= 32
+        )
+    chunks = [(work.width, steps) for steps in counts]
+    # A short ragged line has too few chunks for the members that its edges need.
     return chunks + elements if work.ragged and work.length < 16 * work.width else chunks
 
 
@@ -146,16 +133,19 @@ def _powers(low: int, high: int) -> list[int]:
 
 
 def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
+    line_bytes = work.length * max(work.element_bytes, work.written_bytes)
     for members, span in itertools.product(_powers(1, target.lanes), _PACKED_BYTES):
-        teams = _USUAL_THREADS // members
-        size = max(work.element_bytes, work.written_bytes)
-        if rounds := span // (teams * work.length * size):
-            yield Team(False, 1, _PACKED_STEPS, members, teams, packed_lines=rounds * teams)
+        teams, share = _USUAL_THREADS // members, ceil_div(work.length, members)
+        rounds = span // (teams * line_bytes)
+        if rounds and share <= max(16, _most_elements(work)):
+            steps = 16 if share <= 16 else 32
+            yield Team(False, 1, steps, members, teams, packed_lines=rounds * teams)
 
 
 def _over_blocks(team: Team, work: Work, target: Target) -> Iterator[Team]:
     """The team in one block, over each size of cluster, and over runs of the line."""
-    for cluster in _powers(1, target.cluster if team.across or team.per_block == 1 else 1):
+    largest = min(target.cluster, team.members) if team.across or team.per_block == 1 else 1
+    for cluster in _powers(1, largest):
         whole = team._replace(cluster=cluster)
         if team.steps > 8 and not _spacing_fits(whole, work):
             return
@@ -174,7 +164,7 @@ def _suits_runs(team: Team, work: Work) -> bool:
     if team.threads != _USUAL_THREADS or not (team.across or team.per_block == 1):
         return False
     if team.width == 1:
-        return team.steps == (32 if _spacing_fits(team, work) else 8)
+        return team.steps == (_most_elements(work) if _spacing_fits(team, work) else 8)
     return team.steps == (2 if work.keeps_values and not team.across else 4)
 
 
@@ -187,12 +177,12 @@ def _over_runs(team: Team, work: Work, target: Target) -> Iterator[Team]:
     blocks = ceil_div(work.lines // team.lines, team.per_block)
     most = min(ceil_div(work.length, team.capacity), _MOST_RUNS)
     fewest = max(2, ceil_div(2 * work.length, MAX_RUN))
-    filling = target.units * _resident_threads(team, work, target) // team.threads
-    counts = {max(fewest, min(most, waves * filling // blocks)) for waves in (1, 2, 4, 16)}
+    filling = target.units * resident_threads(team, work, target) // team.threads
+    counts = {max(fewest, min(most, waves * filling // blocks)) for waves in (1, 2, 4, 8, 16)}
     return (team._replace(runs=runs) for runs in sorted(counts) if most > 1)
 
 
-def _resident_threads(team: Team, work: Work, target: Target) -> int:
+def resident_threads(team: Team, work: Work, target: Target) -> int:
     """On a unit, by an estimate of the registers that the kernel needs."""
     held = team.steps * (team.width if work.keeps_values else 4 if team.width > 1 else 1)
     registers = 24 + held + team.lines * work.state_bytes // 2 + 8 * (work.state_bytes > 8) * 4
@@ -202,85 +192,3 @@ def _resident_threads(team: Team, work: Work, target: Target) -> int:
         span = team.packed_lines * work.length * work.element_bytes
         blocks = min(blocks, target.unit_shared_bytes * 3 // 4 // span)
     return max(1, blocks) * team.threads
-
-
-def seconds(team: Team, work: Work, target: Target) -> float:
-    f = FIT
-    length = max(1, team.run_length(work.length))
-    runs = ceil_div(work.length, length) or 1
-    members, run = team.members * team.cluster, team.width // team.lines
-    pieces = ceil_div(length, members * run)
-    if team.width == 1 or team.across:
-        pieces = round_up(pieces, min(team.steps, 8))
-    batches: float = ceil_div(pieces, team.steps)
-    accesses = 1 + bool(work.written_bytes)
-    merge = f["merge"] * work.state_bytes**1.5 / 4 + 3
-    if team.across:
-        in_wave = math.log2(max(1, min(team.members, target.lanes // team.per_block)))
-        shared = team.shared_states(target.lanes)
-        ladder = merge * (team.lines * (in_wave + 1) + shared / team.threads)
-        ladder += bool(shared) * f["exchange"] * f["columns"] * team.lines**0.5
-    else:
-        ladder = merge * math.log2(members) + f["exchange"] * (team.members > target.lanes)
-    ladder += (
-        f["exchange"]
-        * (team.cluster > 1)
-        * (1 + team.lines * team.cluster * team.per_block / team.threads)
-    )
-    instructions = pieces * team.width * work.instructions + ladder
-    if team.packed_lines:
-        blocks = ceil_div(work.lines, team.packed_lines)
-        instructions += f["packed_line"] + pieces * accesses * f["packed_element"]
-        instructions *= ceil_div(min(team.packed_lines, work.lines), team.per_block)
-        batches = ceil_div(team.packed_lines * length * work.element_bytes, 64 * team.threads)
-    else:
-        blocks = ceil_div(work.lines // team.lines * runs, team.per_block) * team.cluster
-        instructions += (
-            batches * team.steps * accesses * f["piece" if team.width > 1 else "element"]
-        )
-    instructions += f["start"]
-
-    moved = work.lines * work.length * (work.element_bytes + work.written_bytes)
-    launches = 1
-    if runs > 1:
-        launches = 2
-        moved += 2 * work.lines * runs * work.state_bytes
-        if work.written_bytes:  # Each run starts again, and merges the states of all.
-            moved += work.lines * (work.length * work.element_bytes * work.keeps_lines)
-            moved += work.lines * runs * runs * work.state_bytes // 2
-            merges = ceil_div(runs, members)
-            instructions += f["start"] + ladder + merges * merge * team.lines
-            batches += batches * work.keeps_lines + merges / 2
-    # Memory prefers long stretches, and a store of less than a sector costs a whole one.
-    together = min(team.per_block * team.width, work.lines) if team.across else team.members * run
-    together *= work.element_bytes
-    if team.across and team.per_block * team.width >= work.lines:
-        together *= team.members
-    whole_line = not team.across and together * team.steps >= work.length * work.element_bytes
-    waste = 1.0
-    if not team.packed_lines:
-        waste += (
-            f["segment"] / together * (f["ragged"] if team.across else 0.2 if whole_line else 1)
-        )
-        waste += (
-            f["sector"]
-            * bool(work.written_bytes)
-            * max(
-                0,
-                min(32, length * work.element_bytes * team.lines * (1 + 99 * team.across))
-                / together
-                - 1,
-            )
-        )
-    memory = moved * waste / (0.93 * target.bandwidth)
-
-    per_unit = ceil_div(blocks, target.units)
-    issuing = per_unit * team.threads * instructions / f["issue"]
-    life = batches * f["latency"] + instructions * f["serial"] + (team.cluster > 1) * f["cluster"]
-    waves = max(1.0, per_unit * team.threads / _resident_threads(team, work, target))
-    waiting = (waves + f["tail"] * (math.ceil(waves) - waves)) * life
-    overlapped = (
-        sum((1e6 * each) ** f["norm"] for each in (memory, issuing, waiting)) ** (1 / f["norm"])
-        / 1e6
-    )
-    return float(overlapped + launches * f["launch"])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..dtypes import DType
 from ..layout import VECTOR_BYTES, Layout
-from ..ops import matmul
+from ..ops import allreduce, lines, matmul, reduce, softmax
 from ..plans import Recipe
 from ..plans.arguments import round_up
 from ..plugin import Target
@@ -19,6 +20,7 @@ from ..runtime.prepare import choose_plan
 
 _EXTENTS = (1, 8, 16, 24, 40, 64, 96, 128, 200, 256, 512, 768, 1024, 1500, 2048, 4096, 7168, 50257)
 _DEPTHS = (0, 16, 64, 768, 4096, 14336, 65536)
+_LINE_EXTENTS = (1, 3, 8, 21, 64, 77, 520, 1001, 4096, 50257, 131072, 2**22)
 
 
 def matmul_problems() -> Iterator[Hashable]:
@@ -40,6 +42,34 @@ def matmul_problems() -> Iterator[Hashable]:
         yield matmul.resolve(a, b, matrix(m, n, result, batch), None).problem
 
 
+def line_problems() -> Iterator[tuple[str, Hashable]]:
+    """Of reduce, allreduce and softmax: a grid of sizes, each with a seeded choice of the rest."""
+    random = np.random.default_rng(0)
+
+    def one_of(choices: Sequence[Any]) -> Any:
+        return choices[random.integers(len(choices))]
+
+    for rows, columns, axis in itertools.product(_LINE_EXTENTS, _LINE_EXTENTS, (0, 1)):
+        if rows * columns > 2**32:
+            continue
+        pitch = columns + one_of([0, 0, 0, 1])
+        x = Layout((rows, columns), (pitch, 1), one_of(lines.FLOAT_TYPES))
+        flags = [bool(flag) for flag in random.random(3) < (0.9, 0.3, 0.3)]
+        yield "softmax", softmax.resolve(x, None, axis, *flags).problem
+        x, op = x._replace(dtype=one_of([*lines.FLOAT_TYPES, lines.int32])), one_of(lines.OPERATORS)
+        yield "reduce", reduce.resolve(x, None, op, axis, False, None).problem
+        yield "allreduce", allreduce.resolve(x, None, op, one_of([None, None, 20, 64])).problem
+
+
+def line_kernels(target: Target) -> list[Kernel]:
+    """Of the kernels chosen for those problems, some that hold each class and each fold."""
+    plans = (choose_plan(op, problem, target) for op, problem in line_problems())
+    steps = (step for plan in plans if isinstance(plan, Recipe) for step in plan.steps)
+    return representatives(
+        list({step.kernel.source: step.kernel for step in steps}.values()), _fold_traits
+    )
+
+
 def chosen_kernels(target: Target) -> list[Kernel]:
     """Every distinct kernel in the plans of a wide range of problems."""
     kernels = {}
@@ -55,9 +85,11 @@ def instance(kernel: Kernel) -> str:
     return str(re.findall(r"using Instance = (.*);", kernel.source)[0])
 
 
-def representatives(kernels: list[Kernel]) -> list[Kernel]:
+def representatives(
+    kernels: list[Kernel], traits_of: Callable[[Kernel], set[Hashable]] | None = None
+) -> list[Kernel]:
     """A few kernels in which each tile class meets each value of each other template argument."""
-    traits = {kernel: _traits(kernel) for kernel in kernels}
+    traits = {kernel: (traits_of or _traits)(kernel) for kernel in kernels}
     missing = set().union(*traits.values())
     picked = []
     while missing:
@@ -71,3 +103,10 @@ def _traits(kernel: Kernel) -> set[Hashable]:
     arguments = re.findall(r"[\w:]+(?:<[^>]*>)?", listed)
     tile_class = (template, *filter(str.isdigit, arguments))
     return {(tile_class, *argument) for argument in enumerate(arguments)}
+
+
+def _fold_traits(kernel: Kernel) -> set[Hashable]:
+    """Its class, which for softmax is told apart by what costs registers, and its fold's parts."""
+    fold, _, kernel_class = instance(kernel).partition(">")
+    costly = "softmax" in kernel.name and ("Capped" in fold or "double" in fold)
+    return {("softmax" in kernel.name, costly, kernel_class), *fold.split(", ")}

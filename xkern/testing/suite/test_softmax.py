@@ -76,6 +76,11 @@ class TestSoftmax:
         def it_is_within_the_bound(shape, axis, scale, view, out):
             softmax(device, normal(shape, "float32"), view, out, axis=axis, scale=scale)
 
+    @each_view
+    @each_shape((700, 3), (150, 67))
+    def test_many_short_ragged_rows(self, device, shape, view):
+        softmax(device, normal(shape, "float32"), view, DENSE)
+
     @each_shape((40, 11), (5, 1001))
     def test_in_place(self, device, shape):
         x = normal(shape, "float32")

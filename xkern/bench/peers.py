@@ -1,0 +1,21 @@
+"""PyTorch as a peer: the same function, eager and compiled."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+
+def eager_and_compiled(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    """`function` takes tensors. PyTorch is not imported until the compiled one is called."""
+
+    @functools.cache
+    def compiled() -> Any:
+        import torch
+
+        # Cases share their code, and past a few shapes of one function PyTorch stops compiling.
+        torch.compiler.reset()
+        return torch.compile(function, dynamic=False, fullgraph=True)
+
+    return {"PyTorch": function, "torch.compile": lambda *inputs: compiled()(*inputs)}

@@ -1,0 +1,167 @@
+"""The cost model that picks a team for a fold.
+
+Three things can bound a launch: memory, the issue of instructions, and the waits of blocks that
+have too few neighbours to hide them. The constants were fitted to sweeps on an H100.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+
+from ..plugin import Target
+from .arguments import ceil_div, round_up
+from .teams import Team, Work, candidates, resident_threads
+
+# Instructions of one thread, beside the fold's own.
+_START = 290.0
+_PER_CHUNK = 4.7
+_PER_PACKED_LINE = 93.0
+_PER_GATHERED_ELEMENT = 30.0
+_PER_BANK_CONFLICT = 3.9
+_PER_MERGED_BYTE = 4.1
+_PER_EXCHANGE = 19.0
+_PER_SENT_STATE = 78.0
+
+_UNIT_ISSUE_RATE = 3.9e11  # Over all of a unit's threads.
+_SERIAL_SECONDS = 1.3e-9  # From one instruction of a thread to its next.
+_LOAD_SECONDS = 4.1e-7
+# What a second launch adds.
+_ROW_MERGE_SECONDS = 1.1e-6
+_COLUMN_MERGE_SECONDS = 2.5e-6
+
+_BANDWIDTH_SHARE = 0.91
+# Each stretch of memory that a block reads costs as much as this many more bytes would.
+_ROW_STRETCH_BYTES = 2.1
+_COLUMN_STRETCH_BYTES = 12.0
+_SECTOR_BYTES = 32
+_PART_OF_SECTOR = 0.18  # What each further store into one sector adds.
+# What a state costs, in its own bytes: to reach the second launch, and for each run that reads it.
+_PASSED_STATES = 4.9
+_REREAD_STATES = 0.2
+
+_SHARPNESS = 3.3  # With more, only the tightest of the three bounds counts.
+_ALONE = 0.29  # The share of a block's instructions that nothing in its wave hides.
+_LAST_WAVE = 0.2  # The share of a wave's time for which the chip idles at the end.
+_EVENING_OUT = 0.12  # Blocks that load many times end closer together, by this power.
+_STRANDED_UNITS = 0.021  # The share of the chip that no cluster fits into, for each further block.
+
+
+def fastest(work: Work, target: Target) -> Team:
+    return min(candidates(work, target), key=lambda team: seconds(team, work, target))
+
+
+def seconds(team: Team, work: Work, target: Target) -> float:
+    """Apart from the first launch, which every team pays."""
+    length = max(1, team.run_length(work.length))
+    runs = ceil_div(work.length, length) or 1
+    if team.packed_lines:
+        blocks = ceil_div(work.lines, team.packed_lines)
+        instructions, loads = _packed_instructions(team, work), 1.0
+    else:
+        blocks = ceil_div(work.lines // team.lines * runs, team.per_block) * team.cluster
+        instructions, loads = _instructions_and_loads(team, work, target, length, runs)
+    resident = resident_threads(team, work, target) // team.threads
+    memory = _bytes_moved(team, work, runs) / (_BANDWIDTH_SHARE * target.bandwidth * blocks)
+    issue = team.threads * instructions / _UNIT_ISSUE_RATE
+    life = loads * _LOAD_SECONDS + instructions * _SERIAL_SECONDS
+
+    def wave(count: int) -> float:
+        """The seconds of blocks that all fit on the chip at once."""
+        per_unit = ceil_div(count, target.units)
+        bounds = (count * memory, per_unit * issue, life)
+        return float(
+            sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS) + _ALONE * issue
+        )
+
+    slots = math.ceil(resident * target.units * (1 - _STRANDED_UNITS * (team.cluster - 1)))
+    waves, rest = divmod(blocks, slots)
+    total = waves * wave(slots) + (wave(rest) if rest else 0)
+    total += _LAST_WAVE * wave(min(blocks, slots)) / loads**_EVENING_OUT
+    if runs > 1:
+        total += _COLUMN_MERGE_SECONDS if team.across else _ROW_MERGE_SECONDS
+    return float(total)
+
+
+def _merge(work: Work) -> float:
+    return _PER_MERGED_BYTE * work.state_bytes * work.state_bytes / 8 + 3
+
+
+def _instructions_and_loads(
+    team: Team, work: Work, target: Target, length: int, runs: int
+) -> tuple[float, float]:
+    """What one thread executes, and how many times it waits for memory."""
+    members = team.members * team.cluster
+    pieces = ceil_div(length, team.capacity // team.steps)
+    if team.width == 1 or team.across:
+        pieces = round_up(pieces, min(team.steps, 8))
+    loads: float = ceil_div(pieces, team.steps)
+    access = _PER_CHUNK * (team.width > 1) * (1 + bool(work.written_bytes))
+    fixed = _START + _ladder(team, work, target)
+    instructions = fixed + pieces * (team.width * work.instructions + access)
+    if runs > 1 and work.written_bytes:  # Each run starts again, and merges the states of all.
+        merges = ceil_div(runs, members)
+        instructions += fixed + merges * _merge(work) * team.lines
+        loads += loads * work.keeps_lines + merges / 2
+    return instructions, loads
+
+
+def _ladder(team: Team, work: Work, target: Target) -> float:
+    shared = team.shared_states(target.lanes)
+    merges, sent = math.log2(team.members * team.cluster), 1.0
+    if team.across:
+        in_wave = math.log2(max(1, min(team.members, target.lanes // team.per_block)))
+        merges = team.lines * (in_wave + 1) + shared / team.threads
+        sent = team.cluster * ceil_div(team.lines, team.members)
+    exchanges = bool(shared) * math.sqrt(team.lines) + (team.cluster > 1)
+    return (
+        merges * _merge(work)
+        + exchanges * _PER_EXCHANGE
+        + (team.cluster > 1) * sent * _PER_SENT_STATE
+    )
+
+
+def _packed_instructions(team: Team, work: Work) -> float:
+    share = ceil_div(work.length, team.members)
+    conflicts = _bank_conflicts(work.length, share, team.members, work.element_bytes)
+    access = _PER_BANK_CONFLICT * conflicts * (1 + bool(work.written_bytes))
+    line = _PER_PACKED_LINE + math.log2(team.members) * _merge(work)
+    line += round_up(share, 4) * work.instructions + share * access
+    line += work.gathered * share * _PER_GATHERED_ELEMENT
+    return _START + line * ceil_div(min(team.packed_lines, work.lines), team.per_block)
+
+
+@functools.cache
+def _bank_conflicts(length: int, share: int, members: int, size: int) -> int:
+    """How many more passes than one 32 lanes need, to read an element each from shared memory."""
+    places = (lane // members * length + lane % members * share for lane in range(32))
+    words = {place * size // 4 for place in places}
+    return max(collections.Counter(word % 32 for word in words).values()) - 1
+
+
+def _bytes_moved(team: Team, work: Work, runs: int) -> float:
+    """With what short stretches of memory and partly written sectors add."""
+    reads = 2 if runs > 1 and work.keeps_lines else 1
+    moved: float = work.lines * work.length * (reads * work.element_bytes + work.written_bytes)
+    if runs > 1:
+        rereads = _REREAD_STATES * runs * bool(work.written_bytes)
+        moved += work.lines * runs * work.state_bytes * (_PASSED_STATES + rereads)
+    if team.packed_lines:
+        return moved
+    if team.across:
+        elements = min(team.per_block * team.width, work.side_by_side)
+        if elements == work.side_by_side:  # The members' stretches follow each other.
+            elements *= team.members
+        extra = _COLUMN_STRETCH_BYTES
+    else:
+        # Teams that take their whole lines in one access read neighbouring ones.
+        elements = (
+            team.members
+            * team.width
+            * (team.per_block if team.capacity >= work.length * team.steps else 1)
+        )
+        extra = _ROW_STRETCH_BYTES
+    stretch = elements * work.element_bytes
+    partial = max(0, _SECTOR_BYTES / stretch - 1) * bool(work.written_bytes)
+    return moved * (1 + extra / stretch + _PART_OF_SECTOR * partial)
