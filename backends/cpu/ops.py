@@ -65,7 +65,14 @@ def plan_reduce(problem: ReduceProblem, target: Target) -> Plan:
 
 def plan_allreduce(problem: AllreduceProblem, target: Target) -> Plan:
     x, out, op, accumulator, width = problem
-    return _of_one_array(x, out, lambda x: reference.allreduce(x, op, width, accumulator.numpy))
+
+    def compute(x: NDArray[Any]) -> NDArray[Any]:
+        totals = reference.reduce_runs(x, op, width, accumulator.numpy)
+        rounded = np.empty(totals.shape, out.dtype.numpy)
+        reference.round_into(rounded, totals)  # Once for each run, and not for each element.
+        return np.repeat(rounded, width, -1)[..., : x.shape[-1]]
+
+    return _of_one_array(x, out, compute)
 
 
 def plan_softmax(problem: SoftmaxProblem, target: Target) -> Plan:

@@ -1,4 +1,4 @@
-"""The reductions' references against known values and PyTorch, their plans, and bad calls."""
+"""The reductions' references against known values and PyTorch, and bad calls."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,6 @@ from numpy.lib.stride_tricks import as_strided
 
 import xkern as xk
 from xkern import reference
-from xkern.commands.inspect import parse_array, plan_call
-from xkern.dtypes import bfloat16
-from xkern.runtime.devices import find_target
 from xkern.testing import check_allreduce, check_reduce, check_softmax, normal
 
 
@@ -136,21 +133,3 @@ def test_the_checks_notice_a_small_fault():
     result[1, 7] = np.nextafter(result[1, 7], np.inf)
     with pytest.raises(AssertionError):
         check_allreduce(result, x)
-
-
-@pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90a", "hip:gfx942"])
-@pytest.mark.parametrize("op", ["reduce", "allreduce", "softmax"])
-class TestPlans:
-    def plan(self, op, shape, target):
-        pytest.importorskip("cuda.bindings")
-        return plan_call(op, [parse_array(shape, bfloat16)], find_target(target))
-
-    @pytest.mark.parametrize("shape", ["1x7", "1x4096", "64x1000", "8x16384", "4096x50257"])
-    def test_rows_that_fit_on_the_chip_take_one_launch(self, op, target, shape):
-        plan = self.plan(op, shape, target)
-        assert (len(plan.steps), plan.scratch_bytes) == (1, 0)
-
-    def test_one_huge_row_fills_the_chip_with_little_scratch(self, op, target):
-        plan = self.plan(op, f"1x{2**33}", target)
-        assert plan.steps[0].geometry.grid[0] >= find_target(target).units
-        assert plan.scratch_bytes <= 2**20

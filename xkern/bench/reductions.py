@@ -81,7 +81,7 @@ def sum_case(shape: Sequence[int], axis: int, dtype: DType = bfloat16) -> Case:
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
         x = arena.wide(inputs[0])
         exact = x.sum(axis)
-        # The errors of random terms mostly cancel. The bound for the worst case would pass anything.
+        # The errors of random terms mostly cancel. The worst case's bound would pass anything.
         bound = 2**-21 * abs(x).sum(axis) + _ROUNDING[dtype] * abs(exact)
         return bool((abs(arena.wide(result) - exact) <= bound).all())
 

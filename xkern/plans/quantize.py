@@ -13,7 +13,7 @@ from ..dtypes import float32
 from ..layout import MAX_RANK, VECTOR_BYTES, Layout, Shape
 from ..plugin import Target
 from ..problems import QuantizeProblem
-from . import teams
+from . import team_costs, teams
 from .arguments import Address, Field, axes, ceil_div, i32, i64, record, round_up, strided
 from .copy import Effects, Scales, copy_into, staging_tile_bytes
 from .fold import Fold, Lines, fold_lines, work
@@ -121,7 +121,7 @@ def _folds_best(job: teams.Work, tiles: _Tiles | None, target: Target) -> bool:
         return is_long and job.width > 1 and not (job.across or job.ragged)
     # A fold that reads twice takes fewer launches than _in_two_reads, but streams less well.
     streams = job.lines * job.length * job.element_bytes > target.cache_bytes // 4
-    return not streams or teams.fastest(job, target).runs == 1
+    return not streams or team_costs.fastest(job, target).runs == 1
 
 
 def _in_two_reads(

@@ -30,6 +30,7 @@ _LOAD_SECONDS = 4.1e-7
 # What a second launch adds.
 _ROW_MERGE_SECONDS = 1.1e-6
 _COLUMN_MERGE_SECONDS = 2.5e-6
+_TWO_LAUNCHES_SECONDS = 5e-6
 
 _BANDWIDTH_SHARE = 0.91
 # Each stretch of memory that a block reads costs as much as this many more bytes would.
@@ -49,7 +50,11 @@ _STRANDED_UNITS = 0.021  # The share of the chip that no cluster fits into, for 
 
 
 def fastest(work: Work, target: Target) -> Team:
-    return min(candidates(work, target), key=lambda team: seconds(team, work, target))
+    def cost(team: Team) -> float:
+        # However quick its kernels are, a call lasts as long as the host takes to launch them.
+        return max(seconds(team, work, target), (team.runs > 1) * _TWO_LAUNCHES_SECONDS)
+
+    return min(candidates(work, target), key=cost)
 
 
 def seconds(team: Team, work: Work, target: Target) -> float:
@@ -71,9 +76,8 @@ def seconds(team: Team, work: Work, target: Target) -> float:
         """The seconds of blocks that all fit on the chip at once."""
         per_unit = ceil_div(count, target.units)
         bounds = (count * memory, per_unit * issue, life)
-        return float(
-            sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS) + _ALONE * issue
-        )
+        overlapped: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
+        return overlapped + _ALONE * issue
 
     slots = math.ceil(resident * target.units * (1 - _STRANDED_UNITS * (team.cluster - 1)))
     waves, rest = divmod(blocks, slots)
@@ -155,12 +159,9 @@ def _bytes_moved(team: Team, work: Work, runs: int) -> float:
             elements *= team.members
         extra = _COLUMN_STRETCH_BYTES
     else:
-        # Teams that take their whole lines in one access read neighbouring ones.
-        elements = (
-            team.members
-            * team.width
-            * (team.per_block if team.capacity >= work.length * team.steps else 1)
-        )
+        elements = team.members * team.width
+        if elements >= work.length:  # One access takes several lines, which are neighbours.
+            elements *= team.per_block
         extra = _ROW_STRETCH_BYTES
     stretch = elements * work.element_bytes
     partial = max(0, _SECTOR_BYTES / stretch - 1) * bool(work.written_bytes)

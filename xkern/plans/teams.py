@@ -102,27 +102,27 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
                 break
 
 
-def _most_elements(work: Work) -> int:
-    """That a member holds one by one. Wide and kept values take twice the registers."""
-    if work.state_bytes > 8:
-        return 8
-    return 16 if work.keeps_values or work.element_bytes > 4 else 32
+def _is_wide(work: Work) -> bool:
+    """Whether a value takes twice the usual registers."""
+    return work.keeps_values or work.element_bytes > 4
+
+
+def _streamed_elements(work: Work) -> int:
+    """How many a member reads one by one in a round of a loop, where each keeps an address."""
+    return 8 if work.state_bytes > 8 else 16
 
 
 def _classes(work: Work) -> list[tuple[int, int]]:
     """The widths and steps that kernels are compiled for."""
-    elements = sorted({(1, 8), (1, _most_elements(work))})
+    most = 32 if work.keeps_lines and not _is_wide(work) else 8
+    elements = sorted({(1, 8), (1, _streamed_elements(work)), (1, most)})
     if work.width == 1:
         return elements
     counts: tuple[int, ...] = (2, 4, 8)
     if work.across:
-        counts = (4, 16) if work.keeps_lines and _most_elements(work) == 32 else (4, 8)
-    if work.keeps_values:
-        counts = tuple(
-            steps
-            for steps in counts
-            if steps * work.width <= 32 and steps * work.element_bytes <= 32
-        )
+        counts = (4, 16) if work.keeps_lines and not _is_wide(work) else (4, 8)
+    if work.keeps_values:  # No more than 32 floats, or 8 doubles.
+        counts = tuple(steps for steps in counts if steps <= (8 if work.width == 4 else 4))
     chunks = [(work.width, steps) for steps in counts]
     # A short ragged line has too few chunks for the members that its edges need.
     return chunks + elements if work.ragged and work.length < 16 * work.width else chunks
@@ -137,14 +137,16 @@ def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
     for members, span in itertools.product(_powers(1, target.lanes), _PACKED_BYTES):
         teams, share = _USUAL_THREADS // members, ceil_div(work.length, members)
         rounds = span // (teams * line_bytes)
-        if rounds and share <= max(16, _most_elements(work)):
+        if rounds and share <= (16 if _is_wide(work) else 32):
             steps = 16 if share <= 16 else 32
             yield Team(False, 1, steps, members, teams, packed_lines=rounds * teams)
 
 
 def _over_blocks(team: Team, work: Work, target: Target) -> Iterator[Team]:
     """The team in one block, over each size of cluster, and over runs of the line."""
-    largest = min(target.cluster, team.members) if team.across or team.per_block == 1 else 1
+    # Columns that stream by element are quicker in two launches than in clusters.
+    clusters = (work.keeps_lines or team.width > 1) if team.across else team.per_block == 1
+    largest = min(target.cluster, team.members) if clusters else 1
     for cluster in _powers(1, largest):
         whole = team._replace(cluster=cluster)
         if team.steps > 8 and not _spacing_fits(whole, work):
@@ -164,7 +166,7 @@ def _suits_runs(team: Team, work: Work) -> bool:
     if team.threads != _USUAL_THREADS or not (team.across or team.per_block == 1):
         return False
     if team.width == 1:
-        return team.steps == (_most_elements(work) if _spacing_fits(team, work) else 8)
+        return team.steps == (_streamed_elements(work) if _spacing_fits(team, work) else 8)
     return team.steps == (2 if work.keeps_values and not team.across else 4)
 
 
@@ -185,7 +187,7 @@ def _over_runs(team: Team, work: Work, target: Target) -> Iterator[Team]:
 def resident_threads(team: Team, work: Work, target: Target) -> int:
     """On a unit, by an estimate of the registers that the kernel needs."""
     held = team.steps * (team.width if work.keeps_values else 4 if team.width > 1 else 1)
-    registers = 24 + held + team.lines * work.state_bytes // 2 + 8 * (work.state_bytes > 8) * 4
+    registers = 24 + held + team.lines * work.state_bytes // 2 + 32 * (work.state_bytes > 8)
     registers = min(round_up(registers, 8), 65536 // team.most_threads(work.state_bytes))
     blocks = min(target.unit_registers // registers, 2048) // team.threads
     if team.packed_lines:

@@ -2,7 +2,7 @@
 
 from .convert import convert, copy_into, multipliers, quantize
 from .matmul import matmul
-from .reductions import allreduce, reduce, softmax
+from .reductions import allreduce, reduce, reduce_runs, softmax
 from .rounding import round_into
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "multipliers",
     "quantize",
     "reduce",
+    "reduce_runs",
     "round_into",
     "softmax",
 ]

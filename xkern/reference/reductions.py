@@ -22,27 +22,29 @@ def reduce(
     accumulator: DTypeLike = np.float64,
 ) -> NDArray[Any]:
     with np.errstate(all="ignore"):  # Infinities and NaN are values here, not faults.
-        return np.asarray(_MERGES[op].reduce(_terms(x, op, accumulator), axis, accumulator))
+        terms = x.astype(accumulator, copy=False)
+        terms = np.abs(terms) if op == "absmax" else terms
+        return np.asarray(_MERGES[op].reduce(terms, axis, accumulator))
+
+
+def reduce_runs(
+    x: NDArray[Any], op: str, width: int, accumulator: DTypeLike = np.float64
+) -> NDArray[Any]:
+    """The reduction of each run of `width` along the last axis. The last run may be short."""
+    *outer, length = x.shape
+    whole = length - length % width
+    totals = reduce(x[..., :whole].reshape(*outer, whole // width, width), op, -1, accumulator)
+    if whole == length:
+        return totals
+    return np.concatenate([totals, reduce(x[..., whole:], op, -1, accumulator)[..., None]], -1)
 
 
 def allreduce(
     x: NDArray[Any], op: str = "sum", width: int | None = None, accumulator: DTypeLike = np.float64
 ) -> NDArray[Any]:
-    """The result may be a view that repeats its elements."""
     length = x.shape[-1]
-    if not x.size:
-        return x.astype(accumulator)
-    if width is None or width >= length:
-        return np.broadcast_to(reduce(x, op, -1, accumulator)[..., None], x.shape)
-    starts = np.arange(0, length, width)
-    with np.errstate(all="ignore"):
-        totals = _MERGES[op].reduceat(_terms(x, op, accumulator), starts, -1, accumulator)
-    return np.repeat(totals, width, -1)[..., :length]
-
-
-def _terms(x: NDArray[Any], op: str, accumulator: DTypeLike) -> NDArray[Any]:
-    wide = x.astype(accumulator, copy=False)
-    return np.abs(wide) if op == "absmax" else wide
+    width = max(1, min(width or length, length))
+    return np.repeat(reduce_runs(x, op, width, accumulator), width, -1)[..., :length]
 
 
 def softmax(

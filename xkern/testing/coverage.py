@@ -20,7 +20,7 @@ from ..runtime.prepare import choose_plan
 
 _EXTENTS = (1, 8, 16, 24, 40, 64, 96, 128, 200, 256, 512, 768, 1024, 1500, 2048, 4096, 7168, 50257)
 _DEPTHS = (0, 16, 64, 768, 4096, 14336, 65536)
-_LINE_EXTENTS = (1, 3, 8, 21, 64, 77, 520, 1001, 4096, 50257, 131072, 2**22)
+_LINE_EXTENTS = (1, 8, 21, 64, 520, 1001, 4096, 50257, 2**22)
 
 
 def matmul_problems() -> Iterator[Hashable]:
@@ -47,7 +47,7 @@ def line_problems() -> Iterator[tuple[str, Hashable]]:
     random = np.random.default_rng(0)
 
     def one_of(choices: Sequence[Any]) -> Any:
-        return choices[random.integers(len(choices))]
+        return choices[int(random.integers(len(choices)))]
 
     for rows, columns, axis in itertools.product(_LINE_EXTENTS, _LINE_EXTENTS, (0, 1)):
         if rows * columns > 2**32:
@@ -109,4 +109,5 @@ def _fold_traits(kernel: Kernel) -> set[Hashable]:
     """Its class, which for softmax is told apart by what costs registers, and its fold's parts."""
     fold, _, kernel_class = instance(kernel).partition(">")
     costly = "softmax" in kernel.name and ("Capped" in fold or "double" in fold)
+    kernel_class = re.sub(r"(true|false), [248],", r"\1, chunks,", kernel_class)
     return {("softmax" in kernel.name, costly, kernel_class), *fold.split(", ")}

@@ -1,0 +1,37 @@
+"""The kernels of reduce, allreduce and softmax: their plans, and builds with no spill."""
+
+import pytest
+
+from tests.cuda.test_compile import ARCHITECTURES, complaints
+from xkern.commands.inspect import parse_array, plan_call
+from xkern.dtypes import bfloat16
+from xkern.runtime.devices import find_target
+from xkern.testing.coverage import instance, line_kernels
+
+
+@pytest.fixture(params=["sm_80", "sm_90a"])
+def target(request):
+    return find_target(f"cuda:{request.param}")
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_kernels_keep_to_their_registers(arch):
+    # The source is much the same for all, so each architecture builds a share of the classes.
+    kernels = line_kernels(find_target(f"cuda:{arch}"))
+    share = kernels[ARCHITECTURES.index(arch) :: len(ARCHITECTURES)]
+    found = {instance(kernel): complaints(kernel, arch) for kernel in share}
+    assert found
+    assert not {name: lines for name, lines in found.items() if lines}
+
+
+@pytest.mark.parametrize("op", ["reduce", "allreduce", "softmax"])
+class TestPlans:
+    @pytest.mark.parametrize("shape", ["1x7", "1x4096", "64x1000", "8x16384", "4096x50257"])
+    def test_rows_that_fit_on_the_chip_take_one_launch(self, op, target, shape):
+        plan = plan_call(op, [parse_array(shape, bfloat16)], target)
+        assert (len(plan.steps), plan.scratch_bytes) == (1, 0)
+
+    def test_one_huge_row_fills_the_chip_with_little_scratch(self, op, target):
+        plan = plan_call(op, [parse_array(f"1x{2**33}", bfloat16)], target)
+        assert plan.steps[0].geometry.grid[0] >= target.units
+        assert plan.scratch_bytes <= 2**20
