@@ -1,7 +1,9 @@
 """Every tile class of the product, since the cost model keeps the largest for large problems."""
 
+import numpy as np
 import pytest
 
+import xkern as xk
 from tests.sim.harness import ARCHITECTURES
 from xkern.plans import matmul
 from xkern.plans.product import Product
@@ -31,3 +33,13 @@ def test_whole_and_ragged_tiles_in_any_order_of_waves(monkeypatch, arch, tile):
         plan = matmul.build(product, matmul.Config(tile), device.target)
         plan.load(device)(0, [array.pointer for array in arrays])
         check_matmul(output.read(), a, b)
+
+
+@pytest.mark.parametrize(("rows", "in_chunks"), [(9, False), (16, True)])
+def test_a_column_that_repeats_along_k_is_not_read_past_its_end(rows, in_chunks):
+    device = find_device("sim:gfx942")
+    a = np.broadcast_to(integers((rows, 1), "float16", seed=1), (rows, 200))
+    b = integers((200, 24), "float16", seed=2)
+    operand = xk.asarray(a, device)
+    assert matmul._is_chunked(operand.layout) == in_chunks
+    check_matmul(xk.matmul(operand, xk.asarray(b, device)).numpy(), a, b)

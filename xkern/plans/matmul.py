@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..layout import Layout
+from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from .arguments import ceil_div, record, round_up
@@ -110,8 +110,11 @@ def _has_near_lines(layout: Layout) -> bool:
 
 def _is_chunked(layout: Layout) -> bool:
     """Whether xk::ChunkReader can read an operand as it lies."""
-    lines, stride = by_lines(layout).axes[-2]
-    return has_aligned_lines(layout) and _has_near_lines(layout) and (lines <= 1 or stride >= 0)
+    (lines, stride), (length, _) = by_lines(layout).axes[-2:]
+    # A line of rows is read to the end of its last chunk. One that repeats has no padding for that.
+    may_repeat = is_row_major(layout) or length * layout.dtype.size % VECTOR_BYTES == 0
+    ascends = lines <= 1 or stride > 0 or (stride == 0 and may_repeat)
+    return has_aligned_lines(layout) and _has_near_lines(layout) and ascends
 
 
 def _resident_blocks(tile: Tile, stages: int, target: Target) -> int:
