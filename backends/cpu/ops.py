@@ -103,9 +103,13 @@ def plan_copy(problem: CopyProblem, target: Target) -> Plan:
             factor = values[5] if problem.multiplies else None
             if scales is not None:
                 factor = reference.multipliers(scales, problem.block, src.shape, problem.reciprocal)
+            if src.shape == out.shape and where is None and lengths is None:
+                return reference.convert_into(
+                    _view(out, values[4]), source, factor, problem.saturate
+                )
             source = reference.convert(source, out.dtype.numpy, factor, problem.saturate)
         bits = out.view(values[4])
-        reference.copy_into(bits, source.view(bits.dtype), where, lengths, problem.fill)
+        return reference.copy_into(bits, source.view(bits.dtype), where, lengths, problem.fill)
 
     return HostPlan(run)
 

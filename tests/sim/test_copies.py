@@ -1,5 +1,10 @@
 """Copies and quantization on a chip of each lane count. Every chip runs TestFormats."""
 
+import numpy as np
+
+import xkern as xk
+from xkern.plugin import Memory
+from xkern.testing import assert_same_bits
 from xkern.testing.suite import (
     TestConvert,
     TestCopy,
@@ -9,6 +14,7 @@ from xkern.testing.suite import (
     TestQuantizeWithTranspose,
     device_fixture,
 )
+from xkern.testing.suite.test_copy import ODD, ODD_COLUMNS, copy, counted
 
 __all__ = [
     "TestConvert",
@@ -20,3 +26,21 @@ __all__ = [
 ]
 
 device = device_fixture("sim:gfx942", "sim:gfx1201")
+
+
+def test_64_bit_indices(device, monkeypatch):
+    """Only arrays of 2^31 runs get them."""
+    monkeypatch.setattr("xkern.plans.copy.index_bits", lambda *counts: 64)
+    src, lengths = counted((3, 41, 43)), np.array([40, 0, 7])
+    for view in (ODD, ODD_COLUMNS):
+        copy(device, src, (3, 42, 47), view, ODD, lengths=lengths, fill=1)
+
+
+def test_a_sparse_view_is_packed_before_it_is_downloaded(device, monkeypatch):
+    values = counted((300, 1000))
+    array, sizes, download = xk.asarray(values), [], device.download
+    monkeypatch.setattr(device, "memory", Memory(12, 0))
+    monkeypatch.setattr(device, "download", lambda *copy: (sizes.append(copy[2]), download(*copy)))
+    with xk.use("cpu"):
+        assert_same_bits(array[::-1, 5:7].numpy(), values[::-1, 5:7])
+    assert sizes == [300 * 2 * values.itemsize]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from . import products, reductions
+from . import copies, products, reductions
 from .case import Case
 from .timing import measure
 
 __all__ = ["demo_cases", "measure", "standard_cases"]
 
-_FAMILIES = (products, reductions)
+_FAMILIES = (products, reductions, copies)
 
 
 def standard_cases(large: bool) -> list[Case]:

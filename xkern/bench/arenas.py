@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,6 +38,10 @@ class Arena:
     def random(self, shape: Sequence[int], dtype: DType) -> Any:
         """Standard normal values, none of them subnormal."""
         return normal(shape, dtype, int(self.generator.integers(2**32)))
+
+    def half_true(self, shape: Sequence[int]) -> Any:
+        """Booleans, of which a random half are true."""
+        return self.generator.permutation(math.prod(shape)).reshape(shape) % 2 == 0
 
     def wide(self, array: Any) -> Any:
         """As float64, in a library that has NumPy's operators."""
@@ -74,6 +79,9 @@ class OwnArena(Arena):
 
     def random(self, shape: Sequence[int], dtype: DType) -> Any:
         return asarray(super().random(shape, dtype), self.device)
+
+    def half_true(self, shape: Sequence[int]) -> Any:
+        return asarray(super().half_true(shape), self.device)
 
 
 def best_arena(device: Device) -> Arena:

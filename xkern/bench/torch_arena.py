@@ -39,6 +39,9 @@ class TorchArena(Arena):
         values = torch.randn(tuple(shape), dtype=getattr(torch, dtype.name), device="cuda")
         return values.masked_fill_(values.abs() < SMALLEST_NORMAL_FLOAT16, 0)
 
+    def half_true(self, shape: Sequence[int]) -> Any:
+        return torch.from_numpy(super().half_true(shape)).cuda()
+
     def wide(self, array: Any) -> Any:
         return array.double()
 

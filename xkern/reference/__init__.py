@@ -1,6 +1,6 @@
 """What each op means, in plain NumPy. The accumulator's type is a parameter."""
 
-from .convert import convert, copy_into, multipliers, quantize
+from .convert import convert, convert_into, copy_into, multipliers, quantize
 from .matmul import matmul
 from .reductions import allreduce, reduce, reduce_runs, softmax
 from .rounding import round_into
@@ -8,6 +8,7 @@ from .rounding import round_into
 __all__ = [
     "allreduce",
     "convert",
+    "convert_into",
     "copy_into",
     "matmul",
     "multipliers",

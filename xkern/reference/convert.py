@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..dtypes import LARGEST, as_dtype
+from .rounding import round_into
 
 _LEAST_SCALE = np.float32(2.0**-126)
 
@@ -17,18 +18,27 @@ def convert(
     x: NDArray[Any], dtype: DTypeLike, multiplier: ArrayLike | None = None, saturate: bool = True
 ) -> NDArray[Any]:
     """`x * multiplier` in float32, rounded once to nearest even."""
-    dtype = np.dtype(dtype)
-    largest = LARGEST.get(as_dtype(dtype, "dtype"))
+    out = np.empty(x.shape, dtype)
+    convert_into(out, x, multiplier, saturate)
+    return out
+
+
+def convert_into(
+    out: NDArray[Any], x: NDArray[Any], multiplier: ArrayLike | None = None, saturate: bool = True
+) -> None:
+    largest = LARGEST.get(as_dtype(out.dtype, "dtype"))
     with np.errstate(all="ignore"):  # Infinities and NaN are values here, not faults.
+        if multiplier is None and not largest and np.dtype(np.float32) in (x.dtype, out.dtype):
+            return round_into(out, x)
         values = x.astype(np.float32)
         if multiplier is not None:
             values *= np.asarray(multiplier, np.float32)
-        if dtype == np.int8:
+        if out.dtype == np.int8:
             np.rint(np.clip(values, -128, 127, out=values), out=values)
             values[np.isnan(values)] = 0
         elif largest and saturate:
             np.clip(values, -largest, largest, out=values)
-        return values.astype(dtype, copy=False)
+    return round_into(out, values)
 
 
 def copy_into(
@@ -58,7 +68,7 @@ def copy_into(
 def block_scales(x: NDArray[Any], dtype: DTypeLike, block: Sequence[int]) -> NDArray[Any]:
     """The scale of each block. `block` has a size for every axis, and an empty axis has one."""
     # Magnitudes are ordered as their bits are, with NaN above all, and integers are quicker.
-    magnitudes = np.abs(x.astype(np.float32)).view(np.int32)
+    magnitudes = np.asarray(np.abs(x.astype(np.float32, copy=False))).view(np.int32)
     for axis in reversed(range(x.ndim)):
         if block[axis] >= x.shape[axis] and (block[axis] > 1 or not x.shape[axis]):
             magnitudes = magnitudes.max(axis, keepdims=True, initial=0)
