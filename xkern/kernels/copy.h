@@ -43,8 +43,7 @@ struct Copy {
         }
       });
       // Runs end where the result is aligned, so a line's first may be short.
-      if (!Aligned && stride == 1)
-        end -= reinterpret_cast<u64>(targets[step]) / sizeof(Out) % Width;
+      if (!Aligned && stride == 1) end -= misalignment(targets[step]) / sizeof(Out) % Width;
       const Index column = Aligned ? end - Width : greater<Index>(end, Width) - Width;
       inside[step] =
           Aligned ? WholeRun<Width> : elements_before<Width>(column, lesser(end, params.columns));
@@ -87,7 +86,8 @@ struct Transpose {
   struct Params {
     typename Source::Params source;
     Strided<Out> out;
-    Tiles<Index> tiles;
+    Axes<Index> tiles;
+    int goes_down;  // Whether the first two of those are exchanged.
     Index rows, columns;
     Fit fit;
   };
@@ -98,13 +98,15 @@ struct Transpose {
 #pragma unroll
     for (Source& source : sources) source.begin(params.source);
     Out* origin = params.out.data;
-    Index across, down;
-    params.tiles.locate(block_index(), across, down, [&](int axis, Index at) {
+    Index top = 0, left = 0;
+    params.tiles.locate(block_index(), [&](int axis, Index at) {
+      if (axis == params.goes_down) left = at * Columns;
+      if (axis == !params.goes_down) top = at * Rows;
+      if (axis < 2) return;
 #pragma unroll
       for (Source& source : sources) source.move(params.source, axis, at);
       origin += at * params.out.strides[axis];
     });
-    const Index top = down * Rows, left = across * Columns;
 #pragma unroll
     for (int step = 0; step < Steps; ++step) {
       sources[step].move(params.source, 0, left + column);
@@ -113,7 +115,6 @@ struct Transpose {
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
-    if (top >= params.rows) return;
     Source::read(params.source, sources);
     const Tile tile(shared_memory());
 #pragma unroll

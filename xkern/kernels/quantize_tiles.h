@@ -32,7 +32,7 @@ struct QuantizeTiles {
   struct Params {
     Strided<const In> x;
     Result straight, transposed;
-    Tiles<u64> tiles;
+    Axes<u64> tiles;
     i64 rows, columns;
   };
 
@@ -147,15 +147,17 @@ struct QuantizeTiles {
     const In* x = params.x.data;
     Out *straight_data = straight.data.data, *transposed_data = transposed.data.data;
     float *straight_scales = straight.scales.data, *transposed_scales = transposed.scales.data;
-    u64 across, down;
-    params.tiles.locate(block_index(), across, down, [&](int axis, i64 at) {
+    Place place{};
+    params.tiles.locate(block_index(), [&](int axis, i64 at) {
+      if (axis == 0) place.left = at * Side;
+      if (axis == 1) place.top = at * Side;
+      if (axis < 2) return;
       x += at * params.x.strides[axis];
       straight_data += at * straight.data.strides[axis];
       straight_scales += at * straight.scales.strides[axis];
       transposed_data += at * transposed.data.strides[axis];
       transposed_scales += at * transposed.scales.strides[axis];
     });
-    Place place{i64(down * Side), i64(across * Side)};
     place.rows = lesser<i64>(params.rows - place.top, Side);
     place.columns = lesser<i64>(params.columns - place.left, Side);
     place.row = thread_index() / PerRow * Height;
@@ -165,7 +167,6 @@ struct QuantizeTiles {
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
-    if (place.rows <= 0) return;
     Patch patch;
     read_runs<In, Width, Aligned>(patch, x, step, params.x.strides[1], place.rows - place.row,
                                   column, params.columns);

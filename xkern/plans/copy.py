@@ -26,11 +26,11 @@ from .arguments import (
     strided,
 )
 from .recipe import Operand, Recipe, instantiate
-from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, index_bits, merged, tile_order, walked
+from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, index_bits, merged, walked
 
 _SOURCE, _WHERE, _LENGTHS, _SCALES, _OUT, _MULTIPLIER = range(6)  # The order of a call's values.
-# Threads in a block, and runs for each. Values wait for their masks, so those need more in flight.
-_PLAIN_BLOCK, _MASKED_BLOCK = (256, 1), (128, 2)
+# Threads in a block, and runs for each. The slower a run starts, the more must be in flight.
+_ALIGNED_BLOCK, _RAGGED_BLOCK, _MASKED_LINES_BLOCK = (256, 1), (128, 2), (128, 4)
 _TILE_THREADS, _TILE_ROWS, _TILE_ROW_BYTES = 512, 128, 256
 _ANY_BLOCK = 2**30  # Where all blocks along an axis have one scale, their size is free.
 
@@ -146,8 +146,11 @@ class _Copy(NamedTuple):
         return aligned and walk[0].extent % self.width == 0 and self.reads_whole_runs(walk)
 
     def by_lines(self, recipe: Recipe, walk: Sequence[Axis]) -> str:
-        threads, steps = _MASKED_BLOCK if self.is_masked else _PLAIN_BLOCK
         columns, aligned = walk[0].extent, self.has_aligned_lines(walk)
+        extra = self.extra(walk[0], aligned)
+        threads, steps = _RAGGED_BLOCK
+        if aligned and extra != "Masks":
+            threads, steps = _MASKED_LINES_BLOCK if extra == "Mask" else _ALIGNED_BLOCK
         # A line that starts anywhere has a short run first.
         shifted = fit(walked(self.out.layout, walk, _OUT), self.width) == Fit.MISALIGNED
         per_line = ceil_div(columns + shifted * (self.width - 1), self.width)
@@ -169,18 +172,19 @@ class _Copy(NamedTuple):
         in_size, out_size = self.source.layout.dtype.size, self.out.layout.dtype.size
         threads, rows = _TILE_THREADS, _TILE_ROWS
         columns = _TILE_ROW_BYTES // max(in_size, out_size, 2)
-        bits = index_bits(walk[0].extent, walk[1].extent)
-        outer = [axis.extent for axis in reversed(walk[2:])]
-        order, blocks = tile_order(
-            outer, ceil_div(walk[1].extent, rows), ceil_div(walk[0].extent, columns), bits
-        )
         height = VECTOR_BYTES // out_size
         out_fit = fit(walked(self.out.layout, walk, _OUT).swapped, height)
         aligned = self.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
+        counts = [ceil_div(walk[0].extent, columns), ceil_div(walk[1].extent, rows)]
+        # Misaligned lines are written much faster if neighbouring blocks continue them.
+        goes_down = out_fit != Fit.ALIGNED
+        counts = counts[:: -1 if goes_down else 1] + [axis.extent for axis in walk[2:]]
+        bits, blocks = index_bits(walk[0].extent, walk[1].extent), math.prod(counts)
         params = record(
             source=self.source_params(walk, bits),
             out=_strided(self.out, walk, _OUT),
-            tiles=order,
+            tiles=axes(counts[::-1], bits),
+            goes_down=i32(goes_down),
             extents=_indices(bits, walk[1].extent, walk[0].extent),
             fit=i32(out_fit),
         )
@@ -191,19 +195,23 @@ class _Copy(NamedTuple):
         recipe.launch(kernel, params, blocks, threads, shared_bytes, needs_cache=True)
         return f"{'aligned' if aligned else 'ragged'} tiles of {rows}x{columns}, transposed"
 
+    def extra(self, inner: Axis, aligned: bool) -> str:
+        """The xk::Extra of runs along `inner`."""
+        if self.is_masked:
+            return "Masks" if inner.strides[_WHERE] or inner.strides[_LENGTHS] else "Mask"
+        if not self.effects.scales:
+            return "None"
+        block = _block_along(inner, self.effects.scales)
+        is_short = block % self.width if aligned else block < self.width
+        return "Scales" if is_short else "Scale"
+
     def kernel(
         self, name: str, template: str, inner: Axis, bits: int, aligned: bool, *shape: int
     ) -> Kernel:
         types = [self.source.layout.dtype, self.out.layout.dtype]
         if types[0] == types[1] and not (self.effects.multiplier or self.effects.scales):
             types = [dtype.bits for dtype in types]
-        extra = "None"
-        if self.is_masked:
-            extra = "Masks" if inner.strides[_WHERE] or inner.strides[_LENGTHS] else "Mask"
-        elif scales := self.effects.scales:
-            block = _block_along(inner, scales)
-            short = block % self.width if aligned else block < self.width
-            extra = "Scales" if short else "Scale"
+        extra = self.extra(inner, aligned)
         arguments = (*types, self.width, f"xk::u{bits}", aligned, f"xk::Extra::{extra}")
         return instantiate(name, "kernels/copy.h", template, *shape, *arguments)
 

@@ -6,6 +6,7 @@ results, go by tiles. Anything else finds its scales first, and then reads x aga
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from .copy import Effects, Scales, copy_into, staging_tile_bytes
 from .fold import Fold, Lines, fold_lines, work
 from .recipe import Operand, Recipe, instantiate
 from .reduce import reduce_into, reduction
-from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, merged, tile_order
+from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, merged
 
 _SIDE, _PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
 _THREADS = 256
@@ -116,9 +117,9 @@ def _quantize(recipe: Recipe, x: Operand, result: _Result, target: Target) -> No
 
 def _folds_best(job: teams.Work, tiles: _Tiles | None, target: Target) -> bool:
     if tiles and tiles.are_full:
-        # A fold's threads have too little to do on shorter lines, and on those with ragged ends.
-        is_long = job.length * job.element_bytes >= _FOLDED_BYTES
-        return is_long and job.width > 1 and not (job.across or job.ragged)
+        # On shorter lines a fold's threads have too little to do.
+        is_long = job.length * job.element_bytes >= _FOLDED_BYTES * (2 if job.ragged else 1)
+        return is_long and job.width > 1 and not job.across
     # A fold that reads twice takes fewer launches than _in_two_reads, but streams less well.
     streams = job.lines * job.length * job.element_bytes > target.cache_bytes // 4
     return not streams or team_costs.fastest(job, target).runs == 1
@@ -216,12 +217,12 @@ class _Tiles(NamedTuple):
             fit(transposed.data.layout.swapped, VECTOR_BYTES) if transposed else Fit.ALIGNED,
         ]
         aligned = {fit(x.layout, width), *fits} == {Fit.ALIGNED} and columns % width == 0
-        order, blocks = tile_order(outer, ceil_div(rows, _SIDE), ceil_div(columns, _SIDE), 64)
+        counts = (*outer, ceil_div(rows, _SIDE), ceil_div(columns, _SIDE))
         params = record(
             x=x.field,
             straight=_result_params(straight, fits[0]),
             transposed=_result_params(transposed, fits[1]),
-            tiles=order,
+            tiles=axes(counts),
             extents=i64(rows, columns),
         )
         (out,) = {each.data.layout.dtype for each in (straight, transposed) if each}
@@ -238,7 +239,7 @@ class _Tiles(NamedTuple):
         shared_bytes = round_up(floats * float32.size, VECTOR_BYTES)
         if transposed or not aligned:
             shared_bytes += staging_tile_bytes(_SIDE, _SIDE, width, out.size)
-        recipe.launch(kernel, params, blocks, threads, shared_bytes, needs_cache=True)
+        recipe.launch(kernel, params, math.prod(counts), threads, shared_bytes, needs_cache=True)
         recipe.summary += f"{'aligned' if aligned else 'ragged'} tiles of {_SIDE}x{_SIDE}"
 
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from ..layout import VECTOR_BYTES, Layout
-from .arguments import Field, axes, ceil_div, divisor, record
 
-_BAND = 8  # Tiles, at most.
 # A tile is mostly empty if either of its axes is shorter, and the cache serves lines this short.
 LEAST_TRANSPOSED = 16
 
@@ -60,14 +57,6 @@ def fit(layout: Layout, width: int) -> Fit:
 def walked(layout: Layout, walk: Sequence[Axis], index: int) -> Layout:
     """The array whose strides are number `index`, with the walk's first axis last."""
     return layout.with_axes([(axis.extent, axis.strides[index]) for axis in reversed(walk)])
-
-
-def tile_order(outer: Sequence[int], down: int, across: int, bits: int) -> tuple[Field, int]:
-    """An xk::Tiles, and its number of blocks."""
-    bands = ceil_div(down, _BAND)
-    band = ceil_div(down, bands)
-    counts = (*outer, bands, across)
-    return record(band=divisor(band, bits), axes=axes(counts, bits)), band * math.prod(counts)
 
 
 def index_bits(*counts: int) -> int:

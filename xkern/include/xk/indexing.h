@@ -47,25 +47,4 @@ struct Axes {
   }
 };
 
-// Tiles over the first two axes of an array, and the places along its others. Blocks go down a
-// band of tiles before they go across, so that those which run together are near in both
-// directions.
-template <class Index>
-struct Tiles {
-  Divisor<Index> band;
-  Axes<Index> axes;  // The first counts tiles, and the second bands.
-
-  // Calls visit(axis, coordinate) for each later axis. A last band may reach past the array.
-  template <class Visit>
-  XK_DEVICE void locate(Index index, Index& across, Index& down, Visit visit) const {
-    across = 0;
-    down = band.take(index);
-    axes.locate(index, [&](int axis, Index at) {
-      if (axis == 0) across = at;
-      if (axis == 1) down += at * band.value;
-      if (axis > 1) visit(axis, at);
-    });
-  }
-};
-
 }  // namespace xk

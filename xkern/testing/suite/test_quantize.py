@@ -86,6 +86,11 @@ class TestQuantize:
     def test_blocks_over_a_batch(self, device, block):
         quantize(device, varied((5, 20, 40)), block)
 
+    @each_block([None, (1, None), (128, 128)])
+    def test_a_broadcast_array(self, device, block):
+        for shape in [(70, 1), (144,)]:
+            quantize(device, np.broadcast_to(varied(shape), (70, 144)), block)
+
     @each_block([None, (1, None), (None, 1)])
     def test_long_lines(self, device, block):
         shape = (3000, 4104) if has_own_memory(device) else (3, 70_000)
