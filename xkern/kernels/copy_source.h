@@ -52,7 +52,7 @@ class Mask {
   XK_DEVICE u32 finish(const Params& params) const {
     if (!Varies || params.where.strides[0] == 0) return flag ? chosen : 0;
     if constexpr (Width < sizeof(u32)) return chosen;
-    const auto words = flags.finish(params.where.strides[0]);
+    const auto words = flags.finish(params.where.strides[0], chosen);
     u32 bits = 0;
 #pragma unroll
     for (int word = 0; word < Width / 4; ++word) {
@@ -240,7 +240,7 @@ class CopySource {
   }
 
   XK_DEVICE Run<Out, Width> result(const Params& params) const {
-    const Run<Out, Width> run = convert(params, reader.finish(params.array.strides[0]));
+    const Run<Out, Width> run = convert(params, reader.finish(params.array.strides[0], wanted));
     return wanted == WholeRun<Width> ? run : blend<Out, Width>(run, wanted, params.fill);
   }
 

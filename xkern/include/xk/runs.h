@@ -93,23 +93,23 @@ class RunReader {
       const Words* aligned = detail::aligned_before<Words>(first);
       if (covered & WholeRun<Width>) low = load_global(aligned);
       if (covered > WholeRun<Width>) high = load_global(aligned + 1);
-      apart = is_inside ? 0 : wanted;
+      is_apart = !is_inside && wanted;
       this->first = first;
     }
   }
 
-  // Elements that were not wanted may hold anything.
-  XK_DEVICE Words finish(i64 stride) const {
+  // The arguments are those of `start`. Elements that are not wanted may hold anything.
+  XK_DEVICE Words finish(i64 stride, u32 wanted) const {
     if constexpr (Aligned) return low;
     Words runs[] = {realign(low, high, detail::bytes_into<Words>(first))};
-    if (apart) detail::gather_runs<T, Width>(runs, first, stride, apart);
+    if (is_apart) detail::gather_runs<T, Width>(runs, first, stride, wanted);
     return runs[0];
   }
 
  private:
   Words low = {}, high = {};
   const T* first = nullptr;
-  u32 apart = 0;  // The elements to read one by one.
+  bool is_apart = false;  // Whether the elements are to be read one by one.
 };
 
 // Reads the runs at `column` of the first `count` of some lines that are `pitch` apart and have
