@@ -241,7 +241,8 @@ class CopySource {
 
   XK_DEVICE Run<Out, Width> result(const Params& params) const {
     const Run<Out, Width> run = convert(params, reader.finish(params.array.strides[0], wanted));
-    return wanted == WholeRun<Width> ? run : blend<Out, Width>(run, wanted, params.fill);
+    if (sizeof(Out) < sizeof(u32) && wanted == WholeRun<Width>) return run;  // Words blend freely.
+    return blend<Out, Width>(run, wanted, params.fill);
   }
 
  private:
