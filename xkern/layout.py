@@ -157,8 +157,13 @@ def merge_axes(*layouts: Layout) -> list[Layout]:
     ]
 
 
+def memory_order(layout: Layout, axes: Iterable[int]) -> list[int]:
+    """`axes` from the slowest in memory to the fastest, after any that are broadcast."""
+    strides = layout.strides
+    return sorted(axes, key=lambda axis: (strides[axis] != 0, -abs(strides[axis])))
+
+
 def in_memory_order(layouts: Sequence[Layout], axes: Iterable[int]) -> list[Layout]:
     """Only `axes` of each array, ordered as the first lies in memory, and then merged."""
-    strides = layouts[0].strides
-    order = sorted(axes, key=lambda axis: (strides[axis] != 0, -abs(strides[axis])))
+    order = memory_order(layouts[0], axes)
     return merge_axes(*(each.with_axes([each.axes[axis] for axis in order]) for each in layouts))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..dtypes import DTYPES, DType
-from ..layout import MAX_RANK, VECTOR_BYTES, Layout, in_memory_order
+from ..layout import MAX_RANK, VECTOR_BYTES, Layout, in_memory_order, memory_order
 from ..plugin import Target
 from . import team_costs, teams
 from .arguments import (
@@ -63,7 +63,7 @@ def fold_lines(
     recipe: Recipe, fold: Fold, lines: Lines, target: Target, run: int | None = None
 ) -> None:
     """Fold each run of `run` elements of each line. By default a line is one run."""
-    *outer, length = lines.x.layout.shape
+    length = lines.x.layout.shape[-1]
     run = min(run or length, length)
     team = team_costs.fastest(work(fold, lines, run), target)
     if team.runs == 1:
@@ -76,9 +76,8 @@ def fold_lines(
     run = team.run_length(length)
     runs = ceil_div(length, run)
     word = DTYPES["uint32"]._replace(size=fold.state_bytes)
-    states = Operand(
-        recipe.scratch(math.prod(outer) * runs * word.size), partials(outer, runs, word, team)
-    )
+    layout = partials(lines.x.layout, runs, word, team)
+    states = Operand(recipe.scratch(layout.nbytes), layout)
     launch(recipe, fold, Lines(lines.x, states=states), run, team, target, "Fold")
     x = lines.x
     if not lines.elements:  # One team is enough to finish a line.
@@ -89,12 +88,13 @@ def fold_lines(
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
 
 
-def partials(outer: Sequence[int], runs: int, dtype: DType, team: Team) -> Layout:
-    """Scratch of shape (*outer, runs), in which neighbouring threads find neighbouring values."""
-    if not team.across:
-        return Layout.dense((*outer, runs), dtype)
-    by_run = Layout.dense((runs, *outer), dtype)
-    return by_run.with_axes(by_run.axes[1:] + by_run.axes[:1])
+def partials(x: Layout, runs: int, dtype: DType, team: Team) -> Layout:
+    """Scratch for each run of each line of `x`, with the lines in the order of its memory."""
+    order = memory_order(x, range(x.ndim - 1))
+    order.insert(0 if team.across else len(order), x.ndim - 1)
+    shape = (*x.shape[:-1], runs)
+    dense = Layout.dense([shape[axis] for axis in order], dtype)
+    return dense.with_axes([dense.axes[order.index(axis)] for axis in range(x.ndim)])
 
 
 def work(fold: Fold, lines: Lines, run: int) -> Work:

@@ -48,14 +48,18 @@ def reduce_into(
     *outer, length = x.layout.shape
 
     fold = reduction(op, x.layout.dtype, accumulator, out.layout.dtype, False)
-    team = team_costs.fastest(work(fold, Lines(x), length), target)
+    # How the results lie decides which lines count as neighbours, so the choice must see it.
+    layout = Layout.dense((*outer, 1), accumulator)
+    if len(reduced) == 1:
+        layout = out.layout.with_axes([*out.layout.axes, (1, 0)])
+    lines = Lines(x, results=Operand(out.address, layout))
+    team = team_costs.fastest(work(fold, lines, length), target)
     if team.runs == 1 and len(reduced) == 1:
-        results = Operand(out.address, out.layout.with_axes([*out.layout.axes, (1, 0)]))
-        return launch(recipe, fold, Lines(x, results=results), length, team, target)
+        return launch(recipe, fold, lines, length, team, target)
 
     run = team.run_length(length)
     if len(reduced) == 1:
-        layout = partials(outer, ceil_div(length, run), accumulator, team)
+        layout = partials(x.layout, ceil_div(length, run), accumulator, team)
     else:
         layout = Layout.dense((*outer, ceil_div(length, run)), accumulator)
     parts = Operand(recipe.scratch(layout.nbytes), layout)

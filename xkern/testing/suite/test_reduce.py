@@ -125,6 +125,10 @@ class TestReduce:
         def the_sum_is_exact(shape, axis, view, out):
             reduce(device, integers(shape, "float32"), "sum", axis, view, out)
 
+    @pytest.mark.parametrize(("shape", "axis"), [((40, 30, 5), 2), ((50, 4, 3), 0)], ids=str)
+    def test_ragged_results_whose_axes_do_not_run_together(self, device, shape, axis):
+        reduce(device, integers(shape, "float32"), "sum", axis, DENSE, ROWS)
+
     def test_shapes_of_results(self, device):
         x = integers((3, 4, 8), "float32")
         for axis, keepdims in itertools.product([0, -2, (2, 0), (), None], [False, True]):
