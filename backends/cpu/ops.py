@@ -118,9 +118,12 @@ def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:
     def run(stream: int, pointers: Sequence[int]) -> None:
         x = _view(problem.x, pointers[0])
         for number, (data, scales, block) in enumerate(problem.results):
-            values = reference.quantize(x, data.dtype.numpy, block)
-            _view(data, pointers[1 + 2 * number])[...] = values[0]
-            _view(scales, pointers[2 + 2 * number])[...] = values[1]
+            # NumPy is quickest if every pass goes in the order of the result's memory.
+            order = np.argsort([-abs(stride) for stride in data.strides]).tolist()
+            wide = reference.convert(x.transpose(order), np.float32)
+            values = reference.quantize(wide, data.dtype.numpy, [block[axis] for axis in order])
+            _view(data, pointers[1 + 2 * number]).transpose(order)[...] = values[0]
+            _view(scales, pointers[2 + 2 * number]).transpose(order)[...] = values[1]
 
     return HostPlan(run)
 
