@@ -47,10 +47,11 @@ struct Span {
 
   // In place of `load`, for lines that are `pitch` apart in global memory.
   XK_DEVICE void gather(const Divisor<u32>& length, u32 pitch) const {
-    fill<8>(shared, count, [&](u32 at) {
+    const u32 gap = pitch - length.value;  // It wraps where lines overlap, and the sum wraps back.
+    fill<16>(shared, count, [&](u32 at) {
       u32 line = at;
-      const u32 place = length.take(line);
-      return global[line * pitch + place];
+      length.take(line);
+      return global[at + line * gap];
     });
   }
 

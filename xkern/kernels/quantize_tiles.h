@@ -119,26 +119,24 @@ struct QuantizeTiles {
     sync_block();
   }
 
-  // Calls write(row, run) for each row of the patch.
-  template <class Write>
   XK_DEVICE static void quantize(const Result& result, const Place& place, const Patch& patch,
-                                 const Shared& shared, Write write) {
-    const auto multiplier = [&](int row, int column) {
-      return shared.multipliers[(column >> result.column_shift << (SideShift - result.row_shift)) +
-                                (row >> result.row_shift)];
+                                 const Shared& shared, Run<Out, Width> (&runs)[Height]) {
+    const int down_shift = SideShift - result.row_shift;
+    const float* first = shared.multipliers + (place.column >> result.column_shift << down_shift) +
+                         (place.row >> result.row_shift);
+    const auto multiply = [&](auto multiplier) {
+#pragma unroll
+      for (int row = 0; row < Height; ++row) {
+        Vector<float, Width> values = to_floats<In>(patch[row]);
+#pragma unroll
+        for (int column = 0; column < Width; ++column) values[column] *= multiplier(row, column);
+        runs[row] = bit_cast<Run<Out, Width>>(from_floats<Out, Width>(values.values));
+      }
     };
-    const bool narrow = result.column_shift < WidthShift;
-    float by_column[Width];
-#pragma unroll
-    for (int at = 0; at < Width; ++at)
-      by_column[at] = narrow ? multiplier(place.row, place.column + at) : 1;
-#pragma unroll
-    for (int row = 0; row < Height; ++row) {
-      const float by_row = narrow ? 1 : multiplier(place.row + row, place.column);
-      Vector<float, Width> values = to_floats<In>(patch[row]);
-#pragma unroll
-      for (int at = 0; at < Width; ++at) values[at] *= by_row * by_column[at];
-      write(place.row + row, bit_cast<Run<Out, Width>>(from_floats<Out, Width>(values.values)));
+    if (result.column_shift < WidthShift) {
+      multiply([&](int, int column) { return first[column >> result.column_shift << down_shift]; });
+    } else {
+      multiply([&](int row, int) { return first[row >> result.row_shift]; });
     }
   }
 
@@ -173,21 +171,26 @@ struct QuantizeTiles {
 
     Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
     const Tile tile(shared.tile);
-    const auto stage = [&](int row, const Run<Out, Width>& run) {
-      tile.put(row, place.column, run);
+    Run<Out, Width> runs[Height];
+    const auto stage = [&] {
+#pragma unroll
+      for (int row = 0; row < Height; ++row) tile.put(place.row + row, place.column, runs[row]);
+      sync_block();
     };
     if (straight.data.data) {
       const i64 pitch = straight.data.strides[1], stride = Aligned ? 1 : straight.data.strides[0];
       Out* origin = straight_data + place.top * pitch + place.left * stride;
       find_scales(straight, straight_scales, place, patch, shared);
+      quantize(straight, place, patch, shared, runs);
       if (Aligned || (straight.fit == Fit::Aligned && place.columns % Width == 0)) {
-        quantize(straight, place, patch, shared, [&](int row, const Run<Out, Width>& run) {
-          if (row >= place.rows || place.column >= place.columns) return;
-          store_run<Out, Width>(origin + row * pitch + place.column, 1, run, WholeRun<Width>);
-        });
+        Out* first = origin + place.row * pitch + place.column;
+        const int rows = place.column < place.columns ? place.rows - place.row : 0;
+#pragma unroll
+        for (int row = 0; row < Height; ++row, first += pitch) {
+          if (row < rows) store_run<Out, Width>(first, 1, runs[row], WholeRun<Width>);
+        }
       } else {
-        quantize(straight, place, patch, shared, stage);
-        sync_block();
+        stage();
         tile.store_rows({origin, stride, pitch, straight.fit, place.rows, place.columns});
       }
     }
@@ -195,8 +198,8 @@ struct QuantizeTiles {
       const i64 pitch = transposed.data.strides[0],
                 stride = Aligned ? 1 : transposed.data.strides[1];
       find_scales(transposed, transposed_scales, place, patch, shared);
-      quantize(transposed, place, patch, shared, stage);
-      sync_block();
+      quantize(transposed, place, patch, shared, runs);
+      stage();
       tile.store_columns({transposed_data + place.left * pitch + place.top * stride, stride, pitch,
                           Aligned ? Fit::Aligned : transposed.fit, place.columns, place.rows});
     }

@@ -67,7 +67,8 @@ class StagingTile {
   // `head` after `start`, which is a multiple of Span.
   template <u32 Lines, u32 Length, class ReadElement, class ReadChunk>
   XK_DEVICE static void store(const TileTarget<T>& target, ReadElement element, ReadChunk chunk) {
-    const u32 thread = thread_index(), lines = target.lines, length = target.length;
+    // With its range known, the lines of a thread are at fixed offsets in shared memory.
+    const u32 thread = u32(thread_index()) % Threads, lines = target.lines, length = target.length;
     if (target.fit == Fit::Strided) {
 #pragma unroll 1
       for (u32 index = thread; index < lines * Length; index += Threads) {
@@ -80,29 +81,36 @@ class StagingTile {
     const auto head_of = [&](const T* line) -> u32 {
       return target.fit == Fit::Aligned ? 0 : -reinterpret_cast<u64>(line) / sizeof(T) % Span;
     };
-
-    constexpr u32 PerLine = Length / Span, AtOnce = Threads / PerLine;
-    const u32 start = thread % PerLine * Span;
-    T* first = target.origin + thread / PerLine * target.pitch;
-#pragma unroll 2
-    for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
-      const u32 line = done + thread / PerLine, head = head_of(first);
-      if (line < lines && start + head + Span <= length) {
-        store_global(reinterpret_cast<Chunk*>(first + start + head), chunk(line, start, head));
+    constexpr u32 PerLine = Length / Span, AtOnce = Threads / PerLine, EdgesAtOnce = Threads / Span;
+    static_assert(AtOnce % Span == 0 && EdgesAtOnce % Span == 0,
+                  "all of one thread's lines must have the same head");
+    {
+      const u32 top = thread / PerLine, start = thread % PerLine * Span;
+      T* first = target.origin + top * target.pitch;
+      const u32 head = head_of(first);
+      first += start + head;
+      if (start + head + Span <= length) {
+#pragma unroll
+        for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
+          if (top + done >= lines) break;
+          store_global(reinterpret_cast<Chunk*>(first), chunk(top + done, start, head));
+        }
       }
     }
     if (target.fit == Fit::Aligned && length % Span == 0) return;
 
-    // Neighbouring lanes take neighbouring elements, so that a head or tail is one access.
-    const u32 place = thread % Span;
-    first = target.origin + thread / Span * target.pitch;
-#pragma unroll 2
-    for (u32 line = thread / Span; line < lines; line += Threads / Span) {
-      const u32 head = lesser(head_of(first), length);
-      const u32 in_tail = length - (length - head) % Span + place;
-      if (place < head) first[place] = element(line, place);
-      if (in_tail < length) first[in_tail] = element(line, in_tail);
-      first += Threads / Span * target.pitch;
+    // Neighbouring lanes take neighbouring elements, so that a head and a tail are one access.
+    const u32 top = thread / Span;
+    T* line = target.origin + top * target.pitch;
+    const u32 head = lesser(head_of(line), length), in_chunks = (length - head) / Span * Span;
+#pragma unroll 1
+    for (u32 edge = thread % Span; edge < length - in_chunks; edge += Span) {
+      const u32 place = edge < head ? edge : edge + in_chunks;
+      T* first = line + place;
+#pragma unroll
+      for (u32 done = 0; done < Lines; done += EdgesAtOnce, first += EdgesAtOnce * target.pitch) {
+        if (top + done < lines) *first = element(top + done, place);
+      }
     }
   }
 
