@@ -4,9 +4,12 @@ import random
 
 import pytest
 
+from xkern.commands.inspect import plan_call
+from xkern.dtypes import float16
+from xkern.layout import Layout
 from xkern.plans import team_costs, teams
 from xkern.runtime import dispatch
-from xkern.testing import has_own_memory, integers, normal
+from xkern.testing import TIGHT, has_own_memory, integers, normal
 from xkern.testing.suite import device_fixture
 from xkern.testing.suite.test_reduce import DENSE, allreduce, reduce
 from xkern.testing.suite.test_softmax import mostly_masked, softmax
@@ -75,3 +78,12 @@ def test_runs_of_which_the_last_is_short(device, with_each_team, width):
 def test_short_rows_wherever_they_start(device, with_each_team, pitch, offset):
     x, view = normal((700, 21), "bfloat16"), DENSE._replace(pitch=pitch, offset=offset)
     with_each_team(lambda: softmax(device, x, view, DENSE))
+
+
+@pytest.mark.parametrize("shape", [(4096, 3), (4099, 30), (4103, 33)], ids=str)
+def test_rows_that_are_joined_into_whole_chunks(device, monkeypatch, shape):
+    """Only arrays that outgrow the cache get this plan."""
+    monkeypatch.setattr(device, "target", device.target._replace(cache_bytes=0))
+    plan = plan_call("reduce", [Layout.dense(shape, float16)], device.target, {"axis": 0})
+    assert "for 8 columns" in plan.summary
+    reduce(device, integers(shape, "float16"), "sum", 0, TIGHT, out_dtype="float32")

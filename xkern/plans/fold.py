@@ -11,7 +11,6 @@ from ..layout import MAX_RANK, VECTOR_BYTES, Layout, in_memory_order, memory_ord
 from ..plugin import Target
 from . import team_costs, teams
 from .arguments import (
-    Address,
     Constant,
     Field,
     axes,
@@ -298,12 +297,8 @@ class _Walk(NamedTuple):
 
 def _with_last_axes(operand: Operand, *last: tuple[int, int], skip: int = 0) -> Operand:
     """With `last` in place of the last axis, from `skip` elements along that axis on."""
-    address, layout = operand
-    offset = skip * layout.strides[-1] * layout.dtype.size
-    layout = layout._replace(alignment=math.gcd(layout.alignment, offset))
-    return Operand(
-        Address(address.slot, address.offset + offset), layout.with_axes([*layout.axes[:-1], *last])
-    )
+    layout = operand.layout
+    return operand.view([*layout.axes[:-1], *last], skip * layout.strides[-1])
 
 
 def _as_whole_runs(lines: Lines, run: int) -> Iterator[Lines]:

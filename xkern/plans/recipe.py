@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -31,6 +32,13 @@ class Operand(NamedTuple):
     @property
     def swapped(self) -> Operand:
         return Operand(self.address, self.layout.swapped)
+
+    def view(self, axes: Sequence[tuple[int, int]], skip: int = 0) -> Operand:
+        """With other extents and strides, from `skip` elements further on in memory."""
+        offset = skip * self.layout.dtype.size
+        layout = self.layout._replace(alignment=math.gcd(self.layout.alignment, offset))
+        address = Address(self.address.slot, self.address.offset + offset)
+        return Operand(address, layout.with_axes(axes))
 
 
 def instantiate(

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 
 from ..dtypes import DType
-from ..layout import Layout
+from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import ReduceProblem
 from . import team_costs
 from .arguments import Address, ceil_div
 from .fold import Fold, Lines, launch, partials, work
 from .recipe import Operand, Recipe
+from .teams import Work
 
 _OPERATORS = {"sum": "Sum", "max": "Max", "min": "Min", "absmax": "AbsMax"}
 # A contiguous axis of this length is read well, and leaves few partial results.
 _LONG_ENOUGH = 256
+_LEAST_JOINED_ROWS = 4096  # With fewer, the partial results cost more than chunks gain.
 
 
 def reduction(op: str, x: DType, accumulator: DType, out: DType, everywhere: bool) -> Fold:
@@ -53,7 +55,10 @@ def reduce_into(
     if len(reduced) == 1:
         layout = out.layout.with_axes([*out.layout.axes, (1, 0)])
     lines = Lines(x, results=Operand(out.address, layout))
-    team = team_costs.fastest(work(fold, lines, length), target)
+    job = work(fold, lines, length)
+    if len(reduced) == 1 and (rows := _rows_to_join(x.layout, job, target)):
+        return _by_joined_rows(recipe, x, out, op, accumulator, target, rows)
+    team = team_costs.fastest(job, target)
     if team.runs == 1 and len(reduced) == 1:
         return launch(recipe, fold, lines, length, team, target)
 
@@ -68,3 +73,35 @@ def reduce_into(
     rest = (math.prod(layout.shape[len(kept) :]), layout.strides[-1])
     parts = Operand(parts.address, layout.with_axes([*layout.axes[: len(kept)], rest]))
     return reduce_into(recipe, parts, out, op, accumulator, target)
+
+
+def _rows_to_join(x: Layout, job: Work, target: Target) -> int:
+    """How many rows of a dense matrix make whole chunks, if its columns are best reduced so."""
+    is_dense = x.strides == (1, job.lines) and x.alignment == VECTOR_BYTES
+    if not (job.across and is_dense and job.width == 1 and job.element_bytes == 2):
+        return 0
+    is_large = job.length >= _LEAST_JOINED_ROWS and x.nbytes > 2 * target.cache_bytes
+    rows = VECTOR_BYTES // math.gcd(VECTOR_BYTES, job.lines * job.element_bytes)
+    return rows if is_large and rows > 1 else 0
+
+
+def _by_joined_rows(
+    recipe: Recipe,
+    x: Operand,
+    out: Operand,
+    op: str,
+    accumulator: DType,
+    target: Target,
+    rows: int,
+) -> None:
+    """Reduce the columns of a matrix that has `rows` of those of `x` in each row, then the rest."""
+    columns, length = x.layout.shape
+    joined, rest = divmod(length, rows)
+    parts = Layout.dense((rows + bool(rest), columns), accumulator)
+    scratch = recipe.scratch(parts.nbytes)
+    for row, part, width, count in [(0, 0, rows, joined), (rows * joined, rows, 1, rest)]:
+        if count:
+            source = x.view([(width * columns, 1), (count, width * columns)], row * columns)
+            results = Operand(scratch, parts).view([(width * columns, 1)], part * columns)
+            reduce_into(recipe, source, results, op, accumulator, target)
+    reduce_into(recipe, Operand(scratch, parts.swapped), out, op, accumulator, target)
