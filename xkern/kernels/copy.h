@@ -82,12 +82,14 @@ struct Transpose {
   static constexpr int BlocksPerUnit = IsLight ? 2 : 1;
   static constexpr u32 PerRow = Columns / Width, AtOnce = Threads / PerRow, Steps = Rows / AtOnce;
   using Tile = StagingTile<Out, Rows, Columns, Width, Threads>;
+  static_assert(Threads / Tile::Span % Tile::Overlap == 0, "a thread's lines must share a seam");
 
   struct Params {
     typename Source::Params source;
     Strided<Out> out;
     Axes<Index> tiles;
     int goes_down;  // Whether the first two of those are exchanged.
+    int overlaps;   // Whether tiles that are above each other do, by Tile::Overlap rows.
     Index rows, columns;
     Fit fit;
   };
@@ -98,10 +100,11 @@ struct Transpose {
 #pragma unroll
     for (Source& source : sources) source.begin(params.source);
     Out* origin = params.out.data;
+    const bool overlaps = !Aligned && params.overlaps;
     Index top = 0, left = 0;
     params.tiles.locate(block_index(), [&](int axis, Index at) {
       if (axis == params.goes_down) left = at * Columns;
-      if (axis == !params.goes_down) top = at * Rows;
+      if (axis == !params.goes_down) top = at * (overlaps ? Rows - Tile::Overlap : Rows);
       if (axis < 2) return;
 #pragma unroll
       for (Source& source : sources) source.move(params.source, axis, at);
@@ -126,7 +129,8 @@ struct Transpose {
     tile.store_columns({origin + left * pitch + top * stride, stride, pitch,
                         Aligned ? Fit::Aligned : params.fit,
                         int(lesser<Index>(params.columns - left, Columns)),
-                        int(lesser<Index>(params.rows - top, Rows))});
+                        int(lesser<Index>(params.rows - top, Rows)), overlaps && top > 0,
+                        overlaps && top + Rows < params.rows});
   }
 };
 

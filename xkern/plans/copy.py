@@ -175,7 +175,9 @@ class _Copy(NamedTuple):
         height = VECTOR_BYTES // out_size
         out_fit = fit(walked(self.out.layout, walk, _OUT).swapped, height)
         aligned = self.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
-        counts = [ceil_div(walk[0].extent, columns), ceil_div(walk[1].extent, rows)]
+        overlap = _tile_overlap(out_fit, height)
+        down = ceil_div(max(1, walk[1].extent - overlap), rows - overlap)
+        counts = [ceil_div(walk[0].extent, columns), down]
         # Misaligned lines are written much faster if neighbouring blocks continue them.
         goes_down = out_fit != Fit.ALIGNED
         counts = counts[:: -1 if goes_down else 1] + [axis.extent for axis in walk[2:]]
@@ -185,6 +187,7 @@ class _Copy(NamedTuple):
             out=_strided(self.out, walk, _OUT),
             tiles=axes(counts[::-1], bits),
             goes_down=i32(goes_down),
+            overlaps=i32(overlap > 0),
             extents=_indices(bits, walk[1].extent, walk[0].extent),
             fit=i32(out_fit),
         )
@@ -260,6 +263,11 @@ def staging_tile_bytes(rows: int, columns: int, width: int, element_bytes: int) 
     """Of an xk::StagingTile."""
     height = VECTOR_BYTES // element_bytes
     return (rows * columns + rows // height * min(width, height)) * element_bytes
+
+
+def _tile_overlap(lies: Fit, per_chunk: int) -> int:
+    """As xk::StagingTile's, or 0. Tiles of bytes would read a quarter of their rows twice."""
+    return 2 * per_chunk if lies == Fit.MISALIGNED and per_chunk < VECTOR_BYTES else 0
 
 
 def _block_along(axis: Axis, scales: Scales) -> int:

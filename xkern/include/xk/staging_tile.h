@@ -13,6 +13,8 @@ struct TileTarget {
   i64 stride, pitch;  // Along a line, and from line to line.
   Fit fit;
   int lines, length;
+  // Whether the tiles before and after it along the lines hold Overlap of its elements too.
+  bool follows = false, precedes = false;
 };
 
 // It is filled by runs of Width. All Threads of the block store it, after a sync_block().
@@ -20,6 +22,9 @@ template <class T, int Rows, int Columns, int Width, int Threads>
 class StagingTile {
  public:
   static constexpr u32 Span = PerChunk<T>;
+  // A sector of memory that two blocks each write a part of is slow. Tiles that overlap by one
+  // can meet between two sectors in every line.
+  static constexpr u32 Overlap = 2 * Span;
   // Lanes that read down one column start Span rows apart. A gap puts them in different banks.
   static constexpr u32 Gap = lesser<u32>(Width, Span);
   static constexpr int Bytes = (Rows * Columns + Rows / Span * Gap) * sizeof(T);
@@ -78,8 +83,14 @@ class StagingTile {
       }
       return;
     }
-    const auto head_of = [&](const T* line) -> u32 {
-      return target.fit == Fit::Aligned ? 0 : -reinterpret_cast<u64>(line) / sizeof(T) % Span;
+    struct Part {
+      u32 begin, end, head;  // What this tile stores of a line, and where the first chunk is.
+    };
+    const auto part_of = [&](const T* line) -> Part {
+      const u32 seam =
+          target.fit == Fit::Aligned ? 0 : -reinterpret_cast<u64>(line) / sizeof(T) % Overlap;
+      return {target.follows ? seam : 0, target.precedes ? Length - Overlap + seam : length,
+              target.follows ? seam : seam % Span};
     };
     constexpr u32 PerLine = Length / Span, AtOnce = Threads / PerLine, EdgesAtOnce = Threads / Span;
     static_assert(AtOnce % Span == 0 && EdgesAtOnce % Span == 0,
@@ -87,9 +98,10 @@ class StagingTile {
     {
       const u32 top = thread / PerLine, start = thread % PerLine * Span;
       T* first = target.origin + top * target.pitch;
-      const u32 head = head_of(first);
+      const Part part = part_of(first);
+      const u32 head = part.head % Span;
       first += start + head;
-      if (start + head + Span <= length) {
+      if (start + head >= part.begin && start + head + Span <= part.end) {
 #pragma unroll
         for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
           if (top + done >= lines) break;
@@ -102,9 +114,10 @@ class StagingTile {
     // Neighbouring lanes take neighbouring elements, so that a head and a tail are one access.
     const u32 top = thread / Span;
     T* line = target.origin + top * target.pitch;
-    const u32 head = lesser(head_of(line), length), in_chunks = (length - head) / Span * Span;
+    const Part part = part_of(line);
+    const u32 head = lesser(part.head, part.end), in_chunks = (part.end - head) / Span * Span;
 #pragma unroll 1
-    for (u32 edge = thread % Span; edge < length - in_chunks; edge += Span) {
+    for (u32 edge = part.begin + thread % Span; edge < part.end - in_chunks; edge += Span) {
       const u32 place = edge < head ? edge : edge + in_chunks;
       T* first = line + place;
 #pragma unroll

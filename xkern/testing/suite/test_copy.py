@@ -81,6 +81,10 @@ class TestCopy:
     def test_transposes_of_aligned_lines(self, device, shape):
         copy(device, counted(shape), view=COLUMNS)
 
+    @pytest.mark.parametrize("length", [16, 17, 127, 128, 129, 240, 241, 353])
+    def test_ragged_transposes_whose_lines_end_at_the_edge_of_a_tile(self, device, length):
+        copy(device, counted((33, length)), view=COLUMNS, out=ODD)
+
     def test_eight_axes_that_do_not_merge(self, device):
         src = counted((2, 3) * 4)
         order = (3, 1, 7, 5, 0, 6, 4, 2)
