@@ -90,7 +90,8 @@ class CopyProblem(NamedTuple):
 
     The bits are moved as they are unless the types differ or there is a factor: the call's
     multiplier if `multiplies`, or else the `scales`, or their reciprocals, of blocks of `block`.
-    A problem has masks or scales, never both.
+    With reciprocals and an FP8 result, an infinite element gives NaN. A problem has masks or
+    scales, never both.
 
     A plan gets the pointers of `src`, `where`, `lengths`, `scales` and `out`, and any multiplier.
     """

@@ -105,7 +105,7 @@ def plan_copy(problem: CopyProblem, target: Target) -> Plan:
                 factor = reference.multipliers(scales, problem.block, src.shape, problem.reciprocal)
             if src.shape == out.shape and where is None and lengths is None:
                 return reference.convert_into(
-                    _view(out, values[4]), source, factor, problem.saturate
+                    _view(out, values[4]), source, factor, problem.saturate, problem.reciprocal
                 )
             source = reference.convert(source, out.dtype.numpy, factor, problem.saturate)
         bits = out.view(values[4])

@@ -21,6 +21,7 @@ def ones(*shape, dtype=np.float32):
 BAD_COPIES = {
     "rank": ({"shape": (3,)}, ValueError, r"shape is \(3,\).* each axis of src"),
     "negative": ({"shape": (3, -1)}, ValueError, "shape is .* 0 or more"),
+    "vast": ({"shape": (2**40, 2**40)}, ValueError, "shape is .* the limit is"),
     "fraction": ({"shape": (3, 4.5)}, TypeError, "shape is .* integers"),
     "shape and out": ({"shape": (3, 5)}, ValueError, r"out has shape \(3, 4\)"),
     "rank of out": ({"out": ones(12)}, ValueError, "shape of out is"),
@@ -102,6 +103,10 @@ BAD_CALLS = {
     "convert out": (lambda: xk.convert(X, "int8", out=ones(4, 6)), TypeError, "but dtype is int8"),
     "saturate": (lambda: xk.convert(X, "int8", saturate="no"), TypeError, "saturate is 'no'"),
     "multiplier": (lambda: xk.convert(X, "int8", multiplier="2"), TypeError, "multiplier is a str"),
+    "flags": (lambda: xk.convert(X, "int8", saturate=X > 0), TypeError, "saturate is array"),
+    "large": (lambda: xk.convert(X, "int8", multiplier=1e39), ValueError, "multiplier is 1e.39"),
+    "vast": (lambda: xk.convert(X, "int8", multiplier=10**400), ValueError, "multiplier is too"),
+    "vast scale": (lambda: xk.quantize(X, scale=10**400), ValueError, "scale is too large"),
     "multipliers": (
         lambda: xk.convert(X, "int8", multiplier=ones(4)),
         ValueError,
@@ -147,6 +152,22 @@ def test_nothing_is_written_if_the_scales_are_read_only():
         with pytest.raises(ValueError, match=r"out\.scale is read-only"):
             xk.quantize(X * 7, scale=scale, out=out)
     assert (out.data == 1).all()
+
+
+def test_nothing_is_written_if_the_scales_overlap_an_input():
+    out = quantized(block=(1, 1), scales=(4, 6))
+    for name, x, scale in [("scale", X * 7, out.scale[::-1]), ("x", out.scale, X / 7)]:
+        with pytest.raises(ValueError, match=rf"out\.scale overlaps {name}"):
+            xk.quantize(x, scale=scale, out=out)
+    assert (out.data == 1).all()
+
+
+def test_a_given_scale_may_be_a_view_of_the_one_that_is_filled(toy):
+    out = quantized()
+    out.scale[...] = 2
+    xk.quantize(X * 6, scale=out.scale[...], out=out)
+    assert (out.data == 3).all()
+    assert (out.scale == 2).all()
 
 
 def test_the_reference_quantization():

@@ -48,7 +48,7 @@ BAD_CALLS = [
     ("softmax", {"axis": -3}, ValueError, "axis is -3"),
     ("softmax", {"scale": float("nan")}, ValueError, "scale is nan"),
     ("softmax", {"scale": float("inf")}, ValueError, "scale is inf"),
-    ("softmax", {"scale": 10**400}, ValueError, "scale is inf"),
+    ("softmax", {"scale": 10**400}, ValueError, "scale is too large"),
     ("softmax", {"scale": "2"}, TypeError, "scale is '2'; it must be a number"),
     ("softmax", {"scale": ones(4)}, TypeError, "scale is"),
     ("softmax", {"softcap": 0}, ValueError, "softcap is 0.0; it must be None, or from"),
@@ -133,3 +133,9 @@ def test_the_checks_notice_a_small_fault():
     result[1, 7] = np.nextafter(result[1, 7], np.inf)
     with pytest.raises(AssertionError):
         check_allreduce(result, x)
+
+
+def test_a_scale_and_a_cap_may_be_any_librarys_scalars():
+    x, two = np.float32([0, 1]), normal((), "bfloat16").dtype.type(2)
+    expected = xk.softmax(x, scale=2.0, softcap=2.0)
+    assert (xk.softmax(x, scale=two, softcap=two) == expected).all()

@@ -250,6 +250,11 @@ class CopySource {
     if constexpr (Converts) {
       Vector<float, Width> values = to_floats<In>(run);
       if constexpr (Scaled) {
+        if (IsFp8<Out> && params.added.reciprocal) {
+          // An infinity becomes NaN. Saturated, it would dequantize to a finite number.
+#pragma unroll
+          for (float& value : values.values) value += value * 0;
+        }
         added.apply(params.added, values);
       } else {
 #pragma unroll

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import numbers
+import math
 from typing import Any
-
-import numpy as np
 
 from ..dtypes import FP8_TYPES, LARGEST, as_dtype, bfloat16, float16, float32, require_dtype
 from ..layout import Layout
 from ..problems import CopyProblem
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
-from .lines import as_flag
+from .lines import as_flag, as_float, is_number
 from .results import result_layout
 
 WIDE_TYPES = (float16, bfloat16, float32)
 CONVERTED_TYPES = (*WIDE_TYPES, *LARGEST)
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least number that rounds to infinity.
 
 
 def convert(
@@ -32,7 +31,10 @@ def convert(
     if multiplier is None:
         run(CONVERT, arrays, (dtype, saturate, False, False), (1.0,))
     elif type(multiplier) is float or is_number(multiplier):
-        run(CONVERT, arrays, (dtype, saturate, True, False), (float(multiplier),))
+        factor = as_float(multiplier, "multiplier") if type(multiplier) is not float else multiplier
+        if _FLOAT32_OVERFLOW <= abs(factor) < math.inf:
+            raise ValueError(f"multiplier is {factor}, which float32 cannot hold")
+        run(CONVERT, arrays, (dtype, saturate, True, False), (factor,))
     else:
         arrays[3] = multiplier
         run(CONVERT, arrays, (dtype, saturate, False, False))
@@ -44,11 +46,6 @@ def convert_in_order(x: Any, dtype: Any, multiplier: float) -> Any:
     arrays = [x, None, None, None, None]
     run(CONVERT, arrays, (dtype, False, True, True), (multiplier,))
     return arrays[4]
-
-
-def is_number(value: Any) -> bool:
-    """The scalars of ml_dtypes are no `numbers.Real`."""
-    return isinstance(value.item() if isinstance(value, np.generic) else value, numbers.Real)
 
 
 def resolve(

@@ -18,6 +18,7 @@ from .lines import is_integer
 from .results import result_layout
 
 _BOOL = DTYPES["bool"]
+_MOST_ELEMENTS = 2**59  # Their bytes are counted in 64 bits.
 
 
 def copy(
@@ -93,7 +94,10 @@ def _result_shape(src: Layout, out: Layout | None, shape: Shape | None) -> Shape
             f"{name} is {shape}; it needs a size of 0 or more for each axis of src, whose shape is"
             f" {src.shape}"
         )
-    return tuple(map(int, shape))
+    shape = tuple(map(int, shape))
+    if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS:
+        raise ValueError(f"{name} is {shape}; the limit is {_MOST_ELEMENTS} elements")
+    return shape
 
 
 def _where(where: Layout, *shapes: Shape) -> Layout:

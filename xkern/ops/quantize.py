@@ -22,8 +22,9 @@ from ..runtime.op import Op, Resolved
 from ..runtime.prepare import require_together
 from . import blocks
 from .blocks import Block, as_block
-from .convert import WIDE_TYPES, convert_in_order, is_number
+from .convert import WIDE_TYPES, convert_in_order
 from .copy import copy
+from .lines import as_float, is_number
 from .results import result_layout
 
 _FNUZ_TWINS = {float8_e4m3fn: float8_e4m3fnuz, float8_e5m2: float8_e5m2fnuz}
@@ -111,7 +112,7 @@ def _unchecked(data: Any, scale: Any, block: Block) -> Quantized:
 def _as_array(scale: Any, beside: Any, name: str) -> Any:
     if not is_number(scale):
         return scale
-    if not _LEAST_SCALE <= float(scale) <= _GREATEST_SCALE:
+    if not _LEAST_SCALE <= as_float(scale, "scale") <= _GREATEST_SCALE:
         raise ValueError(f"scale is {scale}; it must be from 2**-126 to 2**126")
     return library_of(beside, name).scalar(float(scale), beside)
 
@@ -127,7 +128,8 @@ def quantize(
     """`x`, which is float16, bfloat16 or float32, as FP8 or int8 with a scale for each block.
 
     In float32, `scale = max(absmax / largest, 2**-126)` unless one is given, and the data is
-    `convert(x * (1 / scale))`. `xk.Quantized` says what `block` and `scale` may be.
+    `convert(x * (1 / scale))`, but an infinity is NaN in FP8. `xk.Quantized` says what `block` and
+    `scale` may be.
 
     `dtype` and `block` default to those of `out`, or else to float8_e4m3fn and one scale.
     """
@@ -156,12 +158,12 @@ def _quantize_into(out: Quantized, x: Any, dtype: Any, block: Block, scale: Any)
         run(QUANTIZE, [x, out.data, out.scale], (dtype, out.block))
         return out
     scale = _as_array(scale, x, "x")
-    if scale is not out.scale:
-        library_of(out.scale, "out.scale").require_usable(out.scale, "out.scale", written=True)
-    run(QUANTIZE_BY_SCALE, [x, None, None, scale, out.data], (dtype, out.block))
-    if scale is not out.scale:
-        same_shape = scale.shape == out.scale.shape
-        copy(scale if same_shape else scale.reshape(out.scale.shape), out=out.scale)
+    if scale is out.scale:
+        run(QUANTIZE_BY_SCALE, [x, None, None, scale, out.data], (dtype, out.block))
+        return out
+    run(QUANTIZE_BY_NEW_SCALE, [x, None, None, scale, out.data, out.scale], (dtype, out.block))
+    same_shape = scale.shape == out.scale.shape
+    copy(scale if same_shape else scale.reshape(out.scale.shape), out=out.scale)
     return out
 
 
@@ -245,6 +247,14 @@ def resolve_by_scale(
     return _scaled_copy(x, scale, "scale", _data_layout(x, data, dtype), block, reciprocal=True)
 
 
+def resolve_by_new_scale(*arguments: Any) -> Resolved:
+    """A copy fills `out.scale` afterwards. It is an output here so that it is checked first."""
+    x, where, lengths, scale, data, out_scale, dtype, block = arguments
+    problem, outputs, _ = resolve_by_scale(x, where, lengths, scale, data, dtype, block)
+    blocks.checked_scales(out_scale, block, x.shape, "out.scale")
+    return Resolved(problem, (*outputs, out_scale), reads_outputs=True)
+
+
 def resolve_dequantize(
     data: Layout,
     where: None,
@@ -264,4 +274,11 @@ QUANTIZE_WITH_TRANSPOSE = Op(
     "quantize", ("x",), ("q.data", "q.scale", "qt.data", "qt.scale"), resolve_with_transpose
 )
 QUANTIZE_BY_SCALE = Op("copy", ("x", "where", "lengths", "scale"), ("out.data",), resolve_by_scale)
+QUANTIZE_BY_NEW_SCALE = Op(
+    "copy",
+    ("x", "where", "lengths", "scale"),
+    ("out.data", "out.scale"),
+    resolve_by_new_scale,
+    in_place=("scale",),
+)
 DEQUANTIZE = Op("copy", ("q.data", "where", "lengths", "q.scale"), ("out",), resolve_dequantize)

@@ -24,13 +24,20 @@ def convert(
 
 
 def convert_into(
-    out: NDArray[Any], x: NDArray[Any], multiplier: ArrayLike | None = None, saturate: bool = True
+    out: NDArray[Any],
+    x: NDArray[Any],
+    multiplier: ArrayLike | None = None,
+    saturate: bool = True,
+    quantizes: bool = False,
 ) -> None:
+    """If it `quantizes` by a given scale, an infinite `x` does not saturate in FP8, but is NaN."""
     largest = LARGEST.get(as_dtype(out.dtype, "dtype"))
     with np.errstate(all="ignore"):  # Infinities and NaN are values here, not faults.
         if multiplier is None and not largest and np.dtype(np.float32) in (x.dtype, out.dtype):
             return round_into(out, x)
         values = x.astype(np.float32)
+        if quantizes and out.dtype != np.int8:
+            values[np.isinf(values)] = np.nan
         if multiplier is not None:
             values *= np.asarray(multiplier, np.float32)
         if out.dtype == np.int8:

@@ -159,8 +159,19 @@ class TestQuantize:
         assert_same_values(output.read(), reference.convert(x, output.array.dtype, factors))
         assert_same_bits(out.scale, scale)
 
+    @each_block([None, (1, 3)])
+    @pytest.mark.parametrize("dtype", [E4M3, "float8_e5m2fnuz"])
+    def test_with_a_given_scale_only_finite_values_saturate(self, device, dtype, block):
+        x = np.float32([[np.inf, -np.inf, np.nan, 3e38, -3e38, 1, -0.0, 0]]).repeat(34, 1)
+        x = x.astype(normal((), "bfloat16").dtype)
+        scale = np.full(blocks.counts(block, x.shape), 0.5, np.float32)
+        q = xk.quantize(x, dtype, block=block, scale=scale)
+        largest = LARGEST[xk.dtypes.DTYPES[dtype]]
+        codes = np.float32([[np.nan, np.nan, np.nan, largest, -largest, 2, -0.0, 0]])
+        assert_same_values(q.data, codes.repeat(34, 1).astype(q.data.dtype))
+
     def test_a_number_as_the_scale(self, device):
-        q = xk.quantize(xk.asarray(np.float32([1, -3, 1000])), "int8", scale=0.5)
+        q = xk.quantize(xk.asarray(np.float32([1, -3, np.inf])), "int8", scale=0.5)
         assert q.data.numpy().tolist() == [2, -6, 127]
         assert xk.dequantize(q).numpy().tolist() == [1, -3, 63.5]
 
