@@ -7,3 +7,4 @@ device = device_fixture(*(f"sim:{arch}" for arch in ARCHITECTURES))
 TestAllreduce = TestReduce = TestSoftmax = None
 TestConvert = TestCopy = TestMaskedCopy = None
 TestDequantize = TestQuantize = TestQuantizeWithTranspose = None
+TestFormats = None  # In test_formats.py.
