@@ -9,16 +9,43 @@ from .dtypes import DType
 from .layout import Layout, Shape
 
 
-class MatmulProblem(NamedTuple):
-    """`out = a @ b`, of shapes (*batch, m, k), (*batch, k, n) and (*batch, m, n).
+class BlockScales(NamedTuple):
+    """The float32 scales of an operand: (*batch, blocks down, blocks across), and a block's shape.
 
-    The three share one batch shape, which may be (). An axis that is broadcast or has one element
-    has stride 0. `out` is never empty, but k may be 0. A plan gets the pointers in this order.
+    No block is larger than the operand, so one that spans an axis has that axis's extent.
+    """
+
+    layout: Layout
+    block: tuple[int, int]
+
+
+class MatmulProblem(NamedTuple):
+    """`out = activation(alpha * a @ b + beta * c + bias)`, where a scaled operand is data * scales.
+
+    `a`, `b` and `out` have shapes (*batch, m, k), (*batch, k, n) and (*batch, m, n), with one batch
+    shape, which may be (). `bias` and `c` are broadcast to the shape of `out`. An axis that is
+    broadcast or has one element has stride 0. `out` is never empty, but k may be 0.
+
+    `slots` names the values that a plan gets, in order: pointers by the names of these fields,
+    then "alpha" and "beta". Where those two are absent, they are 1.
     """
 
     a: Layout
     b: Layout
     out: Layout
+    a_scales: BlockScales | None = None
+    b_scales: BlockScales | None = None
+    bias: Layout | None = None
+    c: Layout | None = None  # May be `out` itself.
+    activation: str | None = None
+    sums: Layout | None = None  # Of "a" (*batch, m) or "b" (*batch, n), over k.
+    sums_of: str = "a"
+    adds_sums: bool = False  # To what `sums` holds.
+    fast: bool = False
+    batch_invariant: bool = False
+    tile: tuple[int, int, int] | None = None
+    split_k: int | None = None
+    slots: tuple[str, ...] = ("a", "b", "out")
 
     @property
     def m(self) -> int:

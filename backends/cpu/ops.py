@@ -32,7 +32,7 @@ class HostPlan(NamedTuple):
 
 
 def plan_matmul(problem: MatmulProblem, target: Target) -> Plan:
-    a, b, out = problem
+    a, b, out = problem[:3]
     operand_type, result_type = a.dtype.numpy, out.dtype.numpy
 
     def run(stream: int, pointers: Sequence[int]) -> None:

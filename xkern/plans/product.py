@@ -27,22 +27,69 @@ _MAX_TEAMS = 8
 _SUMS_PER_THREAD = VECTOR_BYTES // float32.size
 
 
+class Scales(NamedTuple):
+    """An operand's scales, as (*batch, blocks of rows, blocks of k)."""
+
+    array: Operand
+    block_rows: int
+    block_k: int
+
+    @property
+    def vary_along_k(self) -> bool:
+        """Whether the main loop must apply them. The epilogue applies the others."""
+        return self.array.layout.shape[-1] > 1
+
+
 class Product(NamedTuple):
-    """A matmul as main loops see it: both operands are (*batch, rows, k), so `b` is transposed."""
+    """A matmul as main loops see it: both operands are (*batch, rows, k), so `b` is transposed.
+
+    `problem` is there for its options. Its layouts do not follow an exchange of the operands.
+    """
 
     a: Operand
     b: Operand
     out: Operand
+    a_scales: Scales | None
+    b_scales: Scales | None
+    bias: Operand | None
+    c: Operand | None
+    sums: Operand | None
+    sums_of_a: bool
+    problem: MatmulProblem
 
     @classmethod
     def of(cls, problem: MatmulProblem) -> Product:
-        a, b, out = (Operand(Address(slot), layout) for slot, layout in enumerate(problem))
-        return cls(a, b.swapped, out)
+        def operand(name: str, layout: Layout) -> Operand:
+            return Operand(Address(problem.slots.index(name)), layout)
+
+        a_scales, b_scales = problem.a_scales, problem.b_scales
+        return cls(
+            operand("a", problem.a),
+            operand("b", problem.b.swapped),
+            operand("out", problem.out),
+            a_scales and Scales(operand("a_scales", a_scales.layout), *a_scales.block),
+            b_scales
+            and Scales(operand("b_scales", b_scales.layout.swapped), *b_scales.block[::-1]),
+            problem.bias and operand("bias", problem.bias),
+            problem.c and operand("c", problem.c),
+            problem.sums and operand("sums", problem.sums),
+            problem.sums_of == "a",
+            problem,
+        )
 
     @property
     def transposed(self) -> Product:
         """The same work with the operands' roles exchanged."""
-        return Product(self.b, self.a, self.out.swapped)
+        return self._replace(
+            a=self.b,
+            b=self.a,
+            out=self.out.swapped,
+            a_scales=self.b_scales,
+            b_scales=self.a_scales,
+            bias=self.bias and self.bias.swapped,
+            c=self.c and self.c.swapped,
+            sums_of_a=not self.sums_of_a,
+        )
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -52,7 +99,7 @@ class Product(NamedTuple):
 
     def memory_seconds(self, target: Target) -> float:
         """The time to read the operands and write the result once."""
-        nbytes = sum(operand.layout.stored.nbytes for operand in self)
+        nbytes = sum(operand.layout.stored.nbytes for operand in self[:3])
         return streaming_seconds(nbytes, target)
 
 

@@ -69,7 +69,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, product: Product) -> Shape:
-        a, b, out = (operand.layout for operand in product)
+        a, b, out = (operand.layout for operand in product[:3])
         *batch, (m, row_stride), (_, column_stride) = out.axes
         steps = (m, column_stride, out.alignment // out.dtype.size, *(step for _, step in batch))
         return cls(

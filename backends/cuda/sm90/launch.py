@@ -42,7 +42,7 @@ def _feed(
 
 def _feeds(product: Product, stages: Stages, config: Config) -> list[tuple[TensorMap, Field]]:
     _, m, n, _ = product.sizes
-    a, b, _ = product
+    a, b = product[:2]
     a_users, b_users = (
         ceil_div(n, config.n * config.cluster_n),
         ceil_div(m, config.m * config.cluster_m),
@@ -82,7 +82,7 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
     if config.transposed:
         product = product.transposed
     a, b = (each if can_read(each.layout) else relay(recipe, each) for each in product[:2])
-    product = Product(a, b, product.out)
+    product = product._replace(a=a, b=b)
     stages = Stages.of(Shape.of(product), config, target)
     (a_map, a_feed), (b_map, b_feed) = _feeds(product, stages, config)
 
