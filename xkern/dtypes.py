@@ -43,6 +43,7 @@ float8_e5m2 = DType("float8_e5m2", 1, "xk::float8_e5m2", 12)
 float8_e5m2fnuz = DType("float8_e5m2fnuz", 1, "xk::float8_e5m2fnuz", 13)
 int8 = DType("int8", 1, "xk::i8", 0)
 uint8 = DType("uint8", 1, "xk::u8", 1)
+int32 = DType("int32", 4, "xk::i32", 0)
 
 FP8_TYPES = (float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz)
 # The types that conversion saturates, and the largest finite value of each.

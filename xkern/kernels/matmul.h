@@ -23,7 +23,7 @@ struct OperandAccess {
                         Select<Chunked, ChunkLoader<Tile, Threads>, ElementLoader<Tile, Threads>>>;
 };
 
-template <class T, class Out, class AccessA, class AccessB, int TileM, int TileN, int TileK,
+template <class T, class Results, class AccessA, class AccessB, int TileM, int TileN, int TileK,
           int WavesM, int WavesN, int Stages>
 struct Matmul {
   using Mma = TiledMma<T, TileM, TileN, WavesM, WavesN>;
@@ -42,7 +42,7 @@ struct Matmul {
 
   struct Params {
     Strided<const T> a, b;  // Both as (..., row, k).
-    Results<Out> out;
+    Results out;
     Schedule schedule;
   };
 

@@ -2,8 +2,8 @@
 // Every main loop shares this, and xkern.plans.schedule builds it.
 #pragma once
 
+#include <kernels/epilogue.h>
 #include <xk/indexing.h>
-#include <xk/output_tile.h>
 
 namespace xk {
 
@@ -55,20 +55,47 @@ struct Schedule {
   }
 };
 
-// The results, or with several splits their partial sums.
-template <class Out>
-struct Results {
+// The results, or with several splits their partial sums. As a base, NoEpilogue takes no room.
+template <class Element, class Epilogue = NoEpilogue>
+struct Results : Epilogue {
+  using Out = Element;
+  using Tile = OutputTile<Out, typename Epilogue::Tile>;
+  static constexpr bool Plain = Tile::Plain;
+
   Strided<Out> array;
   i64 split_stride;
 
   // The tile of up to `rows` by `columns` whose corner is (row, column).
-  XK_DEVICE OutputTile<Out> tile(const Schedule& schedule, const WorkItem& item, i64 row,
-                                 i64 column, int rows, int columns) const {
+  XK_DEVICE Tile tile(const Schedule& schedule, const WorkItem& item, i64 row, i64 column, int rows,
+                      int columns) const {
+    return tile_in([&](const auto& of) { return schedule.matrix(of, item.matrix); }, item.split,
+                   row, column, lesser<i64>(rows, schedule.m - row),
+                   lesser<i64>(columns, schedule.n - column));
+  }
+
+  template <class MatrixOf>
+  XK_DEVICE Tile tile_in(MatrixOf matrix_of, u32 split, i64 row, i64 column, int rows,
+                         int columns) const {
     const i64 row_stride = array.strides[1], column_stride = array.strides[0];
-    Out* matrix = schedule.matrix(array, item.matrix) + item.split * split_stride;
-    return {matrix + row * row_stride + column * column_stride, row_stride, column_stride,
-            int(lesser<i64>(rows, schedule.m - row)),
-            int(lesser<i64>(columns, schedule.n - column))};
+    Out* matrix = matrix_of(array) + split * split_stride;
+    return {this->tile_of(matrix_of, row, column, rows, columns),
+            matrix + row * row_stride + column * column_stride,
+            row_stride,
+            column_stride,
+            rows,
+            columns};
+  }
+};
+
+// The parts of an operand's sums over k, which a second launch adds up.
+template <class Sum>
+struct KSums {
+  Sum* data;
+  i64 part_stride, matrix_stride;
+
+  // `row` must be one of the operand's.
+  XK_DEVICE void store(u32 part, u32 matrix, i64 row, Sum value) const {
+    data[part * part_stride + matrix * matrix_stride + row] = value;
   }
 };
 

@@ -9,11 +9,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..dtypes import DType, float32
+from ..dtypes import DType, float32, float64, int32
 from ..layout import MAX_RANK
 
 # The index of one of a call's values, and what writes it into the parameters.
 Patch = tuple[int, Callable[[Any], object]]
+
+_CTYPES: dict[DType, Any] = {
+    float32: ctypes.c_float,
+    float64: ctypes.c_double,
+    int32: ctypes.c_int32,
+}
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -56,6 +62,10 @@ def i64(*values: int) -> Field:
     return Constant("q", *values)
 
 
+def number(value: float, dtype: DType) -> Field:
+    return Constant(dtype.numpy.char, value)
+
+
 class Address(Field):
     """A pointer that each call brings: its value number `slot`, plus `offset` bytes."""
 
@@ -75,15 +85,15 @@ class Address(Field):
 
 
 class Scalar(Field):
-    """A float32 or float64 that each call brings, as its value number `slot`."""
+    """A float32, float64 or int32 that each call brings, as its value number `slot`."""
 
     def __init__(self, slot: int, dtype: DType = float32) -> None:
         self.slot = slot
         self.size = self.alignment = dtype.size
+        self.ctype = _CTYPES[dtype]
 
     def place(self, address: int) -> Iterable[Patch]:
-        number = (ctypes.c_float if self.size == 4 else ctypes.c_double).from_address(address)
-        return [(self.slot, functools.partial(setattr, number, "value"))]
+        return [(self.slot, functools.partial(setattr, self.ctype.from_address(address), "value"))]
 
 
 class Record(Field):

@@ -9,6 +9,7 @@ from ..layout import Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from .arguments import ceil_div, record, round_up
+from .epilogue import results, sum_seconds
 from .product import (
     Product,
     by_lines,
@@ -17,9 +18,7 @@ from .product import (
     major,
     relay,
     relay_seconds,
-    results,
     schedule,
-    sum_seconds,
 )
 from .recipe import Recipe, instantiate
 
@@ -175,13 +174,13 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
     stages = _stages(tile, all(chunked), target)
     in_flight = target.units * _resident_blocks(tile, stages, target)
     order, items = schedule(product, (tile.m, tile.n, tile.k), config.splits, in_flight)
-    with results(recipe, product.out, config.splits) as out:
+    with results(recipe, product, config.splits) as out:
         kernel = instantiate(
             "xk_matmul",
             "kernels/matmul.h",
             "xk::Matmul",
             a.layout.dtype,
-            out.operand.layout.dtype,
+            out.cpp,
             f"xk::OperandAccess<{major(a.layout)}, {int(chunked[0])}>",
             f"xk::OperandAccess<{major(b.layout)}, {int(chunked[1])}>",
             *tile,

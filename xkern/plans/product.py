@@ -1,19 +1,17 @@
-"""What every main loop's plan needs around it: readable operands, a schedule, and split sums."""
+"""What every main loop's plan needs around it: readable operands and a schedule."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
-from ..dtypes import float32
+from ..dtypes import DType, float32, float64, int8, int32
 from ..layout import MAX_RANK, VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from .arguments import Address, Field, axes, ceil_div, divisor, i32, i64, record, round_up
 from .copy import copy_into
-from .recipe import MAX_BLOCKS, Operand, Recipe, instantiate
+from .recipe import MAX_BLOCKS, Operand, Recipe
 
 # What one more launch adds to a call: its gap on the device, and a share of its host cost.
 LAUNCH_SECONDS = 3e-6
@@ -21,10 +19,6 @@ LAUNCH_SECONDS = 3e-6
 STREAMING_EFFICIENCY = 0.9
 
 _CACHE_LINE_BYTES = 128
-_SUM_THREADS = 256
-_SUMS_IN_FLIGHT = 8
-_MAX_TEAMS = 8
-_SUMS_PER_THREAD = VECTOR_BYTES // float32.size
 
 
 class Scales(NamedTuple):
@@ -96,6 +90,15 @@ class Product(NamedTuple):
         """The number of matrices, m, n and k."""
         *batch, m, n = self.out.layout.shape
         return math.prod(batch), m, n, self.a.layout.shape[-1]
+
+    @property
+    def sum_type(self) -> DType:
+        """The type in which a main loop hands over its sums."""
+        a, b = self.a.layout.dtype, self.b.layout.dtype
+        scaled_in_loop = any(each and each.vary_along_k for each in (self.a_scales, self.b_scales))
+        if a == b == int8 and not scaled_in_loop:
+            return int32
+        return float64 if a == float64 else float32
 
     def memory_seconds(self, target: Target) -> float:
         """The time to read the operands and write the result once."""
@@ -199,61 +202,3 @@ def schedule(
         batch=axes(product.out.layout.shape[:-2], 32, MAX_RANK - 2),
     )
     return field, items
-
-
-def sum_seconds(product: Product, splits: int, target: Target) -> float:
-    """The time that writing and adding the partial sums of `splits` takes."""
-    if splits == 1:
-        return 0.0
-    nbytes = splits * product.out.layout.size * float32.size
-    return LAUNCH_SECONDS + streaming_seconds(2 * nbytes, target)
-
-
-class Results(NamedTuple):
-    """Where a main loop stores: the result, or the partial sums of each split."""
-
-    operand: Operand
-    split_stride: int = 0
-
-    @property
-    def field(self) -> Field:
-        return record(array=self.operand.field, split_stride=i64(self.split_stride))
-
-
-@contextmanager
-def results(recipe: Recipe, out: Operand, splits: int) -> Iterator[Results]:
-    """Where the main loop that the block adds must store. Partial sums are added up after it."""
-    if splits == 1:
-        yield Results(out)
-        return
-    *outer, columns = out.layout.shape
-    padded = Layout.dense((*outer, round_up(columns, _SUMS_PER_THREAD)), float32)
-    partials = Operand(
-        recipe.scratch(splits * padded.nbytes), padded._replace(shape=out.layout.shape)
-    )
-    yield Results(partials, padded.size)
-    runs = padded.size // _SUMS_PER_THREAD
-    teams = min(_MAX_TEAMS, 1 << (ceil_div(splits, _SUMS_IN_FLIGHT) - 1).bit_length())
-    recipe.launch(
-        instantiate(
-            "xk_sum_splits",
-            "kernels/sum_splits.h",
-            "xk::SumSplits",
-            out.layout.dtype,
-            _SUM_THREADS,
-            _SUMS_IN_FLIGHT,
-        ),
-        record(
-            partials=partials.address,
-            out=out.field,
-            axes=axes((*outer, ceil_div(columns, _SUMS_PER_THREAD))),
-            runs=i64(runs),
-            columns=i64(columns),
-            splits=i32(splits),
-            splits_per_team=i32(ceil_div(splits, teams)),
-            team_size=divisor(_SUM_THREADS // teams),
-        ),
-        ceil_div(runs, _SUM_THREADS // teams),
-        _SUM_THREADS,
-        _SUM_THREADS * VECTOR_BYTES,
-    )

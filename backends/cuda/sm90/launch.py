@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from xkern.plans import Field, Operand, Recipe, i32, instantiate, record
 from xkern.plans.arguments import ceil_div
-from xkern.plans.product import Product, relay, results, schedule
+from xkern.plans.epilogue import results
+from xkern.plans.product import Product, relay, schedule
 from xkern.plugin import Target
 
 from . import wgmma
@@ -94,7 +95,7 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
     # Capping the registers also lets the kernel that adds the splits wait on the same unit.
     is_light = config.can_overlap or (config.splits > 1 and config[:2] == (128, 128))
 
-    with results(recipe, product.out, config.splits) as out:
+    with results(recipe, product, config.splits) as out:
         dtype = a.layout.dtype
         kernel = instantiate(
             "xk_matmul_sm90",

@@ -1,19 +1,74 @@
-// Predicated stores of float sums into a tile of a result, with any strides and alignment.
+// Predicated stores of sums into a tile of a result, with any strides and alignment.
 #pragma once
 
 #include <xk/convert.h>
 
 namespace xk {
 
-template <class Out>
-struct OutputTile {
+// To the float whose last bit is set, unless one is exact. A second rounding then does no harm.
+XK_DEVICE float round_to_odd(double value) {
+  const float nearest = float(value);
+  const double error = value < 0 ? value - nearest : nearest - value;  // Away from zero.
+  if (!(error < 0 || error > 0)) return nearest;
+  return bit_cast<float>((bit_cast<u32>(nearest) - (error > 0)) | 1);
+}
+
+// Values of float, i32 or double, rounded once to the type of a result.
+template <class Out, int Count, class Value>
+XK_DEVICE Vector<Out, Count> rounded(const Value* values) {
+  if constexpr (sizeof(Out) >= sizeof(float)) {
+    Vector<Out, Count> result;
+#pragma unroll
+    for (int index = 0; index < Count; ++index) result[index] = Out(values[index]);
+    return result;
+  } else if constexpr (IsSame<Value, float>) {
+    return from_floats<Out, Count>(values);
+  } else {
+    float floats[Count];
+#pragma unroll
+    for (int index = 0; index < Count; ++index) {
+      floats[index] = IsSame<Value, double> ? round_to_odd(values[index]) : float(values[index]);
+    }
+    return from_floats<Out, Count>(floats);
+  }
+}
+
+// The sums are the result. <kernels/epilogue.h> has the other way to finish them.
+struct PlainSums {
+  static constexpr bool Plain = true, ReadsElements = false;
+  static constexpr bool RowFactors = false, ColumnFactors = false;
+  static constexpr bool RowAddends = false, ColumnAddends = false;
+  struct Terms {};
+
+  XK_DEVICE Terms row_terms(int) const { return {}; }
+  XK_DEVICE Terms column_terms(int) const { return {}; }
+
+  template <class Sum>
+  XK_DEVICE Sum finish(Sum sum, Terms, Terms, int, int) const {
+    return sum;
+  }
+};
+
+template <class Out, class Finisher = PlainSums>
+struct OutputTile : Finisher {
   Out* origin;
   i64 row_stride, column_stride;
   int rows, columns;  // How much of the tile lies inside the result.
 
-  // Stores Run neighbouring sums, from a column that is a multiple of Run.
-  template <int Run>
-  XK_DEVICE void store_run(int row, int column, const float* values) const {
+  // Finishes and stores Run neighbouring sums, from a column that is a multiple of Run.
+  template <int Run, class Sum>
+  XK_DEVICE void store_run(int row, int column, const Sum* sums) const {
+    if constexpr (Finisher::Plain) {
+      store_finished<Run>(row, column, sums);
+    } else {
+      typename Finisher::Value values[Run];
+      finish_run<Run>(row, column, sums, values);
+      store_finished<Run>(row, column, values);
+    }
+  }
+
+  template <int Run, class Value>
+  XK_DEVICE void store_finished(int row, int column, const Value* values) const {
     if (takes_whole_runs<Run>()) {
       store_together<Run>(row, column, values);
     } else {
@@ -21,43 +76,75 @@ struct OutputTile {
     }
   }
 
-  // Stores everything that `sums.for_each_run` visits.
+  // Finishes and stores everything that `sums.for_each_run` visits.
   template <class Sums>
   XK_DEVICE void store(const Sums& sums) const {
     constexpr int Run = Sums::Run;
-    if (takes_whole_runs<Run>()) {
-      sums.for_each_run([&](int row, int column, const float* values) {
-        store_together<Run>(row, column, values);
-      });
+    if constexpr (Finisher::Plain) {
+      store_all<Run>([&](auto visit) { sums.for_each_run(visit); });
     } else {
-      sums.for_each_run(
-          [&](int row, int column, const float* values) { store_apart<Run>(row, column, values); });
+      // Everything is read before anything is stored, or each read would wait for a store.
+      typename Finisher::Value values[sizeof(Sums) / sizeof(float)];
+      int finished = 0;
+      sums.for_each_run([&](int row, int column, const auto* run) {
+        finish_run<Run>(row, column, run, values + finished);
+        finished += Run;
+      });
+      store_all<Run>([&](auto visit) {
+        int stored = 0;
+        sums.for_each_run([&](int row, int column, const auto*) {
+          visit(row, column, values + stored);
+          stored += Run;
+        });
+      });
     }
   }
 
  private:
+  template <int Run, class Sum, class Value>
+  XK_DEVICE void finish_run(int row, int column, const Sum* sums, Value* values) const {
+    const auto of_row = this->row_terms(row);
+#pragma unroll
+    for (int step = 0; step < Run; ++step) {
+      const int at = column + step;
+      values[step] = this->finish(sums[step], of_row, this->column_terms(at), row, at);
+    }
+  }
+
+  template <int Run, class ForEachRun>
+  XK_DEVICE void store_all(ForEachRun for_each_run) const {
+    if (takes_whole_runs<Run>()) {
+      for_each_run([&](int row, int column, const auto* values) {
+        store_together<Run>(row, column, values);
+      });
+    } else {
+      for_each_run(
+          [&](int row, int column, const auto* values) { store_apart<Run>(row, column, values); });
+    }
+  }
+
   template <int Run>
   XK_DEVICE bool takes_whole_runs() const {
     const u64 first = reinterpret_cast<u64>(origin) / sizeof(Out);
     return column_stride == 1 && (first | row_stride | columns) % Run == 0;
   }
 
-  template <int Run>
-  XK_DEVICE void store_together(int row, int column, const float* values) const {
+  template <int Run, class Value>
+  XK_DEVICE void store_together(int row, int column, const Value* values) const {
     if (row < rows && column < columns) {
       store_global(reinterpret_cast<Vector<Out, Run>*>(origin + row * row_stride + column),
-                   from_floats<Out, Run>(values));
+                   rounded<Out, Run>(values));
     }
   }
 
-  template <int Run>
-  XK_DEVICE void store_apart(int row, int column, const float* values) const {
+  template <int Run, class Value>
+  XK_DEVICE void store_apart(int row, int column, const Value* values) const {
     // Leaving early keeps a compiler from working out every address first, and spilling them.
     if (row >= rows || column >= columns) return;
     Out* target = origin + row * row_stride + column * column_stride;
 #pragma unroll
     for (int step = 0; step < Run; ++step, target += column_stride) {
-      if (step == 0 || column + step < columns) *target = from_float<Out>(values[step]);
+      if (step == 0 || column + step < columns) *target = rounded<Out, 1>(values + step)[0];
     }
   }
 };

@@ -1,0 +1,146 @@
+// What turns a product's sums into its result: activation(alpha * scales * sum + beta * c + bias).
+// Every main loop shares this with the kernel that adds splits, and xkern.plans.epilogue builds it.
+#pragma once
+
+#include <xk/activations.h>
+#include <xk/indexing.h>
+#include <xk/output_tile.h>
+
+namespace xk {
+
+// In place of an array that the call does not have.
+struct Absent {
+  int unused;
+};
+
+// Which scale a row of an operand takes: none, the only one, its own, or its block's.
+enum class Scaling : int { None, One, Each, Block };
+// What a bias varies with.
+enum class BiasBy : int { None, Row, Column, Element };
+
+// Scales that do not vary along k, as (..., block of rows, 1).
+template <Scaling Kind>
+struct RowScales {
+  Strided<const float> array;
+  Select<Kind == Scaling::Block, Divisor<u64>, Absent> block_rows;
+
+  XK_DEVICE i64 offset(u64 row) const {
+    if constexpr (Kind == Scaling::Block) block_rows.take(row);
+    return Kind == Scaling::One ? 0 : i64(row) * array.strides[1];
+  }
+};
+
+// The arithmetic is in Value: float, double, or for an int32 result i32, which wraps as NumPy's.
+// Bias and C are element types, and C is void without a c.
+template <class ValueType, Scaling OfA, Scaling OfB, BiasBy By, class Bias, class C,
+          class Activation>
+struct Epilogue {
+  using Value = ValueType;
+  static constexpr bool ScalesA = OfA != Scaling::None, ScalesB = OfB != Scaling::None;
+  static constexpr bool HasBias = By != BiasBy::None, HasC = !IsSame<C, void>;
+
+  Value alpha, beta;
+  Select<ScalesA, RowScales<OfA>, Absent> a_scales;
+  Select<ScalesB, RowScales<OfB>, Absent> b_scales;
+  Select<HasBias, Strided<const Bias>, Absent> bias;
+  Select<HasC, Strided<const C>, Absent> c;
+
+  // A tile's part of it. Rows and columns count from the tile's corner. Those outside the result
+  // stand for its last, so nothing outside an array is read.
+  struct Tile {
+    using Value = ValueType;
+    static constexpr bool Plain = false;
+    // Alpha, and scales that are one number, are in the rows' factors.
+    static constexpr bool RowFactors = true, ColumnFactors = ScalesB && OfB != Scaling::One;
+    static constexpr bool RowAddends = By == BiasBy::Row, ColumnAddends = By == BiasBy::Column;
+    static constexpr bool ReadsElements = HasC || By == BiasBy::Element;
+
+    struct Terms {
+      Value factor = 1, addend = 0;
+    };
+
+    const Epilogue* whole;
+    i64 first_row, first_column;
+    int last_row, last_column;
+    // These point at the tile's matrix.
+    const float *a_scales = nullptr, *b_scales = nullptr;
+    const Bias* bias = nullptr;
+    const C* c = nullptr;
+
+    XK_DEVICE Terms row_terms(int row) const {
+      Terms terms{whole->alpha};
+      if constexpr (ScalesA) terms.factor *= a_scales[whole->a_scales.offset(in_matrix_row(row))];
+      if constexpr (OfB == Scaling::One) terms.factor *= *b_scales;
+      if constexpr (RowAddends) terms.addend = read(bias, whole->bias, in_matrix_row(row), 0);
+      return terms;
+    }
+
+    XK_DEVICE Terms column_terms(int column) const {
+      const i64 at = in_matrix_column(column);
+      Terms terms;
+      if constexpr (ColumnFactors) terms.factor = b_scales[whole->b_scales.offset(at)];
+      if constexpr (ColumnAddends) terms.addend = read(bias, whole->bias, 0, at);
+      return terms;
+    }
+
+    template <class Sum>
+    XK_DEVICE Value finish(Sum sum, Terms of_row, Terms of_column, int row, int column) const {
+      const i64 down = in_matrix_row(row), across = in_matrix_column(column);
+      // The scales meet first: one of them can be huge where the other is tiny.
+      const Value factor = ColumnFactors ? of_row.factor * of_column.factor : of_row.factor;
+      Value addend = RowAddends ? of_row.addend : of_column.addend;
+      if constexpr (By == BiasBy::Element) addend = read(bias, whole->bias, down, across);
+      if constexpr (HasC)
+        addend = add_product(addend, whole->beta, read(c, whole->c, down, across));
+      return Activation::of(add_product(addend, factor, Value(sum)));
+    }
+
+   private:
+    XK_DEVICE i64 in_matrix_row(int row) const { return first_row + lesser(row, last_row); }
+    XK_DEVICE i64 in_matrix_column(int column) const {
+      return first_column + lesser(column, last_column);
+    }
+
+    template <class T>
+    XK_DEVICE static Value read(const T* matrix, const Strided<const T>& array, i64 row,
+                                i64 column) {
+      const T element = matrix[row * array.strides[1] + column * array.strides[0]];
+      if constexpr (sizeof(T) < sizeof(float) && !IsSame<T, i8>) {
+        return to_float(element);
+      } else {
+        return Value(element);
+      }
+    }
+
+    // Fused by name, so that every kernel and compiler rounds alike.
+    XK_DEVICE static Value add_product(Value addend, Value x, Value y) {
+      if constexpr (IsSame<Value, i32>) {
+        return i32(u32(addend) + u32(x) * u32(y));
+      } else {
+        return fused_multiply_add(x, y, addend);
+      }
+    }
+  };
+
+  // `matrix_of(array)` is the start of the tile's matrix in an array.
+  template <class MatrixOf>
+  XK_DEVICE Tile tile_of(MatrixOf matrix_of, i64 row, i64 column, int rows, int columns) const {
+    Tile tile{this, row, column, rows - 1, columns - 1};
+    if constexpr (ScalesA) tile.a_scales = matrix_of(a_scales.array);
+    if constexpr (ScalesB) tile.b_scales = matrix_of(b_scales.array);
+    if constexpr (HasBias) tile.bias = matrix_of(bias);
+    if constexpr (HasC) tile.c = matrix_of(c);
+    return tile;
+  }
+};
+
+struct NoEpilogue {
+  using Tile = PlainSums;
+
+  template <class MatrixOf>
+  XK_DEVICE Tile tile_of(MatrixOf, i64, i64, int, int) const {
+    return {};
+  }
+};
+
+}  // namespace xk
