@@ -6,7 +6,7 @@ from .ops.allreduce import allreduce
 from .ops.asarray import asarray
 from .ops.convert import convert
 from .ops.copy import copy
-from .ops.matmul import matmul
+from .ops.matmul import matmul, matmul_reduce_k
 from .ops.quantize import Quantized, dequantize, quantize, quantize_with_transpose
 from .ops.reduce import reduce
 from .ops.softmax import softmax
@@ -30,6 +30,7 @@ __all__ = [
     "dequantize",
     "devices",
     "matmul",
+    "matmul_reduce_k",
     "quantize",
     "quantize_with_transpose",
     "reduce",

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from xkern import reference
@@ -23,6 +22,8 @@ from xkern.plugin import (
     Target,
 )
 
+from . import matmul
+
 
 class HostPlan(NamedTuple):
     runner: Runner
@@ -34,16 +35,7 @@ class HostPlan(NamedTuple):
 
 
 def plan_matmul(problem: MatmulProblem, target: Target) -> Plan:
-    a, b, out = problem[:3]
-    operand_type, result_type = a.dtype.numpy, out.dtype.numpy
-
-    def run(stream: int, pointers: Sequence[int]) -> None:
-        product = reference.matmul(
-            a.view(pointers[0], operand_type), b.view(pointers[1], operand_type), np.float32
-        )
-        reference.round_into(out.view(pointers[2], result_type), product)
-
-    return HostPlan(run)
+    return HostPlan(matmul.runner(problem))
 
 
 def _of_one_array(x: Layout, out: Layout, compute: Callable[..., NDArray[Any]]) -> Plan:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
-from ..dtypes import DTYPES, DType, bfloat16, float16, float32, float64, require_dtype
+from ..dtypes import DTYPES, DType, bfloat16, float16, float32, float64, int32, require_dtype
 from ..layout import MAX_RANK, Layout, in_memory_order
 
-int32, int64 = DTYPES["int32"], DTYPES["int64"]
+int64 = DTYPES["int64"]
 FLOAT_TYPES = (float16, bfloat16, float32, float64)
 OPERATORS = ("sum", "max", "min", "absmax")
 # A plan may add an axis, by cutting lines into runs.
@@ -25,11 +26,22 @@ def as_flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def as_choice(value: Any, choices: Sequence[str], name: str) -> str:
+    """One of `choices`, in any letter case."""
+    if not isinstance(value, str) or value.lower() not in choices:
+        error = ValueError if isinstance(value, str) else TypeError
+        raise error(f"{name} is {value!r}; it must be {' or '.join(map(repr, choices))}")
+    return value.lower()
+
+
+def as_float(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} is {value!r}; it must be a number")
+    return float(value)
+
+
 def as_operator(op: Any) -> str:
-    if not isinstance(op, str) or op.lower() not in OPERATORS:
-        error = ValueError if isinstance(op, str) else TypeError
-        raise error(f"op is {op!r}; it must be {' or '.join(map(repr, OPERATORS))}")
-    return op.lower()
+    return as_choice(op, OPERATORS, "op")
 
 
 def as_axis(axis: Any, x: Layout, allowed: str = "an integer") -> int:

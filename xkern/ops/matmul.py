@@ -1,98 +1,187 @@
-"""xk.matmul: the matrix product, with NumPy's rules for shapes."""
+"""xk.matmul and xk.matmul_reduce_k: their signatures, and the shortest path for each call."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import bfloat16, float16, float32, require_dtype
-from ..layout import MAX_RANK, Layout, merge_axes
-from ..problems import MatmulProblem
+from ..layout import Layout
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
-from .results import result_layout
+from .blocks import Block
+from .matmul_options import Options, factors
+from .matmul_problem import Arrays, NothingButSums, resolve_product
+from .quantize import Quantized
 
-OPERAND_TYPES = (float16, bfloat16)
-RESULT_TYPES = (float16, bfloat16, float32)
-MAX_BATCH_RANK = MAX_RANK - 2
+# A call is known to be plain by the identity of these defaults, which is the quickest test.
+_ONE, _FULL = 1.0, "full"
 
 
-def matmul(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None) -> Any:
-    """`a @ b` of float16 or bfloat16 arrays, summed in float32 and rounded once.
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    activation: str | None = None,
+    c: Any = None,
+    alpha: float = _ONE,
+    beta: float = _ONE,
+    out: Any = None,
+    out_dtype: Any = None,
+    precision: str = _FULL,
+    batch_invariant: bool = False,
+    tile: Sequence[int] | None = None,
+    split_k: int | None = None,
+) -> Any:
+    """`activation(alpha * a @ b + beta * c + bias)`, summed in 32 bits or more and rounded once.
 
     The last two axes are the matrix and the others broadcast; a vector is a row on the left and a
-    column on the right. Any size, strides and alignment will do.
+    column on the right. Any size, strides and alignment will do. `bias` and `c` broadcast to the
+    result. `c` may be `out`, and with `beta=0` it is not read. `activation` is "relu", "gelu",
+    "gelu_tanh" or "silu".
 
-    `out` is filled and returned, and must not overlap `a` or `b`. `out_dtype` is float16, bfloat16
-    or float32; it defaults to the type of `out`, or else of the operands.
+    The operands are both float16, bfloat16, float32, float64, int8 or FP8, and those of 8 bits may
+    be `xk.Quantized`. A 16-bit operand may also meet a `Quantized` one, and is not quantized.
+
+    `out_dtype` defaults to the type of `out`, or else to that of an operand of 16 bits or more, to
+    int32 for plain int8, and to bfloat16 for the rest. FP8 and int8 results saturate.
+
+    `precision="fast"` allows TF32, and FP8 sums that stay in the matrix unit's short accumulator.
+    With `batch_invariant`, a row's bits do not depend on the other rows or their number.
+    `tile=(m, n, k)` and `split_k` overrule the cost model.
     """
-    arrays = [a, b, out]
-    run(MATMUL, arrays, (out_dtype,))
-    return arrays[2]
+    if (
+        tile is bias is activation is c is split_k is None
+        and alpha is beta is _ONE
+        and precision is _FULL
+        and batch_invariant is False
+    ):
+        if type(b) is not Quantized:
+            if type(a) is not Quantized:
+                arrays = [a, b, out]
+                run(MATMUL, arrays, (out_dtype,))
+                return arrays[2]
+        elif type(a) is Quantized:
+            arrays = [a.data, b.data, a.scale, b.scale, out]
+            run(SCALED_MATMUL, arrays, (out_dtype, a.block, b.block))
+            return arrays[4]
+    arrays, options, scalars = _arguments(
+        a, b, bias, activation, c, alpha, beta, out,
+        out_dtype, precision, batch_invariant, tile, split_k,
+    )  # fmt: skip
+    run(FUSED_MATMUL, arrays, options, scalars)
+    return arrays[-1]
+
+
+def matmul_reduce_k(
+    a: Any,
+    b: Any,
+    *,
+    operand: str = "a",
+    add_sums_to: Any = None,
+    bias: Any = None,
+    activation: str | None = None,
+    c: Any = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    out: Any = None,
+    out_dtype: Any = None,
+    precision: str = "full",
+    batch_invariant: bool = False,
+    tile: Sequence[int] | None = None,
+    split_k: int | None = None,
+) -> tuple[Any, Any]:
+    """What `xk.matmul` gives, and from the same pass the sums over K of `operand`, "a" or "b".
+
+    The sums have the operand's shape without K, and `alpha` does not touch them. They are float32,
+    but int32 for plain int8 and float64 for float64. Those of a `Quantized` are of its dequantized
+    values. An array that is passed as `add_sums_to` is added into and returned.
+    """
+    arrays, options, scalars = _arguments(
+        a, b, bias, activation, c, alpha, beta, out,
+        out_dtype, precision, batch_invariant, tile, split_k,
+    )  # fmt: skip
+    both = [*arrays, add_sums_to]
+    try:
+        run(MATMUL_REDUCE_K, both, (*options, operand), scalars)
+    except NothingButSums as empty:
+        run(FUSED_MATMUL, arrays, options, scalars)
+        return arrays[-1], _sums_alone(a if empty.of_a else b, empty.of_a, add_sums_to)
+    return both[-2], both[-1]
+
+
+def _sums_alone(operand: Any, is_a: bool, add_sums_to: Any) -> Any:
+    """Sums come with a product, so where that is empty the operand meets one of its own lines."""
+    line = operand.data if isinstance(operand, Quantized) else operand
+    if line.ndim > 1:
+        line = (line[..., :1, :] if is_a else line[..., :1]).swapaxes(-1, -2)
+    a, b = (operand, line) if is_a else (line, operand)
+    return matmul_reduce_k(a, b, operand="a" if is_a else "b", add_sums_to=add_sums_to)[1]
+
+
+def _arguments(
+    a: Any,
+    b: Any,
+    bias: Any,
+    activation: Any,
+    c: Any,
+    alpha: Any,
+    beta: Any,
+    out: Any,
+    out_dtype: Any,
+    precision: Any,
+    batch_invariant: Any,
+    tile: Any,
+    split_k: Any,
+) -> tuple[list[Any], tuple[Any, ...], tuple[float, ...]]:
+    """The arrays, options and scalars of FUSED_MATMUL."""
+    a_scale = b_scale = a_block = b_block = None
+    if isinstance(a, Quantized):
+        a, a_scale, a_block = a.data, a.scale, a.block
+    if isinstance(b, Quantized):
+        b, b_scale, b_block = b.data, b.scale, b.block
+    if tile is not None and np.iterable(tile) and not isinstance(tile, str):
+        tile = tuple(tile)
+    scalars, kind, reads_c = factors(alpha, beta, c is not None)
+    options = (out_dtype, a_block, b_block, activation, precision, batch_invariant, tile, split_k)
+    return [a, b, a_scale, b_scale, bias, c, out], (*options, kind, reads_c), scalars
 
 
 def resolve(a: Layout, b: Layout | None, out: Layout | None, out_dtype: Any) -> Resolved:
-    if b is None:
-        raise TypeError("b is None; it must be an array")
-    for name, operand in (("a", a), ("b", b)):
-        require_dtype(operand.dtype, OPERAND_TYPES, f"the dtype of {name}")
-        if not operand.ndim:
-            raise ValueError(f"{name} is a scalar; it must have at least one axis")
-    if b.dtype != a.dtype:
-        raise TypeError(f"b is {b.dtype}, but a is {a.dtype}; the operands must have one dtype")
-
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
-    k, b_rows = a.shape[-1], b.shape[-2 if columns else -1]
-    if b_rows != k:
-        raise ValueError(
-            f"b has shape {b.shape}, with {b_rows} rows; it needs {k}, one for each column of a,"
-            f" whose shape is {a.shape}"
-        )
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    except ValueError:
-        raise ValueError(
-            f"a has shape {a.shape} and b has shape {b.shape}; the axes before their last two must"
-            " broadcast together"
-        ) from None
-    result = result_layout((*batch, *rows, *columns), out, out_dtype, a.dtype, RESULT_TYPES)
-
-    # Vectors become matrices, and all three get the whole batch shape.
-    single = [(1, 0)]
-    out_axes = result.axes
-    if not columns:
-        b, out_axes = b.with_axes(b.axes + single), out_axes + single
-    if not rows:
-        a, out_axes = a.with_axes(single + a.axes), out_axes[:-1] + single + out_axes[-1:]
-    a, b, out = (
-        layout.broadcast_to((*batch, *layout.shape[-2:]))
-        for layout in (a, b, result.with_axes(out_axes))
-    )
-    return Resolved(_with_fewest_batch_axes(a, b, out), (result,))
+    return resolve_product(Arrays(a, b, out=out), Options(out_dtype), ("a", "b", "out"))
 
 
-def _with_fewest_batch_axes(*layouts: Layout) -> MatmulProblem:
-    """Merge batch axes, and fold one into m where all its matrices meet the same `b`."""
-    batches = merge_axes(*(layout.with_axes(layout.axes[:-2]) for layout in layouts))
-    a, b, out = (
-        layout.with_axes(batch.axes + layout.axes[-2:])
-        for layout, batch in zip(layouts, batches, strict=True)
-    )
-    if out.ndim > 2 and b.strides[-3] == 0:
-        rows = merge_axes(*(layout.with_axes(layout.axes[-3:-1]) for layout in (a, out)))
-        if rows[0].ndim == 1:
-            a, out = (
-                layout.with_axes(layout.axes[:-3] + merged.axes + layout.axes[-1:])
-                for layout, merged in zip((a, out), rows, strict=True)
-            )
-            b = b.with_axes(b.axes[:-3] + b.axes[-2:])
-    if out.size and out.ndim - 2 > MAX_BATCH_RANK:
-        raise ValueError(
-            f"a, b and out have {out.ndim - 2} batch axes that their strides keep apart; the limit"
-            f" is {MAX_BATCH_RANK}"
-        )
-    return MatmulProblem(a, b, out)
+def resolve_scaled(
+    a: Layout,
+    b: Layout,
+    a_scales: Layout,
+    b_scales: Layout,
+    out: Layout | None,
+    out_dtype: Any,
+    a_block: Block,
+    b_block: Block,
+) -> Resolved:
+    arrays = Arrays(a, b, a_scales, b_scales, out=out)
+    slots = ("a", "b", "a_scales", "b_scales", "out")
+    return resolve_product(arrays, Options(out_dtype, a_block, b_block), slots)
 
 
-MATMUL = Op("matmul", ("a", "b"), ("out",), resolve)
+def resolve_fused(*arguments: Any) -> Resolved:
+    count = len(FUSED_MATMUL.arrays)
+    arrays, options = Arrays(*arguments[:count]), Options(*arguments[count:])
+    return resolve_product(arrays, options, Arrays._fields[:count])
+
+
+def resolve_with_sums(*arguments: Any) -> Resolved:
+    count = len(MATMUL_REDUCE_K.arrays)
+    return resolve_product(Arrays(*arguments[:count]), Options(*arguments[count:]), Arrays._fields)
+
+
+# Each array that a call could have costs it time, so the commonest calls have ops of their own.
+_INPUTS = ("a", "b", "a.scale", "b.scale", "bias", "c")
+MATMUL = Op("matmul", _INPUTS[:2], ("out",), resolve)
+SCALED_MATMUL = Op("matmul", _INPUTS[:4], ("out",), resolve_scaled)
+FUSED_MATMUL = Op("matmul", _INPUTS, ("out",), resolve_fused, in_place=("c",))
+MATMUL_REDUCE_K = Op("matmul", _INPUTS, ("out", "add_sums_to"), resolve_with_sums, in_place=("c",))

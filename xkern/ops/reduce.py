@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..dtypes import DType, float32, float64
+from ..dtypes import DType, float32, float64, int32
 from ..layout import Layout, in_memory_order
 from ..problems import ReduceProblem
 from ..runtime.dispatch import run
@@ -76,8 +76,8 @@ def _as_axes(axis: Any, x: Layout) -> list[int]:
 def _result_types(default: DType) -> tuple[DType, ...]:
     if default == float64:  # Chips round it to 16 bits in two steps.
         return float32, float64
-    if default == lines.int32:
-        return lines.int32, lines.int64
+    if default == int32:
+        return int32, lines.int64
     return lines.FLOAT_TYPES if default in lines.FLOAT_TYPES else (default,)
 
 

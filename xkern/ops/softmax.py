@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 from ..dtypes import require_dtype
@@ -35,14 +34,14 @@ def softmax(
     once. `out` may be `x` itself, but must not overlap it otherwise.
     """
     if type(scale) is not float:
-        scale = _as_float(scale, "scale")
+        scale = lines.as_float(scale, "scale")
     if scale and not _SMALLEST <= abs(scale) <= _LARGEST:
         raise ValueError(
             f"scale is {scale}; it must be 0, or from {_SMALLEST} to {_LARGEST} in magnitude"
         )
     cap = 0.0
     if softcap is not None:
-        cap = _as_float(softcap, "softcap")
+        cap = lines.as_float(softcap, "softcap")
         if not _SMALLEST <= cap <= _LARGEST:
             raise ValueError(
                 f"softcap is {cap}; it must be None, or from {_SMALLEST} to {_LARGEST}"
@@ -50,12 +49,6 @@ def softmax(
     arrays = [x, out]
     run(SOFTMAX, arrays, (axis, scale > 0, cap > 0, log), (scale, cap))
     return arrays[1]
-
-
-def _as_float(value: Any, name: str) -> float:
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} is {value!r}; it must be a number")
-    return float(value)
 
 
 def resolve(

@@ -1,7 +1,7 @@
 """What each op means, in plain NumPy. The accumulator's type is a parameter."""
 
 from .convert import convert, copy_into, multipliers, quantize
-from .matmul import matmul
+from .matmul import dequantize, epilogue, matmul, widen
 from .reductions import allreduce, reduce, softmax
 from .rounding import round_into
 
@@ -9,10 +9,13 @@ __all__ = [
     "allreduce",
     "convert",
     "copy_into",
+    "dequantize",
+    "epilogue",
     "matmul",
     "multipliers",
     "quantize",
     "reduce",
     "round_into",
     "softmax",
+    "widen",
 ]

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from ..dtypes import DType
+from ..dtypes import DType, bfloat16, float16, float32
 from ..layout import VECTOR_BYTES, Layout
 from ..ops import matmul
 from ..plans import Recipe
@@ -33,8 +33,8 @@ def matmul_problems() -> Iterator[Hashable]:
         return layout.swapped if by_columns else layout
 
     for m, n, k in itertools.product(_EXTENTS, _EXTENTS, _DEPTHS):
-        dtype = matmul.OPERAND_TYPES[random.integers(len(matmul.OPERAND_TYPES))]
-        result = matmul.RESULT_TYPES[random.integers(len(matmul.RESULT_TYPES))]
+        dtype = (float16, bfloat16)[random.integers(2)]
+        result = (float16, bfloat16, float32)[random.integers(3)]
         batch = (32,) if random.random() < 0.1 else ()
         a, b = matrix(m, k, dtype, batch), matrix(k, n, dtype, batch)
         yield matmul.resolve(a, b, matrix(m, n, result, batch), None).problem

@@ -1,0 +1,101 @@
+"""The matrix product on the host: its reference, with NumPy's BLAS."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xkern import reference
+from xkern.plugin import Layout, MatmulProblem, Runner
+
+_TILE_MULTIPLE = 16  # Smaller tiles would spend all their time in Python.
+
+
+def runner(problem: MatmulProblem) -> Runner:
+    if problem.tile and any(side % _TILE_MULTIPLE for side in problem.tile):
+        raise ValueError(
+            f"tile is {problem.tile}; cpu holds those whose sides are multiples of {_TILE_MULTIPLE},"
+            " such as (32, 64, 48)"
+        )
+    a_type, b_type, out_type = (each.dtype.numpy for each in (problem.a, problem.b, problem.out))
+    is_integer = a_type == b_type == np.int8 and not (problem.a_scales or problem.b_scales)
+    # BLAS has no integers, but float64 holds their sums exactly.
+    accumulator = np.float64 if is_integer or a_type == np.float64 else np.float32
+    value_type = (
+        np.int32 if out_type == np.int32 else np.float64 if out_type == np.float64 else accumulator
+    )
+    is_whole = not (problem.tile or problem.split_k or problem.batch_invariant)
+    multiply = reference.matmul if is_whole else functools.partial(_in_parts, problem)
+
+    def run(stream: int, values: Sequence[Any]) -> None:
+        given = dict(zip(problem.slots, values, strict=False))
+
+        def view(name: str, layout: Layout) -> NDArray[Any]:
+            return layout.view(given[name], layout.dtype.numpy)
+
+        operands = {}
+        for name, layout, scales in (
+            ("a", problem.a, problem.a_scales),
+            ("b", problem.b, problem.b_scales),
+        ):
+            if scales:
+                block = (*[1] * len(problem.batch), *scales.block)
+                factors = view(f"{name}_scales", scales.layout)
+                operands[name] = reference.dequantize(
+                    view(name, layout), factors, block, accumulator
+                )
+            else:
+                operands[name] = reference.widen(view(name, layout), accumulator)
+        result = reference.epilogue(
+            multiply(operands["a"], operands["b"], accumulator).astype(value_type, copy=False),
+            view("bias", problem.bias.stored) if problem.bias else None,
+            problem.activation,
+            view("c", problem.c.stored) if problem.c else None,
+            given.get("alpha", 1),
+            given.get("beta", 1),
+        )
+        reference.round_into(view("out", problem.out), result)
+        if problem.sums:
+            _store_sums(view("sums", problem.sums.stored), operands[problem.sums_of], problem)
+
+    return run
+
+
+def _store_sums(out: NDArray[Any], operand: NDArray[Any], problem: MatmulProblem) -> None:
+    rows = operand if problem.sums_of == "a" else operand.swapaxes(-1, -2)
+    rows = rows[tuple(map(slice, out.shape))]  # Matrices that share the operand share its sums.
+    if problem.batch_invariant:
+        rows = np.ascontiguousarray(rows)
+    with np.errstate(all="ignore"):
+        sums = rows.sum(-1).astype(out.dtype)
+        out[...] = out + sums if problem.adds_sums else sums
+
+
+def _in_parts(
+    problem: MatmulProblem, a: NDArray[Any], b: NDArray[Any], accumulator: Any
+) -> NDArray[Any]:
+    """`a @ b`, one tile and one split at a time."""
+    m, n, k = problem.m, problem.n, problem.k
+    rows, columns, depth = problem.tile or (m, n, max(k, 1))
+    splits = np.linspace(0, k, (problem.split_k or 1) + 1).astype(int).tolist()
+    steps = sorted({*splits, *range(0, k, depth)})
+    result = np.zeros(problem.out.shape, accumulator)
+    for row, column, (start, end) in itertools.product(
+        range(0, m, rows), range(0, n, columns), itertools.pairwise(steps)
+    ):
+        down, across = slice(row, row + rows), slice(column, column + columns)
+        left, right = a[..., down, start:end], b[..., start:end, across]
+        if problem.batch_invariant:
+            # BLAS orders its sums by the sizes and strides, so each row gets a call of its own.
+            left, right = np.ascontiguousarray(left)[..., None, :], right[..., None, :, :]
+            part = reference.matmul(left, right, accumulator)[..., 0, :]
+        else:
+            part = reference.matmul(left, right, accumulator)
+        with np.errstate(all="ignore"):
+            result[..., down, across] += part
+    return result
