@@ -19,7 +19,7 @@ _TILE_MULTIPLE = 16  # Smaller tiles would spend all their time in Python.
 def runner(problem: MatmulProblem) -> Runner:
     if problem.tile and any(side % _TILE_MULTIPLE for side in problem.tile):
         raise ValueError(
-            f"tile is {problem.tile}; cpu holds those whose sides are multiples of {_TILE_MULTIPLE},"
+            f"tile is {problem.tile}; cpu holds those of multiples of {_TILE_MULTIPLE},"
             " such as (32, 64, 48)"
         )
     a_type, b_type, out_type = (each.dtype.numpy for each in (problem.a, problem.b, problem.out))

@@ -3,7 +3,8 @@ from xkern.testing.suite import *
 
 device = device_fixture(*(f"sim:{arch}" for arch in ARCHITECTURES))
 
-# test_reductions.py and test_copies.py run these on fewer chips.
+# test_reductions.py, test_copies.py and test_products.py run these on fewer chips.
 TestAllreduce = TestReduce = TestSoftmax = None
 TestConvert = TestCopy = TestMaskedCopy = None
+TestEpilogue = TestMatmulPlans = TestMatmulRanges = TestMatmulReduceK = TestScaledMatmul = None
 TestDequantize = TestQuantize = TestQuantizeWithTranspose = None

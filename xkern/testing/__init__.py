@@ -11,12 +11,12 @@ from .checks import (
     assert_rounded,
     assert_same_bits,
     assert_same_values,
-    check_matmul,
     check_quantized,
     sum_error,
 )
 from .data import has_own_memory, integers, normal
 from .placement import COLUMNS, ROWS, TIGHT, Output, Placement, place
+from .products import check_k_sums, check_matmul, multiply, with_scales
 from .reductions import check_allreduce, check_reduce, check_softmax
 
 __all__ = [
@@ -29,13 +29,16 @@ __all__ = [
     "assert_same_bits",
     "assert_same_values",
     "check_allreduce",
+    "check_k_sums",
     "check_matmul",
     "check_quantized",
     "check_reduce",
     "check_softmax",
     "has_own_memory",
     "integers",
+    "multiply",
     "normal",
     "place",
     "sum_error",
+    "with_scales",
 ]

@@ -12,12 +12,12 @@ from ..ops import blocks
 from ..ops.quantize import Quantized
 
 # Matrix units truncate where IEEE arithmetic rounds, so a step may lose a whole last place.
-_FLOAT32_STEP_ERROR = 2.0**-23
+FLOAT32_STEP_ERROR = 2.0**-23
 
 
 def sum_error(terms: int, magnitude: NDArray[Any]) -> NDArray[Any]:
     """The most that a float32 sum can be off, in any order, given the sum of its terms' sizes."""
-    return np.asarray((terms + 1) * _FLOAT32_STEP_ERROR * magnitude)
+    return np.asarray((terms + 1) * FLOAT32_STEP_ERROR * magnitude)
 
 
 def assert_rounded(actual: ArrayLike, exact: ArrayLike, error: ArrayLike = 0.0) -> None:
@@ -29,7 +29,7 @@ def assert_rounded(actual: ArrayLike, exact: ArrayLike, error: ArrayLike = 0.0) 
     low, high = (_rounded(end, actual.dtype) for end in (exact - error, exact + error))
     with np.errstate(invalid="ignore"):
         values = actual.astype(np.float64)
-    wrong = np.where(np.isnan(exact), ~np.isnan(values), ~((low <= values) & (values <= high)))
+    wrong = np.where(np.isnan(low), ~np.isnan(values), ~((low <= values) & (values <= high)))
     _report(wrong, got=values, lowest=low, highest=high)
 
 
@@ -59,23 +59,6 @@ def check_quantized(actual: Quantized, x: NDArray[Any]) -> None:
     scales = np.broadcast_to(scales, counts)  # An empty axis may have no blocks.
     assert_same_values(actual.scale, scales.reshape(()) if actual.block is None else scales)
     assert_same_values(actual.data, data)
-
-
-def check_matmul(actual: ArrayLike, a: NDArray[Any], b: NDArray[Any]) -> None:
-    """`actual` must be `a @ b` summed in float32 and rounded once: exactly, if that can be."""
-    wide_a, wide_b = a.astype(np.float64), b.astype(np.float64)
-    k = a.shape[-1]
-    exact = reference.matmul(wide_a, wide_b)
-    if k * _largest_integer(wide_a) * _largest_integer(wide_b) <= 2**24:
-        assert_rounded(actual, exact)
-    else:
-        assert_rounded(actual, exact, sum_error(k, reference.matmul(abs(wide_a), abs(wide_b))))
-
-
-def _largest_integer(values: NDArray[Any]) -> float:
-    """The largest finite magnitude, or infinity if the values are not all whole."""
-    finite = values[np.isfinite(values)]
-    return float(abs(finite).max(initial=0)) if (finite == np.rint(finite)).all() else float("inf")
 
 
 def _rounded(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

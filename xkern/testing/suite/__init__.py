@@ -16,6 +16,9 @@ from .test_arrays import TestArrays
 from .test_convert import TestConvert, TestFormats
 from .test_copy import TestCopy, TestMaskedCopy
 from .test_matmul import TestMatmul, TestMatmulNumbers, TestMatmulViews
+from .test_matmul_options import TestEpilogue, TestMatmulPlans
+from .test_matmul_reduce_k import TestMatmulReduceK
+from .test_matmul_types import TestMatmulRanges, TestMatmulTypes, TestScaledMatmul
 from .test_quantize import TestDequantize, TestQuantize, TestQuantizeWithTranspose
 from .test_reduce import TestAllreduce, TestLanes, TestReduce
 from .test_softmax import TestSoftmax
@@ -26,15 +29,21 @@ __all__ = [
     "TestConvert",
     "TestCopy",
     "TestDequantize",
+    "TestEpilogue",
     "TestFormats",
     "TestLanes",
     "TestMaskedCopy",
     "TestMatmul",
     "TestMatmulNumbers",
+    "TestMatmulPlans",
+    "TestMatmulRanges",
+    "TestMatmulReduceK",
+    "TestMatmulTypes",
     "TestMatmulViews",
     "TestQuantize",
     "TestQuantizeWithTranspose",
     "TestReduce",
+    "TestScaledMatmul",
     "TestSoftmax",
     "device_fixture",
 ]

@@ -9,13 +9,13 @@ from xkern.testing import (
     COLUMNS,
     ROWS,
     TIGHT,
-    Output,
     Placement,
     assert_rounded,
     assert_same_bits,
     check_matmul,
     has_own_memory,
     integers,
+    multiply,
     normal,
     place,
 )
@@ -46,21 +46,6 @@ def each_size(*sizes):
 
 def operands(m, n, k, dtype="bfloat16", make=integers):
     return make((m, k), dtype, seed=1), make((k, n), dtype, seed=2)
-
-
-def multiply(device, a, b, layout=(ROWS, ROWS), out=ROWS, out_dtype=None):
-    """The checked product of arrays that lie amid NaN, stored amid guards."""
-    shape = np.matmul(np.empty((*a.shape[:-1], 0)), _without_k(b)).shape
-    output = Output(shape, out_dtype or a.dtype, device, out)
-    placed = place(a, device, layout[0]), place(b, device, layout[1])
-    assert xk.matmul(*placed, out=output.array) is output.array
-    result = output.read()
-    check_matmul(result, a, b)
-    return result
-
-
-def _without_k(b):
-    return np.empty((*b.shape[:-2], 0, b.shape[-1]) if b.ndim > 1 else 0)
 
 
 class TestMatmul:
