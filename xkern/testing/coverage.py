@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType, bfloat16, float16, float32
+from ..dtypes import DType, bfloat16, float16, float32, int32
 from ..layout import VECTOR_BYTES, Layout
 from ..ops import allreduce, lines, matmul, reduce, softmax
 from ..plans import Recipe
@@ -56,7 +56,7 @@ def line_problems() -> Iterator[tuple[str, Hashable]]:
         x = Layout((rows, columns), (pitch, 1), one_of(lines.FLOAT_TYPES))
         flags = [bool(flag) for flag in random.random(3) < (0.9, 0.3, 0.3)]
         yield "softmax", softmax.resolve(x, None, axis, *flags).problem
-        x, op = x._replace(dtype=one_of([*lines.FLOAT_TYPES, lines.int32])), one_of(lines.OPERATORS)
+        x, op = x._replace(dtype=one_of([*lines.FLOAT_TYPES, int32])), one_of(lines.OPERATORS)
         yield "reduce", reduce.resolve(x, None, op, axis, False, None).problem
         yield "allreduce", allreduce.resolve(x, None, op, one_of([None, None, 20, 64])).problem
 
