@@ -21,6 +21,8 @@ class Case(NamedTuple):
     output_bytes: int
     flops: int = 0
     on_host: bool = False  # Time the Python call, and not the work on the device.
+    # Where accuracy is part of the comparison: a result's relative error, as a root mean square.
+    error: Callable[[Arena, Sequence[Any], Any], float] | None = None
 
 
 class Result(NamedTuple):
@@ -34,3 +36,4 @@ class Result(NamedTuple):
     speedup: float | None = None
     flops: int = 0
     bytes: int = 0
+    notes: tuple[str, ...] = ()

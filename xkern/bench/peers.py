@@ -6,6 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+# Ends the name of a product whose peer takes seconds to compile, so that a filter can pick them.
+COMPILED = "(compiled peer)"
+
 
 def eager_and_compiled(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     """`function` takes tensors. PyTorch is not imported until the compiled one is called."""

@@ -2,20 +2,54 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..dtypes import DType, bfloat16, float16, require_dtype
-from ..ops.matmul import matmul
+from ..dtypes import (
+    FP8_TYPES,
+    LARGEST,
+    DType,
+    bfloat16,
+    float8_e4m3fn,
+    float16,
+    float32,
+    float64,
+    int8,
+    int32,
+    require_dtype,
+)
+from ..ops.blocks import Block
+from ..ops.convert import convert
+from ..ops.matmul import matmul, matmul_reduce_k
+from ..ops.matmul_problem import OPERAND_TYPES
+from ..ops.quantize import Quantized, dequantize, quantize
+from . import product_peers as peers
 from .arenas import Arena
 from .case import Case
+from .peers import COMPILED
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 
-_LARGE = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096)]
+
+class Scales(NamedTuple):
+    a: Block
+    b: Block
+    weight_only: bool = False  # Then a is bfloat16, with no scales.
+
+
+SCALES = {
+    "one": Scales(None, None),
+    "row": Scales((1, None), (None, 1)),
+    "block": Scales((1, 128), (128, 128)),
+    "block-column": Scales((1, 128), (128, 1)),
+    "weight-column": Scales(None, (None, 1), weight_only=True),
+    "weight-block": Scales(None, (128, 128), weight_only=True),
+}
+
+_CUBE, _DEEP = (4096, 4096, 4096), (4096, 7168, 16384)
+_LARGE = [_CUBE, (8192, 8192, 8192), (4096, 14336, 4096)]
 _OTHERS = [
     (1024, 1024, 1024),
     (2048, 2048, 2048),
@@ -27,83 +61,224 @@ _OTHERS = [
     (4096, 50257, 768),
     (4095, 4097, 4099),
 ]
+_SCALED = {
+    "one": [_DEEP],
+    "row": [_DEEP],
+    "block": [_CUBE, _DEEP, (16, 4096, 4096), (64, 4096, 7168)],
+    "block-column": [_CUBE],
+    "weight-column": [(16, 4096, 4096)],
+    "weight-block": [(16, 4096, 4096)],
+}
+_INVARIANT_ROWS = (1, 16, 128, 512, 2048, 8192)
+_GRADIENTS = [(4096, 4096, 8192), (1024, 1024, 32768), (768, 768, 16384), (4096, 128, 16384)]
 _FOR_THE_HOST = [(64, 64, 64), (512, 512, 512), (1, 2048, 2048), (255, 257, 259)]
 _SMALL = (128, 128, 128)
-_ROUNDING = {float16: 2**-11, bfloat16: 2**-8}
+_ROUNDING = {float16: 2**-11, bfloat16: 2**-8, float32: 2**-24, float64: 2**-53, int32: 0}
 
 
 def standard_cases(large: bool) -> list[Case]:
     if not large:
+        medium = (512, 512, 512)
         return [
-            product(shape, "nn", dtype) for shape in _FOR_THE_HOST for dtype in (bfloat16, float16)
+            *(
+                product(shape, "nn", dtype)
+                for shape in _FOR_THE_HOST
+                for dtype in (bfloat16, float16)
+            ),
+            *(product(medium, "nn", dtype) for dtype in (float32, float64, int8)),
+            product(medium, "nt", float8_e4m3fn, "block"),
+            gradients(medium),
         ]
     return [
         *(product(shape, layout) for shape in _LARGE for layout in LAYOUTS),
         *(product(shape, layout) for shape in _OTHERS for layout in ("nn", "nt")),
-        _host_cost(with_out=False),
-        _host_cost(with_out=True),
+        *(
+            product(_CUBE, layout, dtype, fast=fast)
+            for dtype, fast in ((float32, False), (float32, True), (float64, False), (int8, False))
+            for layout in ("nn", "nt")
+        ),
+        *(
+            product(shape, "nt", float8_e4m3fn, scales)
+            for scales, shapes in _SCALED.items()
+            for shape in shapes
+        ),
+        *(product((m, 4096, 4096), "nt", invariant=True) for m in _INVARIANT_ROWS),
+        layer(_CUBE),
+        *map(gradients, _GRADIENTS),
+        *_host_costs("matmul", product(_SMALL, "nn")),
+        *_host_costs("scaled matmul", product(_SMALL, "nt", float8_e4m3fn, "one")),
     ]
 
 
 def demo_cases(large: bool) -> list[Case]:
     size = 4096 if large else 256
+    quarter = size // 4
     return [
         product((size, size, size), "nn"),
         product((16, size, size), "nt"),
-        product((3, size // 4 - 1, size // 4 + 1, size // 4 + 3), "tn", float16),
+        product((3, quarter - 1, quarter + 1, quarter + 3), "tn", float16),
+        product((quarter, size, size), "nt", float8_e4m3fn, "block"),
+        product((16, size, size), "nt", float8_e4m3fn, "weight-column"),
+        product((quarter, size, size), "nt", int8),
+        product((quarter, size, size), "nn", float32),
+        layer((quarter, size, size)),
+        gradients((quarter, quarter, 4 * size)),
     ]
 
 
-def product(shape: Sequence[int], layout: str, dtype: DType = bfloat16) -> Case:
-    """`shape` is any batch sizes, then M, N and K."""
-    if len(shape) < 3:
-        raise ValueError(f"a product's shape is {'x'.join(map(str, shape))}; it must be MxNxK")
-    require_dtype(dtype, _ROUNDING, "the dtype")
-    *batch, m, n, k = shape
-    matrices = math.prod(batch)
+class _Kind(NamedTuple):
+    """The types of a product."""
 
-    def operand(arena: Arena, rows: int, columns: int, order: str) -> Any:
-        if order == "n":
-            return arena.random((*batch, rows, columns), dtype)
-        return arena.random((*batch, columns, rows), dtype).swapaxes(-1, -2)
+    dtype: DType = bfloat16
+    scales: Scales | None = None
+    fast: bool = False
 
-    def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
-        a, b = map(arena.wide, inputs[:2])
+    @property
+    def weight_only(self) -> bool:
+        return bool(self.scales and self.scales.weight_only)
+
+    @property
+    def result(self) -> DType:
+        if self.dtype == int8 and not self.scales:
+            return int32
+        return bfloat16 if self.dtype in LARGEST else self.dtype
+
+    def operand(self, arena: Arena, name: str, shape: Sequence[int], order: str) -> Any:
+        if order == "t":
+            shape = (*shape[:-2], shape[-1], shape[-2])
+        values = arena.random(shape, bfloat16 if self.dtype in LARGEST else self.dtype)
+        if self.scales and not (self.weight_only and name == "a"):
+            block = getattr(self.scales, name)
+            values = quantize(
+                values, self.dtype, block=block and block[:: -1 if order == "t" else 1]
+            )
+        elif self.dtype in LARGEST and not self.scales:
+            values = convert(values, self.dtype, multiplier=32)
+        return values.swapaxes(-1, -2) if order == "t" else values
+
+    def summing_error(self, k: int) -> float:
+        """As a share of the sum of the terms' sizes.
+
+        The errors of a sum of random terms grow with the root of k. A bound for the worst case
+        would pass anything at the longest k here.
+        """
+        if self.result in (int32, float64):
+            return 4 * math.sqrt(k) * _ROUNDING[self.result]
+        is_short = self.fast or (self.dtype in FP8_TYPES and not self.weight_only)
+        return math.sqrt(k) * 2**-22 + is_short * 2**-6 / math.sqrt(k)
+
+    def is_right(self, arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
+        """A third input is a bias, and relu follows it."""
+        a, b = (_wide(arena, each) for each in inputs[:2])
         exact = a @ b
-        # The errors of a sum of random terms grow with the root of k. A bound for the worst case
-        # would pass anything at the longest k here.
-        summing = math.sqrt(k) * 2**-22 * (abs(a) @ abs(b))
-        bound = summing + _ROUNDING[dtype] * abs(exact) + 2**-24
+        if len(inputs) > 2:
+            exact = (exact + arena.wide(inputs[2])).clip(min=0)
+        bound = self.summing_error(a.shape[-1]) * (abs(a) @ abs(b))
+        bound += _ROUNDING[self.result] * (abs(exact) + 2**-13)
         return bool((abs(arena.wide(result) - exact) <= bound).all())
 
+    def torch_peers(self) -> dict[str, peers.Peer]:
+        if self.scales and self.dtype in FP8_TYPES:
+            if not self.weight_only:
+                return {"torch._scaled_mm": peers.torch_scaled_mm}
+            in_blocks = self.scales == SCALES["weight-block"]
+            return {"quantize, torch._scaled_mm": peers.torch_quantize_then_scaled_mm(in_blocks)}
+        if self.dtype in LARGEST:
+            return {"torch._int_mm": peers.torch_int_mm} if self.result == int32 else {}
+        return {"torch.matmul": peers.torch_tf32 if self.fast else peers.torch_matmul}
+
+
+def _wide(arena: Arena, operand: Any) -> Any:
+    return arena.wide(dequantize(operand) if isinstance(operand, Quantized) else operand)
+
+
+def _error(arena: Arena, inputs: Sequence[Any], result: Any) -> float:
+    exact = arena.wide(inputs[0]) @ arena.wide(inputs[1])
+    return math.sqrt(((arena.wide(result) - exact) ** 2).sum() / (exact**2).sum())
+
+
+def product(
+    shape: Sequence[int],
+    layout: str,
+    dtype: DType = bfloat16,
+    scales: str | None = None,
+    fast: bool = False,
+    invariant: bool = False,
+) -> Case:
+    """`shape` is any batch sizes, then M, N and K. `scales` is one of SCALES, and `fast` is TF32."""
+    if len(shape) < 3:
+        raise ValueError(f"a product's shape is {'x'.join(map(str, shape))}; it must be MxNxK")
+    require_dtype(dtype, LARGEST if scales else OPERAND_TYPES, "the dtype")
+    kind = _Kind(dtype, SCALES[scales] if scales else None, fast)
+    *batch, m, n, k = shape
+    matrices = math.prod(batch)
+    words = ["matmul", "tf32" if fast else dtype.name, "x".join(map(str, shape)), layout]
+    words += [f"scales {scales}"] * bool(scales) + ["invariant"] * invariant
+    options: dict[str, Any] = {
+        "precision": "fast" if fast else "full",
+        "batch_invariant": invariant,
+    }
     return Case(
-        name=f"matmul {dtype} {'x'.join(map(str, shape))} {layout}",
-        inputs=lambda arena: (operand(arena, m, k, layout[0]), operand(arena, k, n, layout[1])),
-        ours=matmul,
-        peers={"torch": {"torch.matmul": _torch_matmul}, "numpy": {"NumPy": _numpy_matmul}},
-        is_right=is_right,
-        input_bytes=matrices * (m + n) * k * dtype.size,
-        output_bytes=matrices * m * n * dtype.size,
+        name=" ".join(words + [COMPILED] * (kind.weight_only and dtype in FP8_TYPES)),
+        inputs=lambda arena: (
+            kind.operand(arena, "a", (*batch, m, k), layout[0]),
+            kind.operand(arena, "b", (*batch, k, n), layout[1]),
+        ),
+        ours=functools.partial(matmul, **options) if fast or invariant else matmul,
+        peers={
+            "torch": kind.torch_peers(),
+            "numpy": {"NumPy": functools.partial(peers.numpy_matmul, result=kind.result)},
+        },
+        is_right=kind.is_right,
+        input_bytes=matrices * (m * (2 if kind.weight_only else dtype.size) + n * dtype.size) * k,
+        output_bytes=matrices * m * n * kind.result.size,
         flops=2 * matrices * m * n * k,
+        error=_error if dtype == float32 else None,
     )
 
 
-def _host_cost(with_out: bool) -> Case:
-    case = product(_SMALL, "nn")._replace(name="host cost of matmul", on_host=True)
-    if not with_out:
-        return case
+def layer(shape: Sequence[int]) -> Case:
+    """A linear layer with a bias and relu."""
+    case = product(shape, "nt")
     return case._replace(
-        name="host cost of matmul with out",
+        name=f"{case.name} bias relu",
+        inputs=lambda arena: (*case.inputs(arena), arena.random(shape[1:2], bfloat16)),
+        ours=lambda a, b, bias: matmul(a, b, bias=bias, activation="relu"),
+        peers={"torch": {"torch._addmm_activation": peers.torch_bias_and_relu}},
+    )
+
+
+def gradients(shape: Sequence[int]) -> Case:
+    """Those of a layer's weight and bias: `g.T @ x` and `g.sum(0)`."""
+    case = product(shape, "tn")
+
+    def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
+        a = arena.wide(inputs[0])
+        bound = _Kind().summing_error(shape[-1]) * abs(a).sum(-1)
+        sums_are_right = bool((abs(arena.wide(result[1]) - a.sum(-1)) <= bound).all())
+        return sums_are_right and case.is_right(arena, inputs, result[0])
+
+    def with_numpy(a: Any, b: Any) -> Any:
+        a = a.astype(float32.numpy)
+        return peers.numpy_matmul(a, b, bfloat16), a.sum(-1)
+
+    return case._replace(
+        name=f"{case.name.replace('matmul', 'matmul_reduce_k')} {COMPILED}",
+        ours=matmul_reduce_k,
+        peers={"torch": {"torch.compile": peers.torch_gradients()}, "numpy": {"NumPy": with_numpy}},
+        is_right=is_right,
+    )
+
+
+def _host_costs(name: str, case: Case) -> list[Case]:
+    allocating = case._replace(name=f"host cost of {name}", on_host=True)
+    ((peer_name, peer),) = case.peers["torch"].items()
+    with_out = allocating._replace(
+        name=f"host cost of {name} with out",
         inputs=lambda arena: (*case.inputs(arena), arena.random(_SMALL[:2], bfloat16)),
         ours=lambda a, b, out: matmul(a, b, out=out),
         # The peer is the same call as without `out`, so that the two ratios compare.
-        peers={"torch": {"torch.matmul": lambda a, b, out: a.matmul(b)}},
+        peers={"torch": {peer_name: lambda a, b, out: peer(a, b)}},
+        is_right=lambda arena, inputs, result: case.is_right(arena, inputs[:2], result),
     )
-
-
-def _torch_matmul(a: Any, b: Any) -> Any:
-    return a.matmul(b)
-
-
-def _numpy_matmul(a: Any, b: Any) -> Any:
-    return (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
+    return [allocating, with_out]

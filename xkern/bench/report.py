@@ -50,7 +50,8 @@ def as_table(results: Sequence[Result], arena: Arena) -> str:
     ]
     device = arena.device
     heading = f"{device.name} ({device.description}), {arena.description}, {arena.method}"
-    return "\n".join([heading, "", *lines])
+    notes = [f"- {result.name}: {note}" for result in results for note in result.notes]
+    return "\n".join([heading, "", *lines, *([""] + notes if notes else [])])
 
 
 def as_json(results: Sequence[Result], arena: Arena) -> str:

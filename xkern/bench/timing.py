@@ -71,16 +71,31 @@ def input_sets(case: Case, arena: Arena) -> list[Sequence[Any]]:
     return [case.inputs(arena) for _ in range(count)]
 
 
+def failure(who: str, error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{who} failed: {type(error).__name__}: {first_line}"
+
+
 def measure(case: Case, arena: Arena, pairs: int, with_peers: bool = True) -> Result:
     with use(arena.device):
         sets = input_sets(case, arena)
         if not case.is_right(arena, sets[0], case.ours(*sets[0])):
             return Result(case.name, right=False)
-        peers = case.peers.get(arena.framework, {}) if with_peers else {}
-        sides = [record(arena, each, sets, case.on_host) for each in (case.ours, *peers.values())]
-        ours, *others = alternate(sides, pairs)
+        own_series, peers, notes = record(arena, case.ours, sets, case.on_host), {}, []
+        for name, function in case.peers.get(arena.framework, {}).items() if with_peers else ():
+            try:
+                peers[name] = record(arena, function, sets, case.on_host)
+            except Exception as error:  # Peers refuse many shapes, each in its own way.
+                notes.append(failure(name, error))
+                continue
+            if case.error:
+                own, theirs = (
+                    case.error(arena, sets[0], f(*sets[0])) for f in (case.ours, function)
+                )
+                notes.append(f"the relative error is {own:.2e}, and that of {name} {theirs:.2e}")
+        ours, *others = alternate([own_series, *peers.values()], pairs)
 
-    result = Result(case.name, microseconds=1e6 * statistics.median(ours))
+    result = Result(case.name, microseconds=1e6 * statistics.median(ours), notes=tuple(notes))
     if not case.on_host:
         result = result._replace(flops=case.flops, bytes=case.input_bytes + case.output_bytes)
     if not peers:

@@ -12,7 +12,9 @@ from pathlib import Path
 from ..bench import measure, products, report, standard_cases, startup
 from ..bench.arenas import best_arena
 from ..bench.case import Result
+from ..bench.timing import failure
 from ..dtypes import as_dtype
+from ..errors import XkernError
 from ..plugin import HOST
 from . import options
 
@@ -32,13 +34,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[Bx]MxNxK",
         help="time this product in place of the standard cases; may be repeated",
     )
-    parser.add_argument("--dtype", help="of the operands of --shape; default: bfloat16")
+    parser.add_argument(
+        "--dtype",
+        help="of the operands of --shape, or tf32; default: bfloat16, or float8_e4m3fn with --scales",
+    )
+    parser.add_argument(
+        "--scales",
+        type=str.lower,
+        choices=products.SCALES,
+        help="quantize the operands of --shape; with weight-*, only b, under a in bfloat16",
+    )
     parser.add_argument(
         "--layout",
         action="append",
         type=str.lower,
         choices=products.LAYOUTS,
-        help="of a and b for --shape, n for row-major and t for transposed; default: nn and nt",
+        help="of a and b for --shape, n for row-major and t for transposed; default: nt, and without"
+        " --scales nn too",
     )
     parser.add_argument("--pairs", type=int, default=11, help="timings of each side; default: 11")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
@@ -56,15 +68,19 @@ def main(arguments: argparse.Namespace) -> int:
         raise ValueError(f"--pairs is {arguments.pairs}; it must be 1 or more")
     device = options.device(arguments)
     if arguments.shape:
-        dtype = as_dtype(arguments.dtype or "bfloat16", "--dtype")
-        layouts = arguments.layout or ("nn", "nt")
+        name = arguments.dtype or ("float8_e4m3fn" if arguments.scales else "bfloat16")
+        is_tf32 = name.lower() == "tf32"
+        dtype = as_dtype("float32" if is_tf32 else name, "--dtype")
+        layouts = arguments.layout or (("nt",) if arguments.scales else ("nn", "nt"))
         cases = [
-            products.product(shape, layout, dtype)
+            products.product(shape, layout, dtype, arguments.scales, fast=is_tf32)
             for shape in arguments.shape
             for layout in layouts
         ]
-    elif arguments.dtype or arguments.layout:
-        raise ValueError("--dtype and --layout describe the products of --shape; give one")
+    elif arguments.dtype or arguments.layout or arguments.scales:
+        raise ValueError(
+            "--dtype, --layout and --scales describe the products of --shape; give one"
+        )
     else:
         cases = standard_cases(large=device.memory != HOST)
 
@@ -89,7 +105,10 @@ def main(arguments: argparse.Namespace) -> int:
         results = []
         for number, (name, job) in enumerate(jobs.items(), 1):
             print(f"[{number}/{len(jobs)}] {name}", file=sys.stderr, flush=True)
-            results.append(job())
+            try:
+                results.append(job())
+            except XkernError as error:
+                results.append(Result(name, right=False, notes=(failure("xkern", error),)))
         if arguments.json:
             print(report.as_json(results, arena()), file=file)
     if arguments.json != "-":

@@ -6,6 +6,7 @@ import argparse
 
 from ..bench import demo_cases, measure
 from ..bench.arenas import OwnArena
+from ..bench.peers import COMPILED
 from ..bench.report import rate
 from ..plugin import HOST
 from . import options
@@ -24,5 +25,5 @@ def main(arguments: argparse.Namespace) -> int:
         result = measure(case, arena, pairs=3, with_peers=False)
         all_right &= result.right
         outcome = f"ok {result.microseconds:10.1f} us  {rate(result)}" if result.right else "WRONG"
-        print(f"  {case.name:48} {outcome}", flush=True)
+        print(f"  {case.name.removesuffix(COMPILED).strip():60} {outcome}", flush=True)
     return 0 if all_right else 1

@@ -7,20 +7,36 @@ import ast
 import importlib
 import math
 import re
+from typing import Any
 
 from ..dtypes import DType, as_dtype, float32
 from ..errors import BackendUnavailable
 from ..layout import Layout
+from ..ops.blocks import as_block, new_scales
+from ..ops.matmul_options import factors
 from ..plans.recipe import Recipe, Step
 from ..plugin import Target
 from ..runtime.devices import default_device, find_target
 from ..runtime.op import Op
 from ..runtime.prepare import choose_plan
 
+_PRODUCT: dict[str, object] = {
+    "out_dtype": None,
+    "a.block": None,
+    "b.block": None,
+    "activation": None,
+    "precision": "full",
+    "batch_invariant": False,
+    "tile": None,
+    "split_k": None,
+    "alpha": 1.0,
+    "beta": 1.0,
+}
 # The options of a plain call, in the order that each op's `resolve` takes them. The op of xk.name
-# is NAME in that function's module.
+# is NAME in that function's module, or FUSED_NAME if that takes more.
 OPS: dict[str, dict[str, object]] = {
-    "matmul": {"out_dtype": None},
+    "matmul": _PRODUCT,
+    "matmul_reduce_k": {**_PRODUCT, "operand": "a"},
     "reduce": {"op": "sum", "axis": -1, "keepdims": False, "out_dtype": None},
     "allreduce": {"op": "sum", "width": None},
     "softmax": {"axis": -1, "positive_scale": True, "capped": False, "log": False},
@@ -31,7 +47,7 @@ OPS: dict[str, dict[str, object]] = {
     "dequantize": {"dtype": None, "block": None},
 }
 # Inputs that a call may lack. They are given as options are.
-_OPTIONAL_ARRAYS = ("where", "lengths", "scales", "multiplier")
+_OPTIONAL_ARRAYS = ("where", "lengths", "scales", "multiplier", "a.scale", "b.scale", "bias", "c")
 
 _ARRAY = re.compile(r"(?P<shape>\d+(?:x\d+)*)(?P<swapped>\.t)?(?::(?P<dtype>\w+))?")
 
@@ -50,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="OPTION=VALUE",
-        help="such as axis=0, block=1,128 or where=4096x1:bool",
+        help="such as axis=0, a.block=1,128, bias=4096 or where=4096x1:bool",
     )
     parser.add_argument("--dtype", default="float16", help="default: %(default)s")
     parser.add_argument("--target", help="such as hip:gfx942; default: that of the device in use")
@@ -91,7 +107,8 @@ def plan_call(
 ) -> Recipe:
     """The launches of a call with arrays of these layouts, chosen as they are for a real one."""
     function = getattr(importlib.import_module("xkern"), name)
-    op: Op = getattr(importlib.import_module(function.__module__), name.upper())
+    module = importlib.import_module(function.__module__)
+    op: Op = getattr(module, f"FUSED_{name.upper()}", None) or getattr(module, name.upper())
     options = {**OPS[name], **(changed or {})}
     given = {
         each: parse_array(str(options.pop(each)), float32)
@@ -108,6 +125,8 @@ def plan_call(
             f" {len(layouts)} given"
         )
     given.update(zip(names, layouts, strict=False))
+    if op.name == "matmul":
+        _complete_product(given, options)
     problem, outputs, _ = op.resolve(*map(given.get, op.arrays), *options.values())
     if not any(layout.size for layout in outputs):
         return Recipe("the result is empty, so nothing runs")
@@ -117,6 +136,16 @@ def plan_call(
             f"{target.backend} launches no kernels for this call; name a GPU with --target"
         )
     return plan
+
+
+def _complete_product(arrays: dict[str, Layout], options: dict[str, Any]) -> None:
+    """Give an operand that has blocks the scales that xk.quantize would."""
+    for name in "ab":
+        if block := options[f"{name}.block"]:
+            block = options[f"{name}.block"] = as_block(block)
+            arrays.setdefault(f"{name}.scale", new_scales(block, arrays[name].shape))
+    # A plan knows only what kind of numbers these are.
+    _, options["alpha"], options["beta"] = factors(options["alpha"], options["beta"], "c" in arrays)
 
 
 def _describe(step: Step, target: Target) -> list[str]:

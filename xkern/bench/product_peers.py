@@ -1,0 +1,90 @@
+"""What PyTorch and NumPy offer for each kind of product. PyTorch is imported by the first call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import reference
+from ..dtypes import DType
+from ..ops import blocks
+from ..ops.quantize import Quantized
+from .peers import eager_and_compiled
+
+Peer = Callable[..., Any]
+
+
+def torch_matmul(a: Any, b: Any) -> Any:
+    return a.matmul(b)
+
+
+def torch_tf32(a: Any, b: Any) -> Any:
+    import torch
+
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        return a.matmul(b)
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+def torch_int_mm(a: Any, b: Any) -> Any:
+    import torch
+
+    return torch._int_mm(a, b)
+
+
+def torch_scaled_mm(a: Quantized, b: Quantized) -> Any:
+    """It takes a in rows and b in columns, with scales that lie as xk.quantize leaves them."""
+    import torch
+
+    return torch._scaled_mm(a.data, b.data, a.scale, b.scale, out_dtype=torch.bfloat16)
+
+
+def torch_quantize_then_scaled_mm(in_blocks: bool) -> Peer:
+    """PyTorch has no weight-only product of FP8, so `a` is quantized by row, or by 128 of a row."""
+
+    def quantize(a: Any, dtype: Any, largest: float) -> tuple[Any, Any]:
+        groups = a.float().unflatten(-1, (-1, 128 if in_blocks else a.shape[-1]))
+        scale = (groups.abs().amax(-1) / largest).clamp(min=2.0**-126)
+        data = (groups / scale[..., None]).clamp(-largest, largest).to(dtype).flatten(-2)
+        return data, scale.T.contiguous().T if in_blocks else scale
+
+    compiled = eager_and_compiled(quantize)["torch.compile"]
+
+    def peer(a: Any, b: Quantized) -> Any:
+        import torch
+
+        data, scale = compiled(a, b.dtype, torch.finfo(b.dtype).max)
+        return torch._scaled_mm(data, b.data, scale, b.scale, out_dtype=a.dtype)
+
+    return peer
+
+
+def torch_bias_and_relu(a: Any, b: Any, bias: Any) -> Any:
+    import torch
+
+    return torch._addmm_activation(bias, a, b)
+
+
+def torch_gradients() -> Peer:
+    """Of a weight and of its bias."""
+    compiled = eager_and_compiled(lambda g, x: (g.T @ x, g.sum(0)))["torch.compile"]
+    return lambda a, b: compiled(a.T, b)
+
+
+def numpy_matmul(a: Any, b: Any, result: DType) -> Any:
+    wide = np.float64 if result.name in ("int32", "float64") else np.float32
+    return (_values(a, wide) @ _values(b, wide)).astype(result.numpy, copy=False)
+
+
+def _values(operand: Any, dtype: Any) -> Any:
+    if not isinstance(operand, Quantized):
+        return operand.astype(dtype, copy=False)
+    scales = operand.scale.reshape(blocks.counts(operand.block, operand.shape))
+    return reference.dequantize(
+        operand.data, scales, blocks.sizes(operand.block, operand.shape), dtype
+    )
