@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xkern import reference
-from xkern.plugin import Layout, MatmulProblem, Runner
+from xkern.plugin import MatmulProblem, Runner
 
 _TILE_MULTIPLE = 16  # Smaller tiles would spend all their time in Python.
 
@@ -32,36 +32,41 @@ def runner(problem: MatmulProblem) -> Runner:
     is_whole = not (problem.tile or problem.split_k or problem.batch_invariant)
     multiply = reference.matmul if is_whole else functools.partial(_in_parts, problem)
 
+    # Each array's slot, layout and type. What is broadcast is read or written once.
+    layouts = {"a": problem.a, "b": problem.b, "out": problem.out}
+    layouts |= {
+        name: each.stored for name in ("bias", "c", "sums") if (each := getattr(problem, name))
+    }
+    blocks = {}
+    for name, scales in (("a", problem.a_scales), ("b", problem.b_scales)):
+        if scales:
+            layouts[f"{name}_scales"] = scales.layout
+            blocks[name] = (*[1] * len(problem.batch), *scales.block)
+    places = [
+        (name, problem.slots.index(name), layout, layout.dtype.numpy)
+        for name, layout in layouts.items()
+    ]
+    factors = [problem.slots.index(name) for name in ("alpha", "beta") if name in problem.slots]
+    is_plain = not (factors or problem.bias or problem.c or problem.activation)
+
     def run(stream: int, values: Sequence[Any]) -> None:
-        given = dict(zip(problem.slots, values, strict=False))
-
-        def view(name: str, layout: Layout) -> NDArray[Any]:
-            return layout.view(given[name], layout.dtype.numpy)
-
-        operands = {}
-        for name, layout, scales in (
-            ("a", problem.a, problem.a_scales),
-            ("b", problem.b, problem.b_scales),
-        ):
-            if scales:
-                block = (*[1] * len(problem.batch), *scales.block)
-                factors = view(f"{name}_scales", scales.layout)
-                operands[name] = reference.dequantize(
-                    view(name, layout), factors, block, accumulator
-                )
-            else:
-                operands[name] = reference.widen(view(name, layout), accumulator)
-        result = reference.epilogue(
-            multiply(operands["a"], operands["b"], accumulator).astype(value_type, copy=False),
-            view("bias", problem.bias.stored) if problem.bias else None,
-            problem.activation,
-            view("c", problem.c.stored) if problem.c else None,
-            given.get("alpha", 1),
-            given.get("beta", 1),
-        )
-        reference.round_into(view("out", problem.out), result)
+        arrays = {name: layout.view(values[slot], dtype) for name, slot, layout, dtype in places}
+        for name, block in blocks.items():
+            scales = arrays[f"{name}_scales"]
+            arrays[name] = reference.dequantize(arrays[name], scales, block, accumulator)
         if problem.sums:
-            _store_sums(view("sums", problem.sums.stored), operands[problem.sums_of], problem)
+            arrays[problem.sums_of] = reference.widen(arrays[problem.sums_of], accumulator)
+            _store_sums(arrays["sums"], arrays[problem.sums_of], problem)
+        result = multiply(arrays["a"], arrays["b"], accumulator)
+        if not is_plain:
+            result = reference.epilogue(
+                result.astype(value_type, copy=False),
+                arrays.get("bias"),
+                problem.activation,
+                arrays.get("c"),
+                *(values[slot] for slot in factors),
+            )
+        reference.round_into(arrays["out"], result)
 
     return run
 
@@ -80,6 +85,7 @@ def _in_parts(
     problem: MatmulProblem, a: NDArray[Any], b: NDArray[Any], accumulator: Any
 ) -> NDArray[Any]:
     """`a @ b`, one tile and one split at a time."""
+    a, b = reference.widen(a, accumulator), reference.widen(b, accumulator)
     m, n, k = problem.m, problem.n, problem.k
     rows, columns, depth = problem.tile or (m, n, max(k, 1))
     splits = np.linspace(0, k, (problem.split_k or 1) + 1).astype(int).tolist()

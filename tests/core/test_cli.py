@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from xkern.bench import products, timing
+from xkern.bench import products, report, timing
 from xkern.bench.arenas import Arena
 from xkern.cli import main
 from xkern.runtime.devices import find_device
@@ -58,6 +58,7 @@ def test_bench_filters_cases_and_writes_both_reports(tmp_path, capsys):
         (["bench", "--shape", "4x4"], "must be MxNxK"),
         (["bench", "--shape", "4x4x4", "--dtype", "float99"], "--dtype is 'float99'"),
         (["bench", "--dtype", "float16"], "describe the products of --shape"),
+        (["bench", "--shape", "4x4x4", "--scales", "row", "--dtype", "half"], "dtype is float16"),
         (["bench", "--pairs", "0"], "--pairs is 0"),
         (["bench", "--shape", "4x4x4", "--json", "no/such/folder/x.json"], "No such file"),
         (["demo", "--device", "tpu"], "device is 'tpu'"),
@@ -80,6 +81,31 @@ def test_one_wrong_element_leaves_a_result_with_no_time():
     assert timing.measure(case, arena, pairs=1).right
     wrong = timing.measure(case._replace(ours=nearly), arena, pairs=1)
     assert not wrong.right and wrong.microseconds is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        (["--dtype", "TF32", "--layout", "nn"], "tf32 2x9x17x200 nn"),
+        (["--dtype", "int8", "--layout", "tt"], "int8 2x9x17x200 tt"),
+        (["--dtype", "float64", "--layout", "nt"], "float64 2x9x17x200 nt"),
+        (["--dtype", "float8_e5m2", "--layout", "nt"], "float8_e5m2 2x9x17x200 nt"),
+        (["--scales", "Block-Column"], "float8_e4m3fn 2x9x17x200 nt scales block-column"),
+        (["--scales", "weight-block", "--dtype", "int8"], "int8 2x9x17x200 nt scales weight-block"),
+    ],
+)
+def test_bench_takes_shapes_in_every_type(arguments, name, capsys):
+    assert main(["bench", "--shape", "2x9x17x200", *arguments, "--pairs", "1", "--json"]) == 0
+    (result,) = json.loads(capsys.readouterr().out)["results"]
+    assert (result["name"], result["right"], result["peer"]) == (f"matmul {name}", True, "NumPy")
+
+
+def test_a_peer_that_refuses_leaves_a_note_and_the_other_times():
+    case, arena = products.product((8, 8, 8), "nn"), Arena(find_device("cpu"))
+    peers = {"numpy": {"fussy": lambda a, b: broken(), **case.peers["numpy"]}}
+    result = timing.measure(case._replace(peers=peers), arena, pairs=1)
+    assert result.microseconds and result.peer == "NumPy"
+    assert report.as_table([result], arena).endswith("fussy failed: ImportError: no such driver")
 
 
 def test_the_sides_swap_their_order_from_turn_to_turn():

@@ -87,7 +87,7 @@ def standard_cases(large: bool) -> list[Case]:
             ),
             *(product(medium, "nn", dtype) for dtype in (float32, float64, int8)),
             product(medium, "nt", float8_e4m3fn, "block"),
-            gradients(medium),
+            gradients(medium)._replace(name="matmul_reduce_k bfloat16 512x512x512 tn"),
         ]
     return [
         *(product(shape, layout) for shape in _LARGE for layout in LAYOUTS),
@@ -205,7 +205,7 @@ def product(
     fast: bool = False,
     invariant: bool = False,
 ) -> Case:
-    """`shape` is any batch sizes, then M, N and K. `scales` is one of SCALES, and `fast` is TF32."""
+    """`shape` is any batch sizes, then M, N and K. `scales` is a key of SCALES; `fast` is TF32."""
     if len(shape) < 3:
         raise ValueError(f"a product's shape is {'x'.join(map(str, shape))}; it must be MxNxK")
     require_dtype(dtype, LARGEST if scales else OPERAND_TYPES, "the dtype")

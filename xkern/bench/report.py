@@ -51,7 +51,7 @@ def as_table(results: Sequence[Result], arena: Arena) -> str:
     device = arena.device
     heading = f"{device.name} ({device.description}), {arena.description}, {arena.method}"
     notes = [f"- {result.name}: {note}" for result in results for note in result.notes]
-    return "\n".join([heading, "", *lines, *([""] + notes if notes else [])])
+    return "\n".join([heading, "", *lines, *(["", *notes] if notes else [])])
 
 
 def as_json(results: Sequence[Result], arena: Arena) -> str:

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--dtype",
-        help="of the operands of --shape, or tf32; default: bfloat16, or float8_e4m3fn with --scales",
+        help="of --shape's operands, or tf32; default: bfloat16, or float8_e4m3fn with --scales",
     )
     parser.add_argument(
         "--scales",
@@ -49,8 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=str.lower,
         choices=products.LAYOUTS,
-        help="of a and b for --shape, n for row-major and t for transposed; default: nt, and without"
-        " --scales nn too",
+        help="of a and b for --shape, n for row-major and t for transposed; default: nn and nt,"
+        " or nt with --scales",
     )
     parser.add_argument("--pairs", type=int, default=11, help="timings of each side; default: 11")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")

@@ -25,5 +25,5 @@ def main(arguments: argparse.Namespace) -> int:
         result = measure(case, arena, pairs=3, with_peers=False)
         all_right &= result.right
         outcome = f"ok {result.microseconds:10.1f} us  {rate(result)}" if result.right else "WRONG"
-        print(f"  {case.name.removesuffix(COMPILED).strip():60} {outcome}", flush=True)
+        print(f"  {case.name.removesuffix(COMPILED):60} {outcome}", flush=True)
     return 0 if all_right else 1

@@ -62,30 +62,31 @@ struct Epilogue {
     const Epilogue* whole;
     i64 first_row, first_column;
     int last_row, last_column;
-    // These point at the tile's matrix.
-    const float *a_scales = nullptr, *b_scales = nullptr;
-    const Bias* bias = nullptr;
+    const float *a_scales = nullptr, *b_scales = nullptr;  // Those of the tile's matrix.
+    const Bias* bias = nullptr;                            // This and c point at the tile's corner.
     const C* c = nullptr;
 
     XK_DEVICE Terms row_terms(int row) const {
+      const int at = lesser(row, last_row);
       Terms terms{whole->alpha};
-      if constexpr (ScalesA) terms.factor *= a_scales[whole->a_scales.offset(in_matrix_row(row))];
+      if constexpr (ScalesA) terms.factor *= a_scales[whole->a_scales.offset(first_row + at)];
       if constexpr (OfB == Scaling::One) terms.factor *= *b_scales;
-      if constexpr (RowAddends) terms.addend = read(bias, whole->bias, in_matrix_row(row), 0);
+      if constexpr (RowAddends) terms.addend = read(bias, whole->bias, at, 0);
       return terms;
     }
 
     XK_DEVICE Terms column_terms(int column) const {
-      const i64 at = in_matrix_column(column);
+      const int at = lesser(column, last_column);
       Terms terms;
-      if constexpr (ColumnFactors) terms.factor = b_scales[whole->b_scales.offset(at)];
+      if constexpr (ColumnFactors)
+        terms.factor = b_scales[whole->b_scales.offset(first_column + at)];
       if constexpr (ColumnAddends) terms.addend = read(bias, whole->bias, 0, at);
       return terms;
     }
 
     template <class Sum>
     XK_DEVICE Value finish(Sum sum, Terms of_row, Terms of_column, int row, int column) const {
-      const i64 down = in_matrix_row(row), across = in_matrix_column(column);
+      const int down = lesser(row, last_row), across = lesser(column, last_column);
       // The scales meet first: one of them can be huge where the other is tiny.
       const Value factor = ColumnFactors ? of_row.factor * of_column.factor : of_row.factor;
       Value addend = RowAddends ? of_row.addend : of_column.addend;
@@ -96,15 +97,10 @@ struct Epilogue {
     }
 
    private:
-    XK_DEVICE i64 in_matrix_row(int row) const { return first_row + lesser(row, last_row); }
-    XK_DEVICE i64 in_matrix_column(int column) const {
-      return first_column + lesser(column, last_column);
-    }
-
     template <class T>
-    XK_DEVICE static Value read(const T* matrix, const Strided<const T>& array, i64 row,
-                                i64 column) {
-      const T element = matrix[row * array.strides[1] + column * array.strides[0]];
+    XK_DEVICE static Value read(const T* corner, const Strided<const T>& array, int row,
+                                int column) {
+      const T element = (corner + row * array.strides[1])[column * array.strides[0]];
       if constexpr (sizeof(T) < sizeof(float) && !IsSame<T, i8>) {
         return to_float(element);
       } else {
@@ -125,11 +121,14 @@ struct Epilogue {
   // `matrix_of(array)` is the start of the tile's matrix in an array.
   template <class MatrixOf>
   XK_DEVICE Tile tile_of(MatrixOf matrix_of, i64 row, i64 column, int rows, int columns) const {
+    const auto corner_of = [&](const auto& array) {
+      return matrix_of(array) + row * array.strides[1] + column * array.strides[0];
+    };
     Tile tile{this, row, column, rows - 1, columns - 1};
     if constexpr (ScalesA) tile.a_scales = matrix_of(a_scales.array);
     if constexpr (ScalesB) tile.b_scales = matrix_of(b_scales.array);
-    if constexpr (HasBias) tile.bias = matrix_of(bias);
-    if constexpr (HasC) tile.c = matrix_of(c);
+    if constexpr (HasBias) tile.bias = corner_of(bias);
+    if constexpr (HasC) tile.c = corner_of(c);
     return tile;
   }
 };

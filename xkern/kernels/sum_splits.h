@@ -47,10 +47,10 @@ struct SumSplits {
     return total;
   }
 
-  XK_DEVICE static void run(const Params& params) {
+  XK_DEVICE static void run(const Params& params, u32 block = block_index()) {
     const int team_size = params.team_size.value;
     u32 team = thread_index();
-    const i64 index = i64{block_index()} * team_size + params.team_size.take(team);
+    const i64 index = i64{block} * team_size + params.team_size.take(team);
     const bool exists = index < params.runs;
     i64 at[MaxRank] = {};
     params.axes.locate(index, [&](int axis, i64 coordinate) { at[axis] = coordinate; });
@@ -79,6 +79,27 @@ struct SumSplits {
       add(total, shares[other]);
     }
     place.template store_run<Run>(0, 0, total.values);
+  }
+};
+
+// A product's splits and its sums over k, in one launch.
+template <class First, class Second>
+struct SumBoth {
+  static constexpr int Threads = First::Threads;
+  static constexpr int BlocksPerUnit = 1;
+
+  struct Params {
+    typename First::Params first;
+    typename Second::Params second;
+    u32 first_blocks;
+  };
+
+  XK_DEVICE static void run(const Params& params) {
+    if (block_index() < params.first_blocks) {
+      First::run(params.first);
+    } else {
+      Second::run(params.second, block_index() - params.first_blocks);
+    }
   }
 };
 

@@ -10,7 +10,19 @@ from typing import NamedTuple
 from ..dtypes import DType, float32, float64, int32
 from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
-from .arguments import Field, Scalar, axes, ceil_div, divisor, i32, i64, number, record, round_up
+from .arguments import (
+    Field,
+    Record,
+    Scalar,
+    axes,
+    ceil_div,
+    divisor,
+    i32,
+    i64,
+    number,
+    record,
+    round_up,
+)
 from .product import LAUNCH_SECONDS, Product, Scales, streaming_seconds
 from .recipe import Operand, Recipe, instantiate
 
@@ -163,19 +175,19 @@ def k_sums(recipe: Recipe, product: Product, parts: int) -> Iterator[KSums]:
     assert product.sums is not None
     *batch, rows = product.sums.layout.axes
     as_row = product.sums.layout.with_axes([*batch, (1, 0), rows])
-    partials = _partials(recipe, as_row, product.sum_type, parts)
-    address, layout = partials.operand
-    field = record(
-        data=address,
-        part_stride=i64(partials.split_stride),
-        matrix_stride=i64(layout.strides[-2]),
-    )
-    yield KSums(f"xk::KSums<{product.sum_type.cpp}>", field)
-
     # Matrices that share the operand have the same sums, and the first of them gives them.
     out = Operand(product.sums.address, as_row.stored)
     scales = _unless_along_k(product.a_scales if product.sums_of_a else product.b_scales)
     epilogue = Epilogue(b_scales=scales, c=out if product.problem.adds_sums else None)
+    cpp = f"xk::KSums<{product.sum_type.cpp}>"
+
+    dense = Layout.dense(as_row.shape, product.sum_type).broadcast_to(as_row.shape)
+    if parts == 1 and epilogue.is_plain and dense[:3] == as_row[:3]:  # Nothing is left to do.
+        yield KSums(cpp, record(data=out.address, strides=i64(0, as_row.shape[-1])))
+        return
+    partials = _partials(recipe, as_row, product.sum_type, parts)
+    address, layout = partials.operand
+    yield KSums(cpp, record(data=address, strides=i64(partials.split_stride, layout.strides[-2])))
     _add_up(recipe, partials, parts, Results(out, product.sum_type, epilogue))
 
 
@@ -187,22 +199,17 @@ def _partials(recipe: Recipe, like: Layout, sum_type: DType, splits: int) -> Res
     return Results(operand, sum_type, split_stride=padded.size)
 
 
-def _add_up(recipe: Recipe, partials: Results, splits: int, out: Results) -> None:
-    *outer, columns = out.operand.layout.shape
-    shape = (*outer, ceil_div(columns * out.sum_type.size, VECTOR_BYTES))
-    runs = math.prod(shape)
-    teams = min(_MAX_TEAMS, 1 << (ceil_div(splits, _SUMS_IN_FLIGHT) - 1).bit_length())
-    recipe.launch(
-        instantiate(
-            "xk_sum_splits",
-            "kernels/sum_splits.h",
-            "xk::SumSplits",
-            out.sum_type,
-            out.cpp,
-            _SUM_THREADS,
-            _SUMS_IN_FLIGHT,
-        ),
-        record(
+class _Addition(Record):
+    """The parameters of an xk::SumSplits, with what else its launch needs."""
+
+    def __init__(self, partials: Results, splits: int, out: Results) -> None:
+        *outer, columns = out.operand.layout.shape
+        shape = (*outer, ceil_div(columns * out.sum_type.size, VECTOR_BYTES))
+        runs = math.prod(shape)
+        teams = min(_MAX_TEAMS, 1 << (ceil_div(splits, _SUMS_IN_FLIGHT) - 1).bit_length())
+        self.arguments = (out.sum_type.cpp, out.cpp, str(_SUM_THREADS), str(_SUMS_IN_FLIGHT))
+        self.blocks = ceil_div(runs, _SUM_THREADS // teams)
+        params = record(
             partials=partials.field,
             out=out.field,
             axes=axes(shape),
@@ -211,8 +218,19 @@ def _add_up(recipe: Recipe, partials: Results, splits: int, out: Results) -> Non
             splits=i32(splits),
             splits_per_team=i32(ceil_div(splits, teams)),
             team_size=divisor(_SUM_THREADS // teams),
-        ),
-        ceil_div(runs, _SUM_THREADS // teams),
-        _SUM_THREADS,
-        _SUM_THREADS * VECTOR_BYTES,
-    )
+        )
+        super().__init__([params])
+
+
+def _add_up(recipe: Recipe, partials: Results, splits: int, out: Results) -> None:
+    """Add a launch for it, or share the one that was just added for the other partial sums."""
+    addition = _Addition(partials, splits, out)
+    params: Field = addition
+    template, arguments, blocks = "xk::SumSplits", list(addition.arguments), addition.blocks
+    if recipe.steps and isinstance(other := recipe.steps[-1].params, _Addition):
+        recipe.steps.pop()
+        arguments = [f"{template}<{', '.join(each.arguments)}>" for each in (other, addition)]
+        params = record(first=other, second=addition, first_blocks=i32(other.blocks))
+        template, blocks = "xk::SumBoth", other.blocks + blocks
+    kernel = instantiate("xk_sum_splits", "kernels/sum_splits.h", template, *arguments)
+    recipe.launch(kernel, params, blocks, _SUM_THREADS, _SUM_THREADS * VECTOR_BYTES)
