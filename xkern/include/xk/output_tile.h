@@ -83,24 +83,33 @@ struct OutputTile : Finisher {
     if constexpr (Finisher::Plain) {
       store_all<Run>([&](auto visit) { sums.for_each_run(visit); });
     } else {
-      // Everything is read before anything is stored, or each read would wait for a store.
-      typename Finisher::Value values[sizeof(Sums) / sizeof(float)];
-      int finished = 0;
-      sums.for_each_run([&](int row, int column, const auto* run) {
-        finish_run<Run>(row, column, run, values + finished);
-        finished += Run;
-      });
-      store_all<Run>([&](auto visit) {
-        int stored = 0;
-        sums.for_each_run([&](int row, int column, const auto*) {
-          visit(row, column, values + stored);
-          stored += Run;
-        });
-      });
+      // A read cannot pass a store, so many sums are finished before any is stored. Where each has
+      // an element to read, the registers allow only a few at a time.
+      constexpr int Most = sizeof(Sums) / sizeof(float);
+      constexpr int AtOnce = Finisher::ReadsElements ? 32 : Most;
+#pragma unroll
+      for (int first = 0; first < Most; first += AtOnce) store_some<AtOnce>(sums, first);
     }
   }
 
  private:
+  template <int Count, class Sums>
+  XK_DEVICE void store_some(const Sums& sums, int first) const {
+    constexpr int Run = Sums::Run;
+    typename Finisher::Value values[Count];
+    const auto for_each_run = [&](auto visit) {
+      int index = -first;
+      sums.for_each_run([&](int row, int column, const auto* run) {
+        if (index >= 0 && index < Count) visit(row, column, values + index, run);
+        index += Run;
+      });
+    };
+    for_each_run([&](int row, int column, auto* finished, const auto* run) {
+      finish_run<Run>(row, column, run, finished);
+    });
+    store_all<Run>(for_each_run);
+  }
+
   template <int Run, class Sum, class Value>
   XK_DEVICE void finish_run(int row, int column, const Sum* sums, Value* values) const {
     const auto of_row = this->row_terms(row);
@@ -114,12 +123,13 @@ struct OutputTile : Finisher {
   template <int Run, class ForEachRun>
   XK_DEVICE void store_all(ForEachRun for_each_run) const {
     if (takes_whole_runs<Run>()) {
-      for_each_run([&](int row, int column, const auto* values) {
+      for_each_run([&](int row, int column, const auto* values, auto...) {
         store_together<Run>(row, column, values);
       });
     } else {
-      for_each_run(
-          [&](int row, int column, const auto* values) { store_apart<Run>(row, column, values); });
+      for_each_run([&](int row, int column, const auto* values, auto...) {
+        store_apart<Run>(row, column, values);
+      });
     }
   }
 
