@@ -96,9 +96,13 @@ def plan_copy(problem: CopyProblem, target: Target) -> Plan:
             factor = values[5] if problem.multiplies else None
             if scales is not None:
                 factor = reference.multipliers(scales, problem.block, src.shape, problem.reciprocal)
+            if src.shape == out.shape and where is None and lengths is None:
+                return reference.convert_into(
+                    _view(out, values[4]), source, factor, problem.saturate
+                )
             source = reference.convert(source, out.dtype.numpy, factor, problem.saturate)
         bits = out.view(values[4])
-        reference.copy_into(bits, source.view(bits.dtype), where, lengths, problem.fill)
+        return reference.copy_into(bits, source.view(bits.dtype), where, lengths, problem.fill)
 
     return HostPlan(run)
 
@@ -107,9 +111,12 @@ def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:
     def run(stream: int, pointers: Sequence[int]) -> None:
         x = _view(problem.x, pointers[0])
         for number, (data, scales, block) in enumerate(problem.results):
-            values = reference.quantize(x, data.dtype.numpy, block)
-            _view(data, pointers[1 + 2 * number])[...] = values[0]
-            _view(scales, pointers[2 + 2 * number])[...] = values[1]
+            # NumPy is quickest if every pass goes in the order of the result's memory.
+            order = np.argsort([-abs(stride) for stride in data.strides]).tolist()
+            wide = reference.convert(x.transpose(order), np.float32)
+            values = reference.quantize(wide, data.dtype.numpy, [block[axis] for axis in order])
+            _view(data, pointers[1 + 2 * number]).transpose(order)[...] = values[0]
+            _view(scales, pointers[2 + 2 * number]).transpose(order)[...] = values[1]
 
     return HostPlan(run)
 
