@@ -58,13 +58,13 @@ struct Barrier {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
-  XK_DEVICE void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-  }
-
-  XK_DEVICE void arrive_in_block(u32 rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
-                 : "memory");
+  // The barrier may be another block's. A branch here would delay the next products.
+  XK_DEVICE void arrive_if(bool condition) const {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::
+            "r"(address),
+        "r"(int(condition))
+        : "memory");
   }
 
   XK_DEVICE void arrive_expecting(u32 bytes) const {
@@ -72,12 +72,12 @@ struct Barrier {
                  : "memory");
   }
 
-  // Writes four floats at `to` in block `rank`, and counts their bytes at this barrier there.
-  XK_DEVICE void send(u32 to, const float* values, u32 rank) const {
+  // Writes a chunk at `to` in block `rank`, and counts its bytes at this barrier there.
+  XK_DEVICE void send(u32 to, const Chunk& words, u32 rank) const {
     asm volatile(
-        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1,%2,%3,%4}, [%5];" ::
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1,%2,%3,%4}, [%5];" ::
             "r"(in_block(to, rank)),
-        "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(in_block(address, rank))
+        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(in_block(address, rank))
         : "memory");
   }
 
@@ -101,9 +101,6 @@ struct Barrier {
 // One side's place in a ring of stages, each with a barrier that says it is full and one that says
 // it is empty.
 struct Ring {
-  static constexpr int MaxStages = 32;
-  static constexpr int Bytes = MaxStages * 2 * sizeof(u64);
-
   u32 barriers;
   u32 stages, stage_bytes;
   u32 tiles;  // The address of the current stage.

@@ -39,7 +39,8 @@ struct Feed {
   u32 is_streamed;             // Whether a tile is of no use once its users have it.
 };
 
-// A block's slice of the tiles that one work item needs of an operand.
+// A block's slice of the tiles that one work item needs of an operand. The pieces of a split
+// operand lie along its last batch axis.
 template <class Tile>
 struct Slice {
   const TensorMap& map;
@@ -63,9 +64,9 @@ struct Slice {
     }
   }
 
-  // Copies the slice of tile number `step` along k into the tile at `shared`, in all `blocks`.
-  XK_DEVICE void copy(u32 step, u32 shared, Barrier full, u16 blocks) const {
-    for_each_box(step, [&](const Corner& at, u32 within) {
+  // Copies the slice of a tile into the tile at `shared`, in all `blocks`.
+  XK_DEVICE void copy(u32 k_tile, u32 piece, u32 shared, Barrier full, u16 blocks) const {
+    for_each_box(k_tile, piece, [&](const Corner& at, u32 within) {
       map.copy(at, shared + within, full, blocks, policy);
     });
   }
@@ -74,15 +75,16 @@ struct Slice {
   XK_DEVICE void prefetch(u32 step, u32 end_step) const {
 #pragma unroll 1
     for (; step < end_step; step += feed.users) {
-      for_each_box(step, [&](const Corner& at, u32) { map.prefetch(at, policy); });
+      for_each_box(step, 0, [&](const Corner& at, u32) { map.prefetch(at, policy); });
     }
   }
 
  private:
   template <class Visit>
-  XK_DEVICE void for_each_box(u32 step, Visit visit) const {
+  XK_DEVICE void for_each_box(u32 k_tile, u32 piece, Visit visit) const {
     Corner at = corner;
-    (Tile::Order == Major::K ? at.position : at.line) += step * Tile::Depth;
+    (Tile::Order == Major::K ? at.position : at.line) += k_tile * Tile::Depth;
+    at.batch[BatchRank - 1] += piece;
 #pragma unroll
     for (int panel = 0; panel < Tile::Panels; ++panel, at.position += Tile::PanelLength) {
       visit(at, offset + panel * Tile::Lines * Tile::PanelBytes);

@@ -6,27 +6,35 @@
 // binary serves them all.
 #pragma once
 
-#include <backend/sm90/epilogue.h>
 #include <backend/sm90/feed.h>
+#include <backend/sm90/main_loops.h>
+#include <backend/sm90/row_store.h>
+#include <backend/sm90/stores.h>
 #include <kernels/schedule.h>
 
 namespace xk::sm90 {
 
-template <class TileA, class TileB, class Out, template <class, int, int> class EpilogueKind,
-          int ResidentBlocks>
+// Large tiles need the loaders' registers, and only a whole warpgroup can give those up.
+template <class Loop, class Results, class Store, bool TradesRegisters, int ResidentBlocks>
 struct Matmul {
-  using T = typename TileA::Element;
+  using TileA = typename Loop::TileA;
+  using TileB = typename Loop::TileB;
+  using Scales = typename Loop::Scales;
   static constexpr int TileM = TileA::Rows, TileN = TileB::Rows;
-  using Epilogue = EpilogueKind<Out, TileM, TileN>;
 
-  static constexpr int MathGroups = TileM / GroupRows;
-  static constexpr int MathWaves = TileM / WaveRows;
-  // Large tiles need the loader's registers, and only a whole warpgroup can give those up.
-  static constexpr bool TradesRegisters = TileM * TileN > 128 * 128 && MathGroups > 1;
+  static constexpr int MathGroups = TileM / GroupRows, MathWaves = TileM / WaveRows;
+  static constexpr int LoaderWaves = TradesRegisters ? GroupThreads / Lanes : 1 + Scales::Exist;
   static constexpr int LoaderRegisters = MathGroups == 2 ? 40 : 32;
   static constexpr int MathRegisters = MathGroups == 2 ? 232 : 160;
-  static constexpr int Threads = MathWaves * Lanes + (TradesRegisters ? GroupThreads : Lanes);
+  static constexpr int Threads = (MathWaves + LoaderWaves) * Lanes;
   static constexpr int BlocksPerUnit = ResidentBlocks;
+  static constexpr int OnesBytes = Loop::SumsRows ? OnesTile<TileB>::Bytes : 0;
+
+  // The first columns of tiles take turns at the steps, so that none is held up.
+  struct RowSums {
+    KSums<typename Loop::Sum> parts;
+    Divisor<u32> turns;
+  };
 
   struct Params {
     TensorMap a_map, b_map;
@@ -34,14 +42,27 @@ struct Matmul {
     ClusterShape cluster;
     u32 stages, stage_bytes;
     u32 prefetched_steps, early_steps;
-    Results<Out> out;
+    Results out;
     Schedule schedule;  // Its tiles are those of a whole cluster.
+    typename Scales::Params scales;
+    Select<Loop::SumsRows, RowSums, int> row_sums;
+  };
+
+  // Shared memory holds the ring's tiles, and then these.
+  struct Extras {
+    u8 *ones, *store, *scales, *barriers;
+
+    XK_DEVICE explicit Extras(const Params& params)
+        : ones(shared_memory() + params.stages * params.stage_bytes),
+          store(ones + OnesBytes),
+          scales(store + Store::SharedBytes),
+          barriers(scales + params.stages * Scales::Bytes) {}
   };
 
   XK_DEVICE static void run(const Params& params) {
-    u8* const after_stages = shared_memory() + params.stages * params.stage_bytes;
-    Ring ring{shared_address(after_stages + Epilogue::SharedBytes), params.stages,
-              params.stage_bytes, shared_address(shared_memory())};
+    const Extras extras(params);
+    const Ring ring{shared_address(extras.barriers), params.stages, params.stage_bytes,
+                    shared_address(shared_memory())};
     const ClusterPlace place = params.cluster.place();
     const int wave = wave_index();
 
@@ -49,8 +70,9 @@ struct Matmul {
       params.a_map.prefetch_descriptor();
       params.b_map.prefetch_descriptor();
     }
+    if constexpr (Loop::SumsRows) write_ones(extras.ones);
     if (thread_index() < params.stages) {
-      ring.full(thread_index()).initialize(1);
+      ring.full(thread_index()).initialize(1 + Scales::Exist * Lanes);
       ring.empty(thread_index()).initialize(MathWaves * place.plane);
       Barrier::publish();
     }
@@ -61,29 +83,43 @@ struct Matmul {
       if constexpr (TradesRegisters) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(LoaderRegisters));
       }
-      if (wave == MathWaves && elect_one()) load(params, place, ring);
+      if (wave == MathWaves && elect_one()) load_tiles(params, place, ring);
+      if constexpr (Scales::Exist) {
+        if (wave == MathWaves + 1) load_scales(params, place, ring, shared_address(extras.scales));
+      }
     } else {
       if constexpr (TradesRegisters) {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(MathRegisters));
       }
-      multiply(params, place, ring, wave / 4, after_stages);
+      multiply(params, place, ring, wave / 4, extras);
     }
+  }
+
+  XK_DEVICE static void write_ones(u8* tile) {
+    using T = typename TileB::Element;
+    for (int index = thread_index(); index < OnesBytes / sizeof(T); index += Threads) {
+      reinterpret_cast<T*>(tile)[index] = from_float<T>(1.0f);
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
   // This block's share of one of the schedule's items.
   struct Job {
     WorkItem item;
+    u32 tile_column, split;
     int row, column;
     KRange range;
 
     XK_DEVICE Job(const Params& params, const ClusterPlace& place, u32 index)
         : item(params.schedule.item(index)),
+          tile_column(item.tile_column * params.cluster.columns + place.column),
+          split(item.split * params.cluster.splits + place.split),
           row((item.tile_row * params.cluster.rows + place.row) * TileM),
-          column((item.tile_column * params.cluster.columns + place.column) * TileN),
-          range(params.schedule.k_range(item.split * params.cluster.splits + place.split)) {}
+          column(tile_column * TileN),
+          range(params.schedule.k_range(split)) {}
   };
 
-  XK_DEVICE static void load(const Params& params, const ClusterPlace& place, Ring ring) {
+  XK_DEVICE static void load_tiles(const Params& params, const ClusterPlace& place, Ring ring) {
     const Schedule& schedule = params.schedule;
     for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {
       const Job job(params, place, index);
@@ -105,11 +141,13 @@ struct Matmul {
 #pragma unroll 1
       for (u32 step = first; step < end; ++step, ring.advance()) {
         if (step == signal) let_next_kernel_start();
+        const typename Loop::Pieces pieces(step);
         const Barrier full = ring.full(ring.stage);
         ring.wait_until_empty();
         full.arrive_expecting(params.a.tile_bytes + params.b.tile_bytes);
-        a.copy(step, ring.tiles, full, place.same_row);
-        b.copy(step, ring.tiles + params.a.tile_bytes, full, place.same_column);
+        a.copy(pieces.k_tile, pieces.of_a, ring.tiles, full, place.same_row);
+        b.copy(pieces.k_tile, pieces.of_b, ring.tiles + params.a.tile_bytes, full,
+               place.same_column);
       }
     }
     // The other blocks arrive at this one's barriers, which must last until they have.
@@ -119,42 +157,81 @@ struct Matmul {
     }
   }
 
-  XK_DEVICE static void multiply(const Params& params, const ClusterPlace& place, Ring ring,
-                                 int group, u8* after_stages) {
+  XK_DEVICE static void load_scales(const Params& params, const ClusterPlace& place, Ring ring,
+                                    u32 first_stage) {
     const Schedule& schedule = params.schedule;
-    GroupMma<T, TileN> mma;
-    Epilogue epilogue(Workspace{shared_memory(), after_stages, params.cluster.splits, place.split,
-                                rank_in_cluster() - place.first_in_plane, place.plane});
-    const auto release = [&](u32 stage) {
-      if (place.plane == 1) {
-        if (lane_index() == 0) ring.empty(stage).arrive();
-      } else if (lane_index() < place.plane) {
-        ring.empty(stage).arrive_in_block(place.first_in_plane + lane_index());
+    const ScaleFeed &of_a = params.scales.a, &of_b = params.scales.b;
+    wait_for_earlier_kernels();
+    for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {
+      const Job job(params, place, index);
+      const float* a = schedule.matrix(of_a.scales, job.item.matrix);
+      const float* b = schedule.matrix(of_b.scales, job.item.matrix);
+#pragma unroll 1
+      for (u32 step = 0; step < job.range.count; ++step, ring.advance()) {
+        ring.wait_until_empty();
+        Scales(first_stage, ring.stage)
+            .fill({of_a, a, u32(job.row), u32(schedule.m - 1)},
+                  {of_b, b, u32(job.column), u32(schedule.n - 1)}, job.range.first + step,
+                  ring.full(ring.stage));
       }
-    };
+    }
+    asm volatile("cp.async.wait_all;" ::: "memory");
+  }
+
+  XK_DEVICE static void multiply(const Params& params, const ClusterPlace& place, Ring ring,
+                                 int group, const Extras& extras) {
+    const Schedule& schedule = params.schedule;
+    Loop loop;
+    Store store(Workspace{shared_memory(), extras.store, params.cluster.splits, place.split,
+                          rank_in_cluster() - place.first_in_plane, place.plane});
+    // A wave's first lanes each tell one of the blocks that fill this ring.
+    const bool tells = lane_index() < place.plane;
+    Ring told = ring;
+    told.barriers = in_block(ring.barriers, place.first_in_plane + (tells ? lane_index() : 0));
+    const auto release = [&](u32 stage) { told.empty(stage).arrive_if(tells); };
     wait_for_earlier_kernels();
 
     for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {
       const Job job(params, place, index);
-      u32 stage_in_use;
+      loop.begin();
 #pragma unroll 1
       for (u32 step = 0; step < job.range.count; ++step, ring.advance()) {
+        const Stage stage{ring.stage,
+                          ring.tiles + group * (TileA::Bytes / MathGroups),
+                          ring.tiles + params.a.tile_bytes,
+                          shared_address(extras.scales),
+                          shared_address(extras.ones),
+                          job.range.first + step,
+                          step == 0,
+                          sums_rows_at(params, job, step)};
         ring.wait_until_full();
-        mma.template start<TileA, TileB>(ring.tiles + group * (TileA::Bytes / MathGroups),
-                                         ring.tiles + params.a.tile_bytes, step > 0);
-        mma.wait_for_all_but_last();
-        if (step > 0) release(stage_in_use);
-        stage_in_use = ring.stage;
-        epilogue.step();
+        loop.step(stage, release, [&] { store.step(); });
       }
-      epilogue.finish();
-      const OutputTile<Out> tile =
-          params.out.tile(schedule, job.item, job.row, job.column, TileM, TileN);
-      mma.wait_for_all();
-      release(stage_in_use);
-      epilogue.take(mma, tile);
+      store.finish();
+      const auto tile = params.out.tile(schedule, job.item, job.row, job.column, TileM, TileN);
+      store.prepare(tile);
+      loop.end(release);
+      if constexpr (Loop::SumsRows) store_row_sums(params, job, loop);
+      store.take(loop.tile, tile);
     }
-    epilogue.finish();
+    store.finish();
+  }
+
+  XK_DEVICE static bool sums_rows_at(const Params& params, const Job& job, u32 step) {
+    if constexpr (Loop::SumsRows) return params.row_sums.turns.take(step) == job.tile_column;
+    return false;
+  }
+
+  XK_DEVICE static void store_row_sums(const Params& params, const Job& job, const Loop& loop) {
+    const u32 turns = params.row_sums.turns.value;
+    if (job.tile_column >= turns || lane_index() % 4 != 0) return;
+#pragma unroll
+    for (int value = 0; value < 4; value += 2) {
+      const int row = job.row + loop.row_sums.row(value);
+      if (row >= params.schedule.m) return;
+      params.row_sums.parts.store(job.split * turns + job.tile_column, job.item.matrix, row,
+                                  loop.row_sums.sums[value]);
+    }
   }
 };
 

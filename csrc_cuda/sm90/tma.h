@@ -2,6 +2,7 @@
 #pragma once
 
 #include <backend/sm90/barrier.h>
+#include <xk/shared_tile.h>
 
 namespace xk::sm90 {
 

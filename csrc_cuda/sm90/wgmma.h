@@ -2,17 +2,18 @@
 #pragma once
 
 #include <xk/primitives.h>
+#include <xk/shared_tile.h>
 
 namespace xk::sm90 {
 
 constexpr int GroupThreads = 4 * Lanes;
 constexpr int GroupRows = 64, WaveRows = 16;
-constexpr int WgmmaK = 16;
+constexpr int WgmmaBytes = 32;  // Of k, whatever the type.
 
-// C++ cannot vary the length of an operand list, so the plan writes the one it needs:
+// C++ cannot vary the length of an operand list, so the plan writes those that it needs:
 //   template <bool RowMajorA, bool RowMajorB>
-//   static void issue(float (&d)[N / 2], u64 a, u64 b, bool accumulate);
-template <class T, int N>
+//   static void issue(Sum (&d)[N / 2], u64 a, u64 b, bool accumulate);
+template <class A, class B, int N>
 struct Wgmma;
 
 // How wgmma finds a BoxedTile.
@@ -22,56 +23,68 @@ struct TileDescriptor {
   static constexpr u64 Swizzle = Tile::PanelBytes == 128 ? 1 : Tile::PanelBytes == 64 ? 2 : 3;
   static constexpr u64 EightLines = 8 * Tile::PanelBytes, Panel = Tile::Lines * Tile::PanelBytes;
   static constexpr u64 Layout = Swizzle << 62 | EightLines / 16 << 32 | Panel / 16 << 16;
-  static constexpr u32 StepBytes =
-      WgmmaK * (KMajor ? sizeof(typename Tile::Element) : Tile::PanelBytes);
+  static constexpr u32 PartDepth = WgmmaBytes / sizeof(typename Tile::Element);
+  static constexpr u32 PartBytes = KMajor ? WgmmaBytes : PartDepth * Tile::PanelBytes;
+  static constexpr int Parts = Tile::Depth / PartDepth;
 
   u32 start;
 
   // A block's addresses carry its rank in the cluster above the bits that the field has.
   XK_DEVICE explicit TileDescriptor(u32 address) : start(address / 16 % (1 << 14)) {}
 
-  XK_DEVICE u64 at_step(int step) const {
-    return (Layout & ~0xFFFFFFFFull) | (u32(Layout) + start + step * (StepBytes / 16));
+  // One instruction's share of k, from a row that starts a panel or a period of the swizzle.
+  XK_DEVICE u64 at(int part, int row = 0) const {
+    const u32 offset = part * PartBytes + row * Tile::Depth * sizeof(typename Tile::Element);
+    return (Layout & ~0xFFFFFFFFull) | (u32(Layout) + start + offset / 16);
   }
 };
 
+template <int Pending>
+XK_DEVICE void wait_for_batches() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
 // A warpgroup's 64 by N sums. Each wave has 16 rows, laid out as in mma.sync.
-template <class T, int N>
-struct GroupMma {
+template <class SumType, int N>
+struct GroupSums {
+  using Sum = SumType;
   static constexpr int Run = 2;
 
-  float sums[N / 2];
+  Sum sums[N / 2];
 
-  // Issues the product of two tiles at these addresses as one batch.
+  // Issues, as one batch, the product of a's tile with the N rows of b's from `b_row` on.
   template <class TileA, class TileB>
-  XK_DEVICE void start(u32 a_address, u32 b_address, bool accumulate) {
-    const TileDescriptor<TileA> a(a_address);
-    const TileDescriptor<TileB> b(b_address);
+  XK_DEVICE void multiply(TileDescriptor<TileA> a, TileDescriptor<TileB> b, int b_row,
+                          bool accumulate) {
+    using Instruction = Wgmma<typename TileA::Element, typename TileB::Element, N>;
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-    for (int step = 0; step < TileA::Depth / WgmmaK; ++step) {
-      Wgmma<T, N>::template issue<TileA::Order == Major::Row, TileB::Order == Major::Row>(
-          sums, a.at_step(step), b.at_step(step), accumulate || step > 0);
+    for (int part = 0; part < a.Parts; ++part) {
+      Instruction::template issue<TileA::Order == Major::Row, TileB::Order == Major::Row>(
+          sums, a.at(part), b.at(part, b_row), accumulate || part > 0);
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
 
-  XK_DEVICE void wait_for_all_but_last() {
-    asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-  }
-
-  XK_DEVICE void wait_for_all() {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    // Keeps the compiler from reading the sums before the wait.
+  // Keeps the compiler from moving the sums' reads and writes across a wait or a fence.
+  XK_DEVICE void settle() {
 #pragma unroll
-    for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+    for (Sum& sum : sums) {
+      if constexpr (IsSame<Sum, float>) {
+        asm volatile("" : "+f"(sum)::"memory");
+      } else {
+        asm volatile("" : "+r"(sum)::"memory");
+      }
+    }
   }
 
   // Where one of this lane's sums lies. Rows count over the whole block.
   XK_DEVICE static int row(int value) {
-    return thread_index() / Lanes * WaveRows + MmaSyncAtom<T>::row(lane_index(), value);
+    return thread_index() / Lanes * WaveRows + lane_index() / 4 + value / 2 % 2 * 8;
   }
-  XK_DEVICE static int column(int value) { return MmaSyncAtom<T>::column(lane_index(), value); }
+  XK_DEVICE static int column(int value) {
+    return value / 4 * 8 + lane_index() % 4 * 2 + value % 2;
+  }
 
   // Calls visit(row, column, values) for each pair of neighbours.
   template <class Visit>

@@ -2,20 +2,26 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from xkern.backends.cuda.sm90 import matmul
-from xkern.backends.cuda.sm90.config import Config, Shape, Stages
+from xkern.backends.cuda.sm90.config import Block, Config, Shape
 from xkern.backends.cuda.sm90.launch import build
+from xkern.backends.cuda.sm90.method import Method
 
-from xkern.dtypes import bfloat16
+import xkern as xk
+from xkern.dtypes import bfloat16, float32
 from xkern.layout import Layout
-from xkern.ops.matmul import resolve
 from xkern.plans.product import Product
+from xkern.plugin import MatmulProblem
+from xkern.runtime import dispatch
 from xkern.runtime.devices import find_target
 from xkern.runtime.prepare import choose_plan
-from xkern.testing import COLUMNS, ROWS, TIGHT, Output, Placement, check_matmul, integers, place
+from xkern.testing import COLUMNS, ROWS, TIGHT, Placement, integers, normal, place
+from xkern.testing.products import multiply, with_scales
 
 TARGET = find_target("cuda:sm_90a")
+E4M3, E5M2 = "float8_e4m3fn", "float8_e5m2"
 
 
 @pytest.fixture
@@ -25,86 +31,174 @@ def hopper(gpu):
     return gpu
 
 
-def check(device, config, shape, a_order=ROWS, b_order=ROWS, out_order=ROWS, result="bfloat16"):
-    *batch, m, n, k = shape
-    a, b = (
-        integers((*batch, m, k), "bfloat16", seed=1),
-        integers((*batch, k, n), "bfloat16", seed=2),
-    )
-    output = Output((*batch, m, n), result, device, out_order)
-    arrays = place(a, device, a_order), place(b, device, b_order), output.array
-    product = Product.of(resolve(*(array.layout for array in arrays), None).problem)
-    facts = Shape.of(product.transposed if config.transposed else product)
-    assert Stages.of(facts, config, device.target).suffice(facts.m, config)
-    plan = build(product, config, device.target)
-    scratch = device.allocate(plan.scratch_bytes)
-    plan.load(device)(0, [*(array.pointer for array in arrays), scratch.pointer])
-    check_matmul(output.read(), a, b)
+@pytest.fixture
+def check(hopper, monkeypatch):
+    """Runs and checks a product of small integers in a given configuration."""
+
+    def run(config, shape, types=("bfloat16",) * 2, blocks=(), out_dtype="bfloat16", **options):
+        planned = []
+
+        def plan(problem, target):
+            planned.append(problem)
+            return build(Product.of(problem), config, target)
+
+        monkeypatch.setattr(matmul, "plan", plan)
+        monkeypatch.setattr(dispatch, "_calls", {})
+        *batch, m, n, k = shape
+        a = integers((*batch, m, k), types[0], seed=1)
+        b = integers((*batch, k, n), types[1], seed=2)
+        if blocks:
+            a = a if blocks[0] == () else with_scales(a, blocks[0], seed=1)
+            b = with_scales(b, blocks[1], seed=2)
+        multiply(hopper, a, b, out_dtype=out_dtype, **options)
+        assert planned
+
+    return run
 
 
 @pytest.mark.parametrize("tile", matmul.TILES, ids=str)
-def test_each_tile_on_ragged_shapes_in_each_cluster(hopper, tile):
+def test_each_tile_on_ragged_shapes_in_each_cluster(check, tile):
     shape = (2 * tile[0] + 12, 2 * tile[1] + 20, 601)
     for cluster, order in itertools.product([(1, 1), (2, 1), (1, 2), (2, 2)], [ROWS, COLUMNS]):
-        check(hopper, Config(*tile, *cluster), shape, order, order)
-    check(hopper, Config(*tile, transposed=True), shape)
+        check(Config(*tile, *cluster), shape, layout=(order, order))
+    check(Config(*tile, transposed=True), shape)
 
 
-@pytest.mark.parametrize("k", [8, 200, 520])
-@pytest.mark.parametrize(
-    "out_order", [ROWS, TIGHT, Placement(offset=3)], ids=["aligned", "odd", "offset"]
-)
-def test_a_block_stores_one_ragged_tile_while_it_computes_the_next(hopper, k, out_order):
-    for tile in [(128, 256), (192, 176), (64, 64)]:
-        check(
-            hopper,
-            Config(*tile, 2, 1),
-            (3, 12 * tile[0] - 5, 9 * tile[1] - 3, k),
-            out_order=out_order,
-        )
+@pytest.mark.parametrize("result", ["bfloat16", "float32", E4M3])
+@pytest.mark.parametrize("tile", [(128, 256), (192, 176), (64, 64)], ids=str)
+def test_a_block_stores_one_ragged_tile_while_it_computes_the_next(check, tile, result):
+    for k, out in [(8, ROWS), (200, TIGHT), (520, Placement(offset=3)), (520, ROWS)]:
+        shape = (3, 8 * tile[0] - 5, 6 * tile[1] - 3 * (k != 520), k)
+        check(Config(*tile, 2, 1), shape, out_dtype=result, out=out)
 
 
 @pytest.mark.parametrize("splits", [2, 3, 4, 8])
 @pytest.mark.parametrize("tile", [(64, 64), (64, 96), (128, 128)], ids=str)
-def test_ragged_splits_that_a_cluster_adds(hopper, tile, splits):
+def test_ragged_splits_that_a_cluster_adds(check, tile, splits):
     for m, result in [(1, "bfloat16"), (23, "float32"), (tile[0] + 50, "bfloat16")]:
         config = Config(*tile, cluster_splits=splits, overlaps=m == 1 and tile[0] == 64)
-        check(hopper, config, (2, m, 203, 1100), b_order=COLUMNS, out_order=TIGHT, result=result)
+        check(config, (2, m, 203, 1100), layout=(ROWS, COLUMNS), out=TIGHT, out_dtype=result)
 
 
 @pytest.mark.parametrize("splits", [2, 9, 17, 70])
-def test_ragged_splits_that_a_second_launch_adds(hopper, splits):
+def test_ragged_splits_that_a_second_launch_adds(check, splits):
+    check(Config(128, 128, 2, 2, splits=splits), (2, 150, 141, 64 * 70 + 3), out=TIGHT)
+
+
+METHODS = {
+    "int8": {"types": ("int8", "int8"), "out_dtype": "int32"},
+    "tf32": {"types": ("float32", "float32"), "out_dtype": "float32", "precision": "fast"},
+    "split": {"types": ("float32", "float32"), "out_dtype": "float32"},
+    "fp8-fast": {"types": (E5M2, E4M3), "precision": "fast"},
+    "fp8": {"types": (E4M3, E5M2)},
+    "fnuz": {"types": ("float8_e4m3fnuz", "float8_e5m2fnuz")},
+    "rows": {"types": (E4M3, E4M3), "blocks": ((1, None), (None, 1))},
+    "blocks": {"types": (E4M3, E4M3), "blocks": ((1, 128), (128, 128))},
+    "columns": {"types": (E4M3, E4M3), "blocks": ((1, 128), (128, 1))},
+    "int8-blocks": {"types": ("int8", "int8"), "blocks": ((3, 256), (128, 256))},
+    "weights": {"types": ("bfloat16", "int8"), "blocks": ((), (128, 128))},
+}
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_each_method_on_ragged_shapes(check, name):
+    method = METHODS[name]
+    wide = (128, 128) if name == "columns" else (128, 256)
+    check(Config(*wide, 2, 1), (3, 1100, 1540, 400), layout=(ROWS, COLUMNS), **method)
+    check(Config(*wide, 1, 2), (270, 531, 657), layout=(TIGHT, TIGHT), out=TIGHT, **method)
+    check(Config(64, 64, cluster_splits=2, overlaps=True), (2, 19, 300, 1030), **method)
+    check(Config(128, 128, splits=3, transposed=True), (150, 200, 900), **method)
+
+
+@pytest.mark.parametrize("name", ["16-bit", "int8", "split", "fp8", "blocks"])
+def test_ragged_sums_over_k_by_turns(check, name):
+    method = METHODS.get(name, {})
     check(
-        hopper, Config(128, 128, 2, 2, splits=splits), (2, 150, 141, 64 * 70 + 3), out_order=TIGHT
+        Config(128, 128, 2, 1), (2, 300, 1400, 700), layout=(COLUMNS, ROWS), operand="a", **method
     )
+    check(Config(128, 128, splits=2), (100, 130, 900), operand="a", **method)
+    check(Config(64, 64, cluster_splits=2, transposed=True), (40, 150, 900), operand="b", **method)
+
+
+@pytest.mark.parametrize("result", ["bfloat16", "float32"])
+@pytest.mark.parametrize(
+    "config",
+    [Config(128, 192, 2, 1), Config(128, 96, transposed=True), Config(64, 64, cluster_splits=2)],
+    ids=["rows", "columns", "cluster"],
+)
+def test_each_store_finishes_ragged_tiles(check, config, result):
+    m, n = 300, 404
+    bias, c = integers((n,), "bfloat16", seed=3), integers((m, n), "float32", seed=4)
+    options = {"bias": bias, "c": c, "alpha": 0.5, "beta": -2, "activation": "relu"}
+    check(config, (m, n, 300), out_dtype=result, **options)
+
+
+def relative_error(result, a, b):
+    exact = a.astype(np.float64) @ b.astype(np.float64)
+    scale = np.sqrt((exact**2).mean(-1, keepdims=True))
+    return np.sqrt((((result - exact) / scale) ** 2).mean())
+
+
+@pytest.mark.parametrize("k", [256, 4096])
+@pytest.mark.parametrize("data", ["normal", "positive", "tiny", "huge", "rows"])
+def test_split_floats_are_as_accurate_as_sgemm(hopper, torch, data, k):
+    a, b = normal((1024, k), "float32", seed=1), normal((k, 1024), "float32", seed=2)
+    if data == "positive":
+        a, b = abs(a), abs(b)
+    elif data == "rows":
+        a *= np.logspace(-30, 30, len(a), dtype=np.float32)[:, None]
+    elif data != "normal":
+        a, b = (a * 1e-30, b * 1e25) if data == "tiny" else (a * 1e30, b * 1e-36)
+    tensors = [torch.from_numpy(each).cuda() for each in (a, b)]
+    ours, theirs = xk.matmul(*tensors, tile=(128, 256, 64)), torch.matmul(*tensors)
+    assert relative_error(ours.cpu().numpy(), a, b) <= relative_error(theirs.cpu().numpy(), a, b)
+
+
+def test_split_floats_keep_every_bit_and_what_is_not_finite(hopper):
+    """Each special value meets each other, amid zeros."""
+    largest, least = np.finfo(np.float32).max, np.finfo(np.float32).smallest_subnormal
+    values = np.float32(
+        [0, 1, -1.0000001, 3e-37, least, largest, -largest, np.inf, -np.inf, np.nan]
+    )
+    a, b = np.zeros((len(values), 256), np.float32), np.zeros((256, len(values)), np.float32)
+    a[:, 77] = b[77] = values
+    result = xk.matmul(place(a, hopper), place(b, hopper), tile=(64, 64, 64)).numpy()
+    with np.errstate(all="ignore"):
+        expected = np.outer(values, values)
+    np.testing.assert_array_equal(result[:, 1], values)
+    np.testing.assert_array_equal(result[7:], expected[7:])
+    np.testing.assert_array_equal(result[:, 7:], expected[:, 7:])
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(expected))
+    np.testing.assert_array_equal(np.isinf(result[5:7, 5:7]), True)
 
 
 def test_no_split_is_empty_and_every_ring_fits():
-    sizes = [1, 33, 100, 1000, 5000]
+    sizes, method = [1, 33, 100, 1000, 5000], Method(bfloat16, bfloat16)
     for m, n, k in itertools.product(sizes, sizes, [8, 130, 1000, 70000]):
-        shape = Shape(1, m, n, k, True, True, 2, True, False)
-        configs = [
-            each
-            for each in matmul.candidates(shape, TARGET)
-            if Stages.of(shape, each, TARGET).suffice(m, each)
-        ]
-        assert configs
-        for config in configs:
+        shape = Shape(1, m, n, k, method)
+        blocks = {
+            config: block
+            for config in matmul.candidates(shape, matmul.TILES, TARGET)
+            if (block := Block.of(shape, config, TARGET))
+        }
+        assert blocks
+        for config, block in blocks.items():
             assert config.splits * config.cluster_splits <= -(-k // 64)
-            assert Stages.of(shape, config, TARGET).shared_bytes <= TARGET.shared_bytes
+            assert block.shared_bytes <= TARGET.shared_bytes
 
 
 @pytest.mark.parametrize(
-    ("m", "n", "k", "launches"),
+    ("m", "n", "k", "dtype", "launches"),
     [
-        (33, 65, 17, ["xk_matmul"]),
-        (1, 50257, 768, ["xk_matmul"]),
-        (4096, 50257, 768, ["xk_copy", "xk_matmul_sm90"]),
-        (16, 4096, 4096, ["xk_matmul_sm90"]),
+        (33, 65, 17, bfloat16, ["xk_matmul"]),
+        (1, 50257, 768, bfloat16, ["xk_matmul"]),
+        (50000, 4096, 2, bfloat16, ["xk_matmul"]),
+        (4096, 50257, 768, bfloat16, ["xk_copy", "xk_matmul_sm90"]),
+        (16, 4096, 4096, bfloat16, ["xk_matmul_sm90"]),
+        (4096, 4096, 4096, float32, ["xk_split_floats", "xk_split_floats", "xk_matmul_sm90"]),
     ],
 )
-def test_an_odd_pitch_is_copied_only_where_that_pays(m, n, k, launches):
-    problem = resolve(
-        Layout.dense((m, k), bfloat16), Layout.dense((k, n), bfloat16), None, None
-    ).problem
-    assert [step.kernel.name for step in choose_plan("matmul", problem, TARGET).steps] == launches
+def test_an_operand_is_copied_only_where_that_pays(m, n, k, dtype, launches):
+    layouts = (Layout.dense(shape, dtype).broadcast_to(shape) for shape in [(m, k), (k, n), (m, n)])
+    plan = choose_plan("matmul", MatmulProblem(*layouts), TARGET)
+    assert [step.kernel.name for step in plan.steps] == launches

@@ -19,6 +19,7 @@ LAUNCH_SECONDS = 3e-6
 STREAMING_EFFICIENCY = 0.9
 
 _CACHE_LINE_BYTES = 128
+_MOST_GROWTH = 1.5
 
 
 class Scales(NamedTuple):
@@ -138,32 +139,41 @@ def has_aligned_lines(layout: Layout) -> bool:
     )
 
 
-def _relaid_lines(layout: Layout) -> tuple[Layout, Layout]:
+def relaid_lines(lines: Layout, dtype: DType) -> tuple[Layout, Layout]:
     """An operand's lines, each broadcast matrix once, and the padded array that takes them."""
-    lines = by_lines(layout)
     source = lines.with_axes(lines.stored.axes[:-2] + lines.axes[-2:])
     *outer, length = source.shape
-    nbytes = length * layout.dtype.size
+    nbytes = length * dtype.size
     # Whole cache lines are quicker to read, and cost long lines little.
     pitch = round_up(
         nbytes, _CACHE_LINE_BYTES if nbytes >= 16 * _CACHE_LINE_BYTES else VECTOR_BYTES
     )
-    return source, Layout.dense((*outer, pitch // layout.dtype.size), layout.dtype)
+    return source, Layout.dense((*outer, pitch // dtype.size), dtype)
 
 
-def relay_seconds(layout: Layout, target: Target) -> float:
-    moved = sum(each.nbytes for each in _relaid_lines(layout))
+def relay_seconds(layout: Layout, target: Target, element_bytes: int = 0) -> float:
+    """`element_bytes` is the size of an element of the copy, if that is not the operand's.
+
+    Infinite if padding short lines or spelling out broadcast ones would outgrow the operand.
+    """
+    source, padded = relaid_lines(by_lines(layout), layout.dtype)
+    if padded.size > _MOST_GROWTH * layout.stored.size + _CACHE_LINE_BYTES:
+        return math.inf
+    moved = source.nbytes + padded.size * (element_bytes or layout.dtype.size)
     return LAUNCH_SECONDS + streaming_seconds(moved, target)
 
 
-def relay(recipe: Recipe, operand: Operand) -> Operand:
-    """A copy of `operand` in scratch, with aligned lines along the same axis."""
-    source, padded = _relaid_lines(operand.layout)
+def relay(
+    recipe: Recipe, operand: Operand, dtype: DType | None = None, k_major: bool | None = None
+) -> Operand:
+    """A copy of `operand` in scratch with aligned lines, by default of its type and major axis."""
+    if not (is_row_major(operand.layout) if k_major is None else k_major):
+        return relay(recipe, operand.swapped, dtype, k_major=True).swapped
+    source, padded = relaid_lines(operand.layout, dtype or operand.layout.dtype)
     address = recipe.scratch(padded.nbytes)
     copy = padded._replace(shape=source.shape)
     copy_into(recipe, Operand(operand.address, source), Operand(address, copy))
-    lines = copy.broadcast_to(by_lines(operand.layout).shape)
-    return Operand(address, lines if is_row_major(operand.layout) else lines.swapped)
+    return Operand(address, copy.broadcast_to(operand.layout.shape))
 
 
 def schedule(
@@ -172,10 +182,12 @@ def schedule(
     splits: int,
     in_flight: int,
     cluster_splits: int = 1,
+    steps_per_tile: int = 1,
 ) -> tuple[Field, int]:
     """An xk::Schedule and its number of items, of which `in_flight` run at once.
 
-    Each of an item's `cluster_splits` blocks takes a share of k for itself.
+    Each of an item's `cluster_splits` blocks takes a share of k for itself. A main loop may take
+    several steps over each tile along k.
     """
     matrices, m, n, k = product.sizes
     rows, columns, k_tiles = map(ceil_div, (m, n, k), tile)
@@ -186,7 +198,7 @@ def schedule(
     bands = max(1, round(rows / math.sqrt(in_flight * tile[1] / tile[0])))
     band_rows = ceil_div(rows, bands)
     last_band = (rows - 1) // band_rows
-    k_tiles_per_split, longer_splits = divmod(k_tiles, splits * cluster_splits)
+    k_tiles_per_split, longer_splits = divmod(k_tiles * steps_per_tile, splits * cluster_splits)
     field = record(
         sizes=i64(m, n, k),
         items=i32(items),

@@ -5,22 +5,25 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xkern.plans.arguments import round_up
+from xkern.plans.epilogue import Epilogue
 from xkern.plans.product import Product, is_row_major
-from xkern.plugin import DType, Target
+from xkern.plugin import VECTOR_BYTES, DType, Target
 
-TILE_K = 64
+from .method import LINE_BYTES, TURN_COLUMNS, Method
+
 GROUP_ROWS = 64
 WAVE_ROWS = 16
 THIN_ROWS = 32  # So few rows are stored sooner with no detour.
-LINE_BYTES = 128
 # About what memory delivers between one kernel's last load and the next one's first.
 PREFETCH_BYTES = 4_300_000
 _SWIZZLE_LINES = 8
-_MAX_STAGES = 32
-_RING_BYTES = 16 * _MAX_STAGES
+_MIN_STAGES, _MAX_STAGES = 3, 32
+_BARRIER_BYTES = 16  # A stage's two.
 _RESERVED_BYTES = 1024  # Of a unit's shared memory, for each block on it.
 # What a ring leaves of a unit, so that the kernel that adds the splits can wait beside it.
 _ROOM_FOR_SUMS = 24 * 1024
+# What a lane needs besides its sums: for addresses, and for the chunks that it is storing.
+_WORKING_REGISTERS = 36
 
 
 class Config(NamedTuple):
@@ -38,16 +41,6 @@ class Config(NamedTuple):
     def cluster(self) -> int:
         return self.cluster_m * self.cluster_n * self.cluster_splits
 
-    @property
-    def threads(self) -> int:
-        trades_registers = self.m * self.n > 128 * 128 and self.m > GROUP_ROWS
-        return 2 * self.m + (128 if trades_registers else 32)
-
-    @property
-    def can_overlap(self) -> bool:
-        """Whether two blocks' registers fit in a unit."""
-        return self.m * self.n <= 64 * 128
-
 
 def resident_clusters(size: int, target: Target) -> int:
     """How many clusters run at once. Larger ones leave units over in each group of the chip."""
@@ -61,24 +54,31 @@ class Shape(NamedTuple):
     m: int
     n: int
     k: int
-    a_k_major: bool
-    b_k_major: bool
-    out_size: int
-    out_has_rows: bool  # Whether the result's rows are contiguous.
-    out_has_columns: bool  # Whether its columns are, in aligned runs of four.
+    method: Method
+    a_k_major: bool = True
+    b_k_major: bool = True
+    out_size: int = 2
+    out_has_rows: bool = True  # Whether the result's rows are contiguous.
+    out_has_columns: bool = False  # Whether its columns are, in aligned runs of four.
+    has_epilogue: bool = False
 
     @classmethod
     def of(cls, product: Product) -> Shape:
+        method = Method.of(product)
         a, b, out = (operand.layout for operand in product[:3])
         *batch, (m, row_stride), (_, column_stride) = out.axes
         steps = (m, column_stride, out.alignment // out.dtype.size, *(step for _, step in batch))
+        # wgmma transposes 16-bit types alone. Others are re-laid.
+        a_k_major, b_k_major = (is_row_major(each) or method.a_type.size != 2 for each in (a, b))
         return cls(
             *product.sizes,
-            is_row_major(a),
-            is_row_major(b),
+            method,
+            a_k_major,
+            b_k_major,
             out.dtype.size,
             column_stride == 1,
             row_stride == 1 and all(step % 4 == 0 for step in steps),
+            not Epilogue.of(product).is_plain,
         )
 
 
@@ -86,69 +86,137 @@ class Tile(NamedTuple):
     """One operand's xk::sm90::BoxedTile."""
 
     rows: int
+    dtype: DType
     k_major: bool
     loaded_rows: int  # Those after them feed sums that are never stored.
 
     @property
+    def depth(self) -> int:
+        return LINE_BYTES // self.dtype.size
+
+    @property
     def panel(self) -> int:
-        return 32 if not self.k_major and self.rows % 64 == 32 else 64
+        return self.depth // 2 if not self.k_major and self.rows % 64 == 32 else self.depth
 
     @property
     def nbytes(self) -> int:
         return LINE_BYTES * (self.loaded_rows if self.k_major else round_up(self.rows, self.panel))
 
-    def cpp(self, dtype: DType) -> str:
+    @property
+    def cpp(self) -> str:
         major = "xk::Major::K" if self.k_major else "xk::Major::Row"
-        return f"xk::sm90::BoxedTile<{dtype.cpp}, {self.rows}, {TILE_K}, {major}, {self.panel}>"
+        shape = f"{self.rows}, {self.depth}"
+        return f"xk::sm90::BoxedTile<{self.dtype.cpp}, {shape}, {major}, {self.panel}>"
 
 
-class Stages(NamedTuple):
-    """How a block divides its shared memory."""
+class Store(NamedTuple):
+    """One of the ways in stores.h from sums to the result."""
+
+    name: str
+    nbytes: int = 0
+    holds: bool = False
+    registers: int = 0
+
+
+class Block(NamedTuple):
+    """How a block of some configuration uses its unit."""
 
     a: Tile
     b: Tile
-    epilogue: str
-    epilogue_bytes: int
-    length: int
+    store: Store
+    stages: int
     stage_bytes: int
+    shared_bytes: int
+    threads: int
+    trades_registers: bool
+    is_light: bool  # Whether it leaves half of the registers to another kernel.
 
     @classmethod
-    def of(cls, shape: Shape, config: Config, target: Target) -> Stages:
+    def of(cls, shape: Shape, config: Config, target: Target) -> Block | None:
+        """None if the unit cannot hold it."""
+        method = shape.method
         thin = min(config.m, round_up(shape.m, _SWIZZLE_LINES * config.cluster_n))
-        a = Tile(config.m, shape.a_k_major, thin)
-        b = Tile(config.n, shape.b_k_major, config.n)
-        epilogue, epilogue_bytes = _epilogue(shape, config)
+        a = Tile(config.m, method.a_type, shape.a_k_major, thin)
+        b = Tile(config.n, method.b_type, shape.b_k_major, config.n)
+        # A turn must start a panel, and int8 takes widths of 16.
+        turn = turn_columns(method, config.n)
+        if turn < config.n and turn % (16 if b.k_major else b.panel):
+            return None
+        # wgmma reads a whole tile of a, loaded or not.
+        stage_bytes = max(a.nbytes + b.nbytes, config.m * LINE_BYTES)
+        scales = 4 * (config.m * method.scales_a + method.scales_of_b(config.n))
+        each_stage = stage_bytes + round_up(scales, VECTOR_BYTES) + _BARRIER_BYTES
         room = target.shared_bytes - (_ROOM_FOR_SUMS if config.splits > 1 else 0)
         if config.overlaps:
             room = target.unit_shared_bytes // 2 - _RESERVED_BYTES
-        # wgmma reads a whole tile of a, loaded or not.
-        stage_bytes = max(a.nbytes + b.nbytes, config.m * LINE_BYTES)
-        length = min(_MAX_STAGES, (room - epilogue_bytes - _RING_BYTES) // stage_bytes)
-        return cls(a, b, epilogue, epilogue_bytes, length, stage_bytes)
 
-    @property
-    def shared_bytes(self) -> int:
-        return self.length * self.stage_bytes + self.epilogue_bytes + _RING_BYTES
-
-    def suffice(self, m: int, config: Config) -> bool:
-        """Whether the ring can run ahead, and can hold the sums that a cluster exchanges."""
+        groups = config.m // GROUP_ROWS
+        if groups > 2 and scales:  # Too few registers are left to load them with.
+            return None
+        alone, with_trade, light = _REGISTERS[groups]
+        for store in _stores(shape, config):
+            registers = _sum_registers(method, config.n) + store.registers + _WORKING_REGISTERS
+            # An epilogue works in the registers that narrowing its results frees, if it does.
+            if (
+                shape.has_epilogue
+                and config.splits == 1
+                and (shape.out_size != 2 or not store.nbytes)
+            ):
+                registers += max(32, config.n // 4)
+            elif shape.has_epilogue and store.holds:
+                registers += 8
+            fixed_bytes = store.nbytes + method.sums_rows * _SWIZZLE_LINES * LINE_BYTES
+            stages = min(_MAX_STAGES, (room - fixed_bytes) // each_stage)
+            if registers <= with_trade and stages >= _MIN_STAGES:
+                break
+        else:
+            return None
+        # A cluster exchanges its sums through the rings.
         inbox = (
             4
-            * min(config.m, round_up(m, WAVE_ROWS))
+            * min(config.m, round_up(shape.m, WAVE_ROWS))
             * round_up(config.n, 16 * config.cluster_splits)
         )
-        return self.length >= 3 and (
-            config.cluster_splits == 1 or inbox <= self.length * self.stage_bytes
+        if config.cluster_splits > 1 and inbox > stages * stage_bytes:
+            return None
+        # Those that are stored straight and as they are need the fewest.
+        is_bare = store.name == "DirectStore" and (config.splits > 1 or not shape.has_epilogue)
+        wanted = registers + (
+            -4 if is_bare and not method.promotes else 10 + 16 * shape.has_epilogue
         )
+        if config.overlaps and wanted > light:
+            return None
+        trades = groups > 1 and wanted + 16 > alone
+        threads = 2 * config.m + (128 if trades else 64 if scales else 32)
+        shared_bytes = stages * each_stage + fixed_bytes
+        return cls(a, b, store, stages, stage_bytes, shared_bytes, threads, trades, wanted <= light)
 
 
-def _epilogue(shape: Shape, config: Config) -> tuple[str, int]:
-    """The epilogue that suits a result, and the shared memory that it needs."""
+# By the number of warpgroups, the registers that a lane can have: as launched, with those that the
+# loaders give up, and with room for a second block.
+_REGISTERS = {1: (224, 224, 168), 2: (168, 232, 96), 3: (128, 160, 0)}
+
+
+def turn_columns(method: Method, tile_n: int) -> int:
+    """The width of one wgmma."""
+    return tile_n // 2 if method.promotes and tile_n > TURN_COLUMNS else tile_n
+
+
+def _sum_registers(method: Method, tile_n: int) -> int:
+    partial = turn_columns(method, tile_n) // 2 if method.promotes else 0
+    partial += 16 * (method.scales_of_b(tile_n) == tile_n)
+    return tile_n // 2 + partial + method.sums_rows * (8 if method.promotes else 4)
+
+
+def _stores(shape: Shape, config: Config) -> list[Store]:
+    """Those that suit the result, the best first."""
     if config.cluster_splits > 1:
-        return "ClusterSum", 16
-    if config.splits == 1 and shape.out_size == 2 and shape.m > THIN_ROWS:
-        if shape.out_has_rows:
-            return "RowStore", config.m * (config.n + 8)
-        if shape.out_has_columns:
-            return "ColumnStore", 0
-    return "DirectStore", 0
+        return [Store("ClusterSum", VECTOR_BYTES)]
+    direct, size = Store("DirectStore"), shape.out_size
+    if config.splits > 1 or shape.m <= THIN_ROWS:
+        return [direct]
+    if shape.out_has_rows:
+        staged = config.m * (config.n * size + max(VECTOR_BYTES, 8 * size))
+        held = config.n // 8 * max(1, size // 2)
+        return [Store("RowStore", staged // 2, True, held), Store("RowStore", staged), direct]
+    return [Store("ColumnStore")] if shape.out_has_columns and size == 2 else [direct]

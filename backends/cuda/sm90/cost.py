@@ -9,17 +9,18 @@ from xkern.plugin import Target
 
 from .config import (
     GROUP_ROWS,
-    LINE_BYTES,
     PREFETCH_BYTES,
-    TILE_K,
+    Block,
     Config,
     Shape,
-    Stages,
     Tile,
     resident_clusters,
+    turn_columns,
 )
+from .method import LINE_BYTES
 
-_FLOPS_PER_CYCLE = 4096  # Of one unit.
+_FLOPS_PER_CYCLE = 4096  # Of one unit, in 16 bits. A step takes as long in any type.
+_FLOPS_PER_STEP = 128  # For each sum, likewise.
 
 
 class Rates(NamedTuple):
@@ -31,6 +32,8 @@ class Rates(NamedTuple):
     # One step along k is bound by the slowest of these.
     math: float = 1.07  # Over the tensor cores' peak.
     lone_math: float = 1.52  # The same, with no second warpgroup to fill the gaps.
+    turn: float = 130  # What a wait for products adds, where sums are promoted.
+    promotion: float = 0.6  # And what each column's promotion does.
     intake: float = 0.355  # For each line that reaches the unit.
     cache: float = 0.0205  # For each line that the whole chip reads from L2.
     latency: float = 1710  # Of a load, which the ring's stages divide.
@@ -72,7 +75,7 @@ RATES = Rates()
 
 
 def microseconds(
-    shape: Shape, config: Config, stages: Stages, target: Target, rates: Rates = RATES
+    shape: Shape, config: Config, block: Block, target: Target, rates: Rates = RATES
 ) -> float:
     matrices, m, n, k = shape[:4]
     hertz = target.flops / (target.units * _FLOPS_PER_CYCLE)
@@ -81,29 +84,30 @@ def microseconds(
     columns = ceil_div(n, config.n * config.cluster_n) * config.cluster_n
     blocks = matrices * rows * columns * splits
     active = min(blocks, resident_clusters(config.cluster, target) * config.cluster)
-    waves, steps = ceil_div(blocks, active), ceil_div(k, TILE_K * splits)
+    waves, steps = ceil_div(blocks, active), ceil_div(shape.method.steps(k), splits)
+    operand_bytes = matrices * (m + n) * k * block.a.dtype.size
     shares_tiles = config.cluster_m * config.cluster_n > 1
 
-    a_lines, b_lines = _lines(stages.a, m, rates), _lines(stages.b, n, rates)
+    a_lines, b_lines = _lines(block.a, m, rates), _lines(block.b, n, rates)
     cache_lines = a_lines / config.cluster_n + b_lines / config.cluster_m
-    math = 2 * config.m * config.n * TILE_K / _FLOPS_PER_CYCLE
-    is_prefetched = config.overlaps and 2 * matrices * (m + n) * k <= 2 * PREFETCH_BYTES
+    math = config.m * config.n * _FLOPS_PER_STEP / _FLOPS_PER_CYCLE
+    is_prefetched = config.overlaps and operand_bytes <= 2 * PREFETCH_BYTES
     latency = rates.prefetched_latency if is_prefetched else rates.latency
     step = shares_tiles * rates.coupling + _slowest(
         rates.step_overlap,
-        (rates.lone_math if config.m == GROUP_ROWS else rates.math) * math,
+        _math(math, shape, config, rates),
         rates.intake * (a_lines + b_lines * (1 + (rows == 1) * shape.b_k_major * rates.scattered)),
         rates.cache * cache_lines * active,
-        latency / (stages.length - 1),
+        latency / (block.stages - 1),
     )
     # Rows and columns of zeros draw next to no power.
     useful = m * n / (rows * config.m * columns * config.n)
     power = rates.power_math * math * useful + rates.power_cache * cache_lines
 
-    store = _store(shape, config, stages, rates)
+    store = _store(shape, config, block, rates)
     # RowStore alone hides behind the next tile's products.
-    exposed_stores = 0 if stages.epilogue == "RowStore" else (waves - 1) * store
-    nbytes = matrices * (2 * (m + n) * k + m * n * shape.out_size)
+    exposed_stores = 0 if block.store.name == "RowStore" else (waves - 1) * store
+    nbytes = operand_bytes + matrices * m * n * shape.out_size
     body = _slowest(
         rates.chip_overlap,
         waves * (steps * step + rates.tile) + exposed_stores,
@@ -119,6 +123,16 @@ def microseconds(
     if config.splits > 1:
         cycles += rates.sum_launch + rates.sum_byte * 4 * matrices * m * n * config.splits
     return 1e6 * cycles / hertz
+
+
+def _math(peak: float, shape: Shape, config: Config, rates: Rates) -> float:
+    """The cycles that a step's products take."""
+    if not shape.method.promotes:
+        return peak * (rates.lone_math if config.m == GROUP_ROWS else rates.math)
+    # A warpgroup waits for each turn and then adds it up, which only other warpgroups can hide.
+    turns = config.n // turn_columns(shape.method, config.n)
+    adding = config.n * rates.promotion * (3 if shape.method.scales_of_b(config.n) > turns else 1)
+    return max(peak * rates.math, peak * GROUP_ROWS / config.m + turns * rates.turn + adding)
 
 
 def _slowest(overlap: float, *times: float) -> float:
@@ -137,11 +151,11 @@ def _lines(tile: Tile, extent: int, rates: Rates) -> float:
     return lines
 
 
-def _store(shape: Shape, config: Config, stages: Stages, rates: Rates) -> float:
+def _store(shape: Shape, config: Config, block: Block, rates: Rates) -> float:
     size = 4 if config.splits > 1 else shape.out_size
     nbytes = min(config.m, shape.m) * min(config.n, shape.n) * size
     if config.cluster_splits > 1:
         return rates.exchange_start + nbytes * rates.exchange
-    if stages.epilogue == "RowStore":
+    if block.store.name == "RowStore":
         return config.n * rates.row_store
     return nbytes * rates.direct_store

@@ -2,114 +2,145 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from xkern.plans import Recipe
 from xkern.plans.arguments import ceil_div
-from xkern.plans.product import Product, relay_seconds
+from xkern.plans.product import Product
 from xkern.plugin import Declined, MatmulProblem, Target
 
-from .config import GROUP_ROWS, THIN_ROWS, TILE_K, Config, Shape, Stages, resident_clusters
+from .config import GROUP_ROWS, THIN_ROWS, Block, Config, Shape, resident_clusters
 from .cost import microseconds
 from .launch import build
-from .tensor_map import BATCH_RANK, can_read
+from .operands import copy_seconds
+from .tensor_map import BATCH_RANK
 
 TILES = (
-    (128, 256),
-    (128, 224),
-    (128, 192),
-    (192, 192),
-    (192, 176),
-    (192, 128),
-    (128, 160),
-    (128, 144),
-    (128, 128),
-    (128, 112),
-    (128, 96),
-    (128, 80),
-    (192, 96),
-    (192, 64),
-    (128, 64),
-    (64, 256),
-    (64, 128),
-    (64, 96),
-    (64, 64),
+    *((64, n) for n in (64, 96, 128, 256)),
+    *((128, n) for n in (64, 80, 96, 112, 128, 144, 160, 192, 224, 256)),
+    *((192, n) for n in (64, 96, 128, 176, 192)),
 )
 
 _MAX_EXTENT = 2**31 - 2**12  # Coordinates are 32-bit, and tiles reach past the end.
 _MIN_STEPS_PER_SPLIT = 2
 _CLUSTER_SPLITS = (1, 2, 3, 4, 8)  # Other sizes divide the groups of units badly.
 
+Choice = tuple[float, Config, Shape, Block]
+
 
 def plan(problem: MatmulProblem, target: Target) -> Recipe:
     if not problem.k or max(problem.m, problem.n, problem.k) > _MAX_EXTENT:
         raise Declined(f"TMA takes extents from 1 to {_MAX_EXTENT}")
-    if len(problem.batch) > BATCH_RANK:
-        raise Declined(f"TMA takes {BATCH_RANK} batch axes")
     product = Product.of(problem)
-    estimate, config = fastest(product, target)
-    copies = [
-        relay_seconds(each.layout, target) for each in product[:2] if not can_read(each.layout)
-    ]
-    if copies:
-        from xkern.plans import matmul as portable
+    best = min(choices(product, target), key=lambda choice: choice[0], default=None)
+    if best is None:
+        return _with_portable_tile(product, target)
+    estimate, config, shape, block = best
+    if len(problem.batch) > BATCH_RANK - shape.method.splits_floats:
+        raise Declined("TMA has too few axes for the batch")
 
-        seconds, other = portable.fastest(product, target)
-        if not other.relaid and seconds < estimate / 1e6 + sum(copies):
-            raise Declined("reading the operands as they lie is quicker than copying them for TMA")
+    a, b = (product.transposed if config.transposed else product)[:2]
+    copies = sum(
+        copy_seconds(each.layout, tile, shape.method, target)
+        for each, tile in ((a, block.a), (b, block.b))
+    )
+    if copies and _is_better_uncopied(product, estimate / 1e6 + copies, target):
+        raise Declined("reading the operands as they lie is quicker than copying them for TMA")
     return build(product, config, target)
 
 
-def fastest(product: Product, target: Target) -> tuple[float, Config]:
-    """The configuration that the cost model likes best, after its estimate in microseconds."""
-    return min(
-        (microseconds(shape, config, stages, target), config._replace(transposed=transposed))
-        for transposed, shape, configs in _searches(product, target)
-        for config in configs
-        if (stages := Stages.of(shape, config, target)).suffice(shape.m, config)
-    )
+def _is_better_uncopied(product: Product, seconds: float, target: Target) -> bool:
+    from xkern.plans import matmul as portable
+
+    problem = product.problem
+    if problem.tile:
+        return False
+    if problem.batch_invariant:  # The choice may not depend on m, so it goes by what is usual.
+        return problem.a.dtype.size != problem.b.dtype.size
+    estimate, config = portable.fastest(product, target)
+    return not config.relaid and estimate < seconds
 
 
-def _searches(product: Product, target: Target) -> Iterator[tuple[bool, Shape, Iterable[Config]]]:
-    """The configurations worth a look, as the product stands and with its operands exchanged."""
+def _with_portable_tile(product: Product, target: Target) -> Recipe:
+    """For a `tile` or `split_k` that this kernel cannot take, and the portable one may."""
+    from xkern.plans import matmul as portable
+
+    try:
+        return portable.plan(product.problem, target)
+    except ValueError as error:
+        unforced = product._replace(problem=product.problem._replace(tile=None, split_k=None))
+        shape = Shape.of(unforced)
+        held = [
+            (*tile, shape.method.step_k) for tile in TILES if Block.of(shape, Config(*tile), target)
+        ]
+        raise ValueError(f"{error}; with wgmma it holds {', '.join(map(str, held))}") from None
+
+
+def choices(product: Product, target: Target) -> Iterator[Choice]:
+    """Each configuration worth a look, after its estimate in microseconds."""
+    problem = product.problem
+    for transposed, shape, configs in _searches(product, target):
+        for config in configs:
+            splits = config.splits * config.cluster_splits
+            if splits == (problem.split_k or (1 if problem.batch_invariant else splits)) and (
+                block := Block.of(shape, config, target)
+            ):
+                estimate = microseconds(shape, config, block, target)
+                yield estimate, config._replace(transposed=transposed), shape, block
+
+
+def _searches(product: Product, target: Target) -> Iterator[tuple[bool, Shape, Iterator[Config]]]:
+    """The product as it stands or with its operands exchanged, and the configurations for that."""
+    problem = product.problem
     shapes = Shape.of(product), Shape.of(product.transposed)
-    # The result's rows should be contiguous. But only m can be thin, which matters more.
-    _, m, n, _ = product.sizes
-    transposed = (
-        n < m if min(m, n) <= THIN_ROWS else shapes[1].out_has_rows > shapes[0].out_has_rows
-    )
+    thinner = min(problem.m, problem.n)
+    is_free = not (product.sums or problem.batch_invariant or problem.tile)
+    if not is_free:  # Only a's rows can be summed.
+        transposed = product.sums is not None and not product.sums_of_a
+    elif thinner <= THIN_ROWS:  # Only m can be thin.
+        transposed = problem.n < problem.m
+    else:
+        transposed = shapes[1].out_has_rows > shapes[0].out_has_rows
     shape, other = shapes[transposed], shapes[not transposed]
-    yield transposed, shape, candidates(shape, target)
+    tiles = _tiles_for(shape)
+    if problem.tile:
+        m, n = problem.tile[1::-1] if transposed else problem.tile[:2]
+        tiles = [(m, n)] if (m, n) in TILES and problem.tile[2] == shape.method.step_k else []
+    yield transposed, shape, candidates(shape, tiles, target, problem.split_k)
+
     # The other way round, tiles may fill the chip better, but their stores hide behind nothing.
-    if min(m, n) > THIN_ROWS and other.out_has_columns and other.out_size == 2 and other.b_k_major:
-        yield (
-            not transposed,
-            other,
-            (
-                Config(tile_m, tile_n)
-                for tile_m, tile_n in TILES
-                if tile_n % GROUP_ROWS
-                and other.matrices * ceil_div(other.m, tile_m) * ceil_div(other.n, tile_n)
-                <= target.units
-            ),
+    stores_well = other.out_has_columns and other.out_size == 2 and not other.has_epilogue
+    if is_free and thinner > THIN_ROWS and stores_well and other.b_k_major:
+        in_one_wave = (
+            Config(m, n)
+            for m, n in _tiles_for(other)
+            if n % GROUP_ROWS
+            and other.matrices * ceil_div(other.m, m) * ceil_div(other.n, n) <= target.units
         )
+        yield not transposed, other, in_one_wave
 
 
-def candidates(shape: Shape, target: Target) -> Iterator[Config]:
-    for m, n in TILES:
-        if (m > GROUP_ROWS and shape.m <= m - GROUP_ROWS) or (n > 64 and shape.n <= n // 2):
-            continue
+def _tiles_for(shape: Shape) -> list[tuple[int, int]]:
+    """Those that are not mostly empty."""
+    return [(m, n) for m, n in TILES if shape.m > m - GROUP_ROWS and (n == 64 or shape.n > n // 2)]
+
+
+def candidates(
+    shape: Shape, tiles: Sequence[tuple[int, int]], target: Target, split_k: int | None = None
+) -> Iterator[Config]:
+    steps = shape.method.steps(shape.k)
+    longest = steps if split_k else steps // _MIN_STEPS_PER_SPLIT
+    for m, n in tiles:
         rows, columns = ceil_div(shape.m, m), ceil_div(shape.n, n)
         for cluster_m, cluster_n in _clusters(shape, rows, columns):
             plane = cluster_m * cluster_n
-            tiles = shape.matrices * ceil_div(rows, cluster_m) * ceil_div(columns, cluster_n)
-            longest = ceil_div(shape.k, TILE_K) // _MIN_STEPS_PER_SPLIT
-            most = min(longest, resident_clusters(plane, target) // tiles)
+            count = shape.matrices * ceil_div(rows, cluster_m) * ceil_div(columns, cluster_n)
+            splits = min(longest, split_k or resident_clusters(plane, target) // count)
             config = Config(m, n, cluster_m, cluster_n)
-            if most > 1:
-                yield config._replace(splits=most)
+            if splits > 1:
+                yield config._replace(splits=splits)
             if plane == 1:
-                yield from _in_one_launch(config, tiles, longest, target)
+                yield from _in_one_launch(config, count, longest, target)
             elif plane == 2:
                 yield config
 
@@ -130,11 +161,8 @@ def _in_one_launch(config: Config, tiles: int, longest: int, target: Target) -> 
     """With no split, and with those that a cluster adds up."""
     for splits in _CLUSTER_SPLITS:
         in_one_wave = tiles <= resident_clusters(splits, target)
-        if splits > 1 and not (
-            in_one_wave and splits <= longest and config.m * config.n <= 128 * 128
-        ):
-            continue
-        split = config._replace(cluster_splits=splits)
-        yield split
-        if in_one_wave and config.can_overlap:
-            yield split._replace(overlaps=True)
+        if splits == 1 or (in_one_wave and splits <= longest and config.m * config.n <= 128 * 128):
+            split = config._replace(cluster_splits=splits)
+            yield split
+            if in_one_wave and config.m * config.n <= 128 * 96:
+                yield split._replace(overlaps=True)

@@ -6,7 +6,6 @@ import ctypes
 from collections.abc import Iterable
 
 from xkern.plans import Field, Operand, Patch
-from xkern.plans.product import by_lines, has_aligned_lines
 from xkern.plugin import VECTOR_BYTES, Layout
 
 BATCH_RANK = 3
@@ -15,12 +14,18 @@ _MAX_STRIDE_BYTES = 2**40
 _PLACEHOLDER = 1 << 20
 
 
-def can_read(layout: Layout) -> bool:
-    """Whether TMA can load an operand as it lies."""
-    *batch, (lines, pitch), _ = by_lines(layout).axes
-    strides = [stride for _, stride in batch if stride] + ([pitch] if lines > 1 else [])
-    return has_aligned_lines(layout) and all(
-        0 < stride * layout.dtype.size < _MAX_STRIDE_BYTES for stride in strides
+def can_read(lines: Layout) -> bool:
+    """Whether TMA can load an operand as it lies, in lines along its last axis."""
+    *batch, (count, pitch), (length, stride) = lines.axes
+    steps = [step for _, step in batch if step] + ([pitch] if count > 1 else [])
+    return (
+        (stride == 1 or length == 1)
+        and lines.alignment == VECTOR_BYTES
+        and all(
+            0 < step * lines.dtype.size < _MAX_STRIDE_BYTES
+            and step * lines.dtype.size % VECTOR_BYTES == 0
+            for step in steps
+        )
     )
 
 
@@ -30,14 +35,14 @@ class TensorMap(Field):
     size = 128
     alignment = 64
 
-    def __init__(self, operand: Operand, box_length: int, box_lines: int) -> None:
-        self.operand = operand
+    def __init__(self, lines: Operand, box_length: int, box_lines: int) -> None:
+        self.lines = lines
         self.box = (box_length, box_lines, *[1] * BATCH_RANK)
 
     def place(self, address: int) -> Iterable[Patch]:
         from ..driver import call, cu, failure
 
-        layout = by_lines(self.operand.layout)
+        layout = self.lines.layout
         size = layout.dtype.size
         (length, _), *outer = reversed(layout.axes)
         # TMA takes no stride of 0, so an axis that is broadcast is one long, and is indexed by 0.
@@ -45,9 +50,11 @@ class TensorMap(Field):
             (extent, stride * size) if stride else (1, VECTOR_BYTES) for extent, stride in outer
         ]
         outer += [(1, VECTOR_BYTES)] * (len(self.box) - 1 - len(outer))
+        # wgmma would truncate floats to TF32. This way TMA rounds them.
+        element = "TFLOAT32" if size == 4 else f"UINT{8 * size}"
         encoded = call(
             cu.cuTensorMapEncodeTiled,
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * size}"),
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(self.box),
             _PLACEHOLDER,
             [cu.cuuint64_t(extent) for extent in (length, *(extent for extent, _ in outer))],
@@ -61,7 +68,7 @@ class TensorMap(Field):
         )
         ctypes.memmove(address, encoded.getPtr(), self.size)
         in_place, replace_address = cu.CUtensorMap(_ptr=address), cu.cuTensorMapReplaceAddress
-        offset, current = self.operand.address.offset, 0
+        offset, current = self.lines.address.offset, 0
 
         def write(pointer: int) -> None:
             nonlocal current
@@ -71,4 +78,4 @@ class TensorMap(Field):
                     raise failure("cuTensorMapReplaceAddress", status)
                 current = pointer
 
-        return [(self.operand.address.slot, write)]
+        return [(self.lines.address.slot, write)]
