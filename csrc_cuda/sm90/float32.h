@@ -65,7 +65,8 @@ struct SplitFloats {
     const float magnitude = is_finite ? fminf(fmaxf(fabsf(value), Least), Largest) : 1.0f;
     high = value == 0 ? value : copysignf(rounded(magnitude), value);
     const float rest = is_finite ? value - high : 0.0f;
-    middle = rounded(rest * ThreePieces::MiddleGain);
+    // The limit keeps the first two pieces of the very largest floats from adding up to infinity.
+    middle = rounded(fmaxf(fminf(rest * ThreePieces::MiddleGain, Largest / 2), -Largest / 2));
     low =
         is_finite ? (rest - middle * (1 / ThreePieces::MiddleGain)) * ThreePieces::LowGain : value;
   }

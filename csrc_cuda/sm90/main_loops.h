@@ -4,6 +4,7 @@
 //                                        `meanwhile()` is work to do while the tensor cores are
 //                                        busy
 //   end(release)                         after which `tile` and `row_sums` are whole
+//   close()                              after the block's last tile
 #pragma once
 
 #include <backend/sm90/float32.h>
@@ -40,6 +41,9 @@ struct Accumulating {
   GroupSums<Sum, 8> row_sums;
   u32 stage_in_use;
 
+  XK_DEVICE explicit Accumulating(int) {}
+  XK_DEVICE void close() {}
+
   XK_DEVICE void begin() {
     if constexpr (SumsRows) row_sums = {}, row_sums.settle();
   }
@@ -66,6 +70,31 @@ struct Accumulating {
   }
 };
 
+// Lets warpgroups at the tensor cores one after the other. Left alone they fall into step, share
+// the cores, and then all leave them idle together.
+template <int Groups>
+struct Turnstile {
+  const int own, next;  // Named barriers. Number 0 is the whole block's.
+
+  XK_DEVICE explicit Turnstile(int group) : own(1 + group), next(1 + (group + 1) % Groups) {
+    if (group == Groups - 1) leave();
+  }
+
+  XK_DEVICE void enter() const {
+    if (Groups > 1) asm volatile("bar.sync %0, %1;" ::"r"(own), "n"(2 * GroupThreads) : "memory");
+  }
+
+  XK_DEVICE void leave() const {
+    if (Groups > 1)
+      asm volatile("bar.arrive %0, %1;" ::"r"(next), "n"(2 * GroupThreads) : "memory");
+  }
+
+  // Takes up the last group's last arrival.
+  XK_DEVICE void close() const {
+    if (own == 1) enter();
+  }
+};
+
 // Each step's product leaves the tensor cores, which keep too few bits, and is scaled and added in
 // float. A wide tile takes two turns, for want of registers. Another warpgroup fills the gaps.
 template <class A, class B, bool WithRowSums, class PieceKind, int ScalesOfA, int ScalesOfB>
@@ -81,6 +110,10 @@ struct Promoting {
 
   GroupSums<float, B::Rows> tile;
   GroupSums<float, 8> row_sums;
+  const Turnstile<A::Rows / GroupRows> turnstile;
+
+  XK_DEVICE explicit Promoting(int group) : turnstile(group) {}
+  XK_DEVICE void close() { turnstile.close(); }
 
   XK_DEVICE void begin() { tile = {}, row_sums = {}; }
 
@@ -98,7 +131,9 @@ struct Promoting {
     }
 #pragma unroll
     for (int turn = 0; turn < Turns; ++turn) {
+      turnstile.enter();
       part.multiply(a, TileDescriptor<B>(stage.b), turn * TurnColumns, false);
+      turnstile.leave();
       if (turn == 0) {
         of_rows[0] = scales.of_a(tile.row(0)) * pieces.weight();
         of_rows[1] = scales.of_a(tile.row(2)) * pieces.weight();

@@ -24,8 +24,8 @@ struct Matmul {
 
   static constexpr int MathGroups = TileM / GroupRows, MathWaves = TileM / WaveRows;
   static constexpr int LoaderWaves = TradesRegisters ? GroupThreads / Lanes : 1 + Scales::Exist;
-  static constexpr int LoaderRegisters = MathGroups == 2 ? 40 : 32;
-  static constexpr int MathRegisters = MathGroups == 2 ? 232 : 160;
+  static constexpr int LoaderRegisters = MathGroups > 2 ? 32 : Scales::AreMany ? 56 : 40;
+  static constexpr int MathRegisters = MathGroups > 2 ? 160 : Scales::AreMany ? 224 : 232;
   static constexpr int Threads = (MathWaves + LoaderWaves) * Lanes;
   static constexpr int BlocksPerUnit = ResidentBlocks;
   static constexpr int OnesBytes = Loop::SumsRows ? OnesTile<TileB>::Bytes : 0;
@@ -164,15 +164,15 @@ struct Matmul {
     wait_for_earlier_kernels();
     for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {
       const Job job(params, place, index);
-      const float* a = schedule.matrix(of_a.scales, job.item.matrix);
-      const float* b = schedule.matrix(of_b.scales, job.item.matrix);
+      const typename Scales::SourceA a(of_a, schedule.matrix(of_a.scales, job.item.matrix), job.row,
+                                       schedule.m);
+      const typename Scales::SourceB b(of_b, schedule.matrix(of_b.scales, job.item.matrix),
+                                       job.column, schedule.n);
+      const u32 end = job.range.first + job.range.count;
 #pragma unroll 1
-      for (u32 step = 0; step < job.range.count; ++step, ring.advance()) {
+      for (u32 step = job.range.first; step < end; ++step, ring.advance()) {
         ring.wait_until_empty();
-        Scales(first_stage, ring.stage)
-            .fill({of_a, a, u32(job.row), u32(schedule.m - 1)},
-                  {of_b, b, u32(job.column), u32(schedule.n - 1)}, job.range.first + step,
-                  ring.full(ring.stage));
+        Scales(first_stage, ring.stage).fill(a, b, step, ring.full(ring.stage));
       }
     }
     asm volatile("cp.async.wait_all;" ::: "memory");
@@ -181,7 +181,7 @@ struct Matmul {
   XK_DEVICE static void multiply(const Params& params, const ClusterPlace& place, Ring ring,
                                  int group, const Extras& extras) {
     const Schedule& schedule = params.schedule;
-    Loop loop;
+    Loop loop(group);
     Store store(Workspace{shared_memory(), extras.store, params.cluster.splits, place.split,
                           rank_in_cluster() - place.first_in_plane, place.plane});
     // A wave's first lanes each tell one of the blocks that fill this ring.
@@ -215,6 +215,7 @@ struct Matmul {
       store.take(loop.tile, tile);
     }
     store.finish();
+    loop.close();
   }
 
   XK_DEVICE static bool sums_rows_at(const Params& params, const Job& job, u32 step) {

@@ -17,8 +17,7 @@ struct ScaleFeed {
 // 0.
 template <int TileM, int TileN, int OfA, int OfB>
 struct StageScales {
-  static constexpr int CountA = OfA, CountB = OfB;
-  static constexpr bool Exist = OfA + OfB > 0;
+  static constexpr bool Exist = OfA + OfB > 0, AreMany = OfB > Lanes;
   static constexpr int Bytes =
       ceil_div<int>((OfA + OfB) * sizeof(float), VectorBytes) * VectorBytes;
 
@@ -44,31 +43,47 @@ struct StageScales {
     return pair;
   }
 
-  // One operand's side of the copies, for one tile of the result.
+  // One operand's side of the copies, for one tile of the result. One wave is slow at arithmetic,
+  // so all of it that a step can do without is done here.
   template <int Rows, int Count>
   struct Source {
+    static constexpr int Rounds = ceil_div(Count, Lanes);
+
     const ScaleFeed& feed;
-    const float* matrix;
-    u32 first_row, last_row;
+    const float* const matrix;
+    int offsets[greater(Rounds, 1)];
+
+    XK_DEVICE Source(const ScaleFeed& feed, const float* matrix, u32 first_row, u32 rows)
+        : feed(feed), matrix(matrix) {
+#pragma unroll
+      for (int round = 0; round < Rounds; ++round) {
+        // Rows past the end take the last row's scale. Their sums are never stored.
+        u32 block = lesser(first_row + (round * Lanes + lane_index()) * (Rows / greater(Count, 1)),
+                           rows - 1);
+        feed.block_rows.take(block);
+        offsets[round] = block * int(feed.scales.strides[1]);
+      }
+    }
 
     XK_DEVICE void copy(u32 step, u32 to) const {
       feed.block_steps.take(step);
       const float* of_step = matrix + step * feed.scales.strides[0];
-#pragma unroll 1
-      for (int index = lane_index(); index < Count; index += Lanes) {
-        // Rows past the end take the last row's scale. Their sums are never stored.
-        u32 block = lesser(first_row + index * (Rows / greater(Count, 1)), last_row);
-        feed.block_rows.take(block);
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to + index * 4),
-                     "l"(of_step + block * feed.scales.strides[1])
-                     : "memory");
+#pragma unroll
+      for (int round = 0; round < Rounds; ++round) {
+        const int index = round * Lanes + lane_index();
+        if (Count % Lanes == 0 || index < Count) {
+          asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to + index * 4),
+                       "l"(of_step + offsets[round])
+                       : "memory");
+        }
       }
     }
   };
+  using SourceA = Source<TileM, OfA>;
+  using SourceB = Source<TileN, OfB>;
 
   // Each lane of the wave counts as one arrival at `full`, once its copies have landed.
-  XK_DEVICE void fill(const Source<TileM, OfA>& a, const Source<TileN, OfB>& b, u32 step,
-                      Barrier full) const {
+  XK_DEVICE void fill(const SourceA& a, const SourceB& b, u32 step, Barrier full) const {
     if constexpr (OfA > 0) a.copy(step, address);
     if constexpr (OfB > 0) b.copy(step, address + OfA * 4);
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full.address)

@@ -14,8 +14,8 @@ from .method import LINE_BYTES, TURN_COLUMNS, Method
 GROUP_ROWS = 64
 WAVE_ROWS = 16
 THIN_ROWS = 32  # So few rows are stored sooner with no detour.
-# About what memory delivers between one kernel's last load and the next one's first.
-PREFETCH_BYTES = 4_300_000
+# About what memory can deliver while one kernel drains and the next one starts.
+PREFETCH_BYTES = 8_600_000
 _SWIZZLE_LINES = 8
 _MIN_STAGES, _MAX_STAGES = 3, 32
 _BARRIER_BYTES = 16  # A stage's two.

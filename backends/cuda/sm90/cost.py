@@ -31,44 +31,42 @@ class Rates(NamedTuple):
 
     # One step along k is bound by the slowest of these.
     math: float = 1.07  # Over the tensor cores' peak.
-    lone_math: float = 1.52  # The same, with no second warpgroup to fill the gaps.
+    lone_math: float = 1.39  # The same, with no second warpgroup to fill the gaps.
     turn: float = 130  # What a wait for products adds, where sums are promoted.
     promotion: float = 0.6  # And what each column's promotion does.
-    intake: float = 0.355  # For each line that reaches the unit.
-    cache: float = 0.0205  # For each line that the whole chip reads from L2.
-    latency: float = 1710  # Of a load, which the ring's stages divide.
-    prefetched_latency: float = 1290  # The same, for operands that fit in the prefetch.
+    intake: float = 0.511  # For each line that reaches the unit.
+    cache: float = 0.0206  # For each line that the whole chip reads from L2.
+    latency: float = 1590  # Of a load, which the ring's stages divide.
+    prefetched_latency: float = 385  # The same, for operands that fit in the prefetch.
     # And this is added to it when blocks that share tiles wait for each other.
-    coupling: float = 52.6
+    coupling: float = 31.0
+    short_ring: float = 1.43  # How many times that, if the ring is the shortest.
     # What a line costs more if it straddles two cache lines, comes in halves, is cut short, or is
     # one of many short pieces of a large b.
-    straddling: float = 0.716
-    halved: float = 0.584
-    cut_short: float = 9.9
-    scattered: float = 0.251
-    # A long product runs at what the power limit allows.
-    power_math: float = 0.683
-    power_cache: float = 0.0874
-    memory: float = 0.989  # Over the peak bandwidth.
-    crowding: float = 0.0399  # What that grows by when every unit is reading.
-    unit_byte: float = 0.00762  # What one unit can draw from memory.
-    half_unit: float = 0.947  # What is left of all that when the prefetch overlaps a kernel.
+    straddling: float = 0.699
+    halved: float = 0.598
+    cut_short: float = 10.9
+    scattered: float = 0.207
+    memory: float = 0.977  # Over the peak bandwidth.
+    crowding: float = 0.0782  # What that grows by when every unit is reading.
+    unit_byte: float = 0.00636  # What one unit can draw from memory.
+    half_unit: float = 0.958  # What is left of all that when the prefetch overlaps a kernel.
     # Once for each tile.
-    tile: float = 1480
-    row_store: float = 7.86  # For each of its columns.
-    direct_store: float = 0.0459  # For each of its bytes, as is the next.
-    exchange: float = 0.256
-    exchange_start: float = 1380
+    tile: float = 1430
+    row_store: float = 10.7  # For each of its columns.
+    direct_store: float = 0.0696  # For each of its bytes, as is the next.
+    exchange: float = 0.248
+    exchange_start: float = 1120
     # Once for each call.
-    launch: float = 2670
-    overlapped_launch: float = 1020
-    full_chip: float = 894  # With no unit to spare, no block of the next kernel starts early.
-    cluster: float = 1020
-    sum_launch: float = 357
-    sum_byte: float = 0.00091
+    launch: float = 1820
+    overlapped_launch: float = 430
+    full_chip: float = 1070  # With no unit to spare, no block of the next kernel starts early.
+    cluster: float = 1640
+    sum_launch: float = 103
+    sum_byte: float = 0.0006
     # How the slowest bound hides the others: 1 is not at all, and infinity wholly.
-    step_overlap: float = 2.57
-    chip_overlap: float = 5.38
+    step_overlap: float = 2.5
+    chip_overlap: float = 4.65
 
 
 RATES = Rates()
@@ -91,18 +89,15 @@ def microseconds(
     a_lines, b_lines = _lines(block.a, m, rates), _lines(block.b, n, rates)
     cache_lines = a_lines / config.cluster_n + b_lines / config.cluster_m
     math = config.m * config.n * _FLOPS_PER_STEP / _FLOPS_PER_CYCLE
-    is_prefetched = config.overlaps and operand_bytes <= 2 * PREFETCH_BYTES
+    is_prefetched = config.overlaps and operand_bytes <= PREFETCH_BYTES
     latency = rates.prefetched_latency if is_prefetched else rates.latency
-    step = shares_tiles * rates.coupling + _slowest(
+    step = shares_tiles * rates.coupling * (rates.short_ring if block.stages < 4 else 1) + _slowest(
         rates.step_overlap,
         _math(math, shape, config, rates),
         rates.intake * (a_lines + b_lines * (1 + (rows == 1) * shape.b_k_major * rates.scattered)),
         rates.cache * cache_lines * active,
         latency / (block.stages - 1),
     )
-    # Rows and columns of zeros draw next to no power.
-    useful = m * n / (rows * config.m * columns * config.n)
-    power = rates.power_math * math * useful + rates.power_cache * cache_lines
 
     store = _store(shape, config, block, rates)
     # RowStore alone hides behind the next tile's products.
@@ -111,7 +106,6 @@ def microseconds(
     body = _slowest(
         rates.chip_overlap,
         waves * (steps * step + rates.tile) + exposed_stores,
-        blocks * steps * power / target.units,
         (rates.memory + rates.crowding * active / target.units) * nbytes / target.bandwidth * hertz,
         rates.unit_byte * nbytes / active,
     )

@@ -157,4 +157,4 @@ def _handover(shape: Shape, config: Config) -> Field:
     splits = config.splits * config.cluster_splits
     step_bytes = shape.matrices * (shape.m + shape.n) * LINE_BYTES * splits
     steps = max(2, min(64, PREFETCH_BYTES // step_bytes))
-    return record(prefetched_steps=i32(steps), early_steps=i32(max(4, min(8, steps // 2))))
+    return record(prefetched_steps=i32(steps), early_steps=i32(max(4, min(8, steps))))

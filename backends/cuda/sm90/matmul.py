@@ -17,7 +17,7 @@ from .tensor_map import BATCH_RANK
 
 TILES = (
     *((64, n) for n in (64, 96, 128, 256)),
-    *((128, n) for n in (64, 80, 96, 112, 128, 144, 160, 192, 224, 256)),
+    *((128, n) for n in (64, 96, 128, 160, 192, 224, 256)),
     *((192, n) for n in (64, 96, 128, 176, 192)),
 )
 
@@ -140,7 +140,7 @@ def candidates(
             if splits > 1:
                 yield config._replace(splits=splits)
             if plane == 1:
-                yield from _in_one_launch(config, count, longest, target)
+                yield from _in_one_launch(config, count, longest, rows == 1, target)
             elif plane == 2:
                 yield config
 
@@ -157,12 +157,18 @@ def _clusters(shape: Shape, rows: int, columns: int) -> Iterator[tuple[int, int]
         yield 2, 2
 
 
-def _in_one_launch(config: Config, tiles: int, longest: int, target: Target) -> Iterator[Config]:
-    """With no split, and with those that a cluster adds up."""
+def _in_one_launch(
+    config: Config, tiles: int, longest: int, is_flat: bool, target: Target
+) -> Iterator[Config]:
+    """With no split, and with those that a cluster adds up. `is_flat` means one row of tiles."""
     for splits in _CLUSTER_SPLITS:
         in_one_wave = tiles <= resident_clusters(splits, target)
         if splits == 1 or (in_one_wave and splits <= longest and config.m * config.n <= 128 * 128):
             split = config._replace(cluster_splits=splits)
             yield split
-            if in_one_wave and config.m * config.n <= 128 * 96:
+            if (
+                in_one_wave
+                and config.m * config.n <= 64 * 128
+                and (config.m == GROUP_ROWS or is_flat)
+            ):
                 yield split._replace(overlaps=True)

@@ -78,6 +78,9 @@ def _along_k(scales: Scales | None, step_k: int) -> Scales | None:
         return None
     if scales.block_k % step_k:
         raise Declined(f"a block of scales must be whole steps of {step_k} along k")
+    blocks, stride = scales.array.layout.axes[-2]
+    if blocks * abs(stride) >= 2**31:
+        raise Declined("the scales of one step must lie within 2^31 elements")
     return scales
 
 
