@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ..dtypes import LARGEST, as_dtype
-from .rounding import round_into
 
 _LEAST_SCALE = np.float32(2.0**-126)
 
@@ -29,7 +28,7 @@ def convert_into(
     largest = LARGEST.get(as_dtype(out.dtype, "dtype"))
     with np.errstate(all="ignore"):  # Infinities and NaN are values here, not faults.
         if multiplier is None and not largest and np.dtype(np.float32) in (x.dtype, out.dtype):
-            return round_into(out, x)
+            return np.copyto(out, x, casting="unsafe")
         values = x.astype(np.float32)
         if multiplier is not None:
             values *= np.asarray(multiplier, np.float32)
@@ -38,7 +37,7 @@ def convert_into(
             values[np.isnan(values)] = 0
         elif largest and saturate:
             np.clip(values, -largest, largest, out=values)
-    return round_into(out, values)
+        return np.copyto(out, values, casting="unsafe")
 
 
 def copy_into(
