@@ -31,6 +31,16 @@ XK_DEVICE u32 pack(float low, float high) {
   return pair;
 }
 
+XK_DEVICE tfloat32 to_tfloat32(float value) {
+  u32 bits;
+  if constexpr (__CUDA_ARCH__ >= 900) {
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  } else {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  }
+  return {bits};
+}
+
 XK_DEVICE u32 low_halves(u32 a, u32 b) { return __byte_perm(a, b, 0x5410); }
 XK_DEVICE u32 high_halves(u32 a, u32 b) { return __byte_perm(a, b, 0x7632); }
 

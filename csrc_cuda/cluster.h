@@ -33,6 +33,11 @@ XK_DEVICE void send_to_block(u32 rank, u64* inbox, u32* place, u32 word) {
                : "memory");
 }
 
+XK_DEVICE void send_to_block(u32 rank, u64* inbox, Chunk* place, const Chunk& words) {
+  const auto values = bit_cast<Vector<float, 4>>(words);
+  sm90::Barrier{shared_address(inbox)}.send(shared_address(place), values.values, rank);
+}
+
 XK_DEVICE void wait_for_inbox(u64* inbox) {
   sm90::Barrier{shared_address(inbox)}.wait_for_cluster(0);
 }

@@ -49,6 +49,11 @@ XK_DEVICE void copy_async(void* shared, const void* global, int bytes) {
       : "memory");
 }
 
+XK_DEVICE void copy_word_async(void* shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
+               : "memory");
+}
+
 XK_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int Pending>

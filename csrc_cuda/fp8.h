@@ -35,13 +35,14 @@ XK_DEVICE u32 pack_fp8(float first, float second, float third, float fourth) {
 template <class T>
 XK_DEVICE Vector<float, 4> unpack_fp8(u32 word) {
   Vector<u32, 2> pairs;
+  u16 codes[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(codes[0]), "=h"(codes[1]) : "r"(word));  // A shift would stay.
 #pragma unroll
   for (int pair = 0; pair < 2; ++pair) {
-    const u16 codes = word >> 16 * pair;
     if constexpr (T::MantissaBits == 3) {
-      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pairs[pair]) : "h"(codes));
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pairs[pair]) : "h"(codes[pair]));
     } else {
-      asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(pairs[pair]) : "h"(codes));
+      asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(pairs[pair]) : "h"(codes[pair]));
     }
   }
   const auto halves = bit_cast<Vector<half, 4>>(pairs);

@@ -45,4 +45,8 @@ XK_DEVICE void store_global(V* target, const V& value) {
   }
 }
 
+XK_DEVICE void prefetch_global(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 }  // namespace xk

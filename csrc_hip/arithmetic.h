@@ -30,6 +30,12 @@ XK_DEVICE u32 pack(float low, float high) {
   }
 }
 
+XK_DEVICE tfloat32 to_tfloat32(float value) {
+  const u32 bits = bit_cast<u32>(value);
+  // Rounding up could turn a NaN into a number.
+  return {value != value ? 0x7FC00000u : (bits + 0xFFFu + (bits >> 13 & 1)) & ~0x1FFFu};
+}
+
 template <int Half>
 XK_DEVICE u32 halves(u32 a, u32 b) {
   using Pair = Native<u16, 2>;

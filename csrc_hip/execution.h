@@ -42,6 +42,7 @@ XK_DEVICE void let_next_kernel_start() {}
 
 constexpr bool AsyncCopy = false;
 __device__ void copy_async(void* shared, const void* global, int bytes);
+__device__ void copy_word_async(void* shared, const void* global);
 __device__ void commit_copies();
 template <int Pending>
 __device__ void wait_copies();

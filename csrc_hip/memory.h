@@ -15,4 +15,6 @@ XK_DEVICE void store_global(V* target, const V& value) {
   *target = value;
 }
 
+XK_DEVICE void prefetch_global(const void*) {}
+
 }  // namespace xk

@@ -14,16 +14,16 @@ using Native = T __attribute__((ext_vector_type(Count)));
 template <class T>
 using NativeElement = Select<IsSame<T, half>, _Float16, i16>;
 
-template <int Count>
-XK_DEVICE Native<float, Count> to_native(const float (&values)[Count]) {
-  Native<float, Count> vector;
+template <class T, int Count>
+XK_DEVICE Native<T, Count> to_native(const T (&values)[Count]) {
+  Native<T, Count> vector;
 #pragma unroll
   for (int index = 0; index < Count; ++index) vector[index] = values[index];
   return vector;
 }
 
-template <int Count, class Floats>
-XK_DEVICE void from_native(float (&values)[Count], const Floats& vector) {
+template <class T, int Count, class Values>
+XK_DEVICE void from_native(T (&values)[Count], const Values& vector) {
 #pragma unroll
   for (int index = 0; index < Count; ++index) values[index] = vector[index];
 }

@@ -1,4 +1,4 @@
-// An operand of a 16x16x32 atom on the chips with 64 lanes, and its transposing loads.
+// An operand of a 16x16 atom, 64 bytes deep, on the chips with 64 lanes, and its transposing loads.
 #pragma once
 
 #include <backend/family.h>
@@ -7,14 +7,13 @@
 
 namespace xk {
 
-// Lane l holds eight neighbours along k of row l % 16, so one read of a chunk fills it.
-// Instructions that are 16 deep take the low four values first and the high four next. That
-// reorders k, but alike in both operands.
+// Lane l holds a chunk of neighbours along k of row l % 16, so one read fills it. Shallower
+// instructions take the chunk's parts in turn. That reorders k, but alike in both operands.
 template <class T>
 struct Wave64Operand {
-  using Fragment = Vector<T, 8>;
+  static constexpr int Values = PerChunk<T>;
   static constexpr int Rows = 16;
-  static constexpr int Run = 8;
+  static constexpr int Run = Values;
 #if defined(__gfx950__) || defined(XK_HYGON)
   static constexpr bool Transposes = true;
 #else
@@ -22,11 +21,11 @@ struct Wave64Operand {
 #endif
 
   XK_DEVICE static int row(int lane, int) { return lane % 16; }
-  XK_DEVICE static int k(int lane, int value) { return lane / 16 * 8 + value; }
+  XK_DEVICE static int k(int lane, int value) { return lane / 16 * Values + value; }
 
-  template <int Count, class Tile>
+  template <class Fragment, int Count, class Tile>
   XK_DEVICE static void load(Fragment (&out)[Count], const Tile& tile, int row, int k, int lane) {
-    if constexpr (Transposes && Tile::Order == Major::Row) {
+    if constexpr (Transposes && Tile::Order == Major::Row && sizeof(T) == 2 && sizeof(Fragment) == VectorBytes) {
 #pragma unroll
       for (int index = 0; index < Count; ++index) {
         out[index] = load_transposed(tile, row, index * Rows, k, lane);
@@ -39,7 +38,8 @@ struct Wave64Operand {
  private:
   // Sixteen lanes transpose 8 lines of 16 rows.
   template <class Tile>
-  XK_DEVICE static Fragment load_transposed(const Tile& tile, int row, int rows, int k, int lane) {
+  XK_DEVICE static auto load_transposed(const Tile& tile, int row, int rows, int k, int lane) {
+    using Fragment = Vector<T, Values>;
     const int member = lane % 16, line = lane / 16 * 8 + member / 4;
 #if defined(__gfx950__)
     using Four = Native<i16, 4>;
@@ -61,5 +61,16 @@ struct Wave64Operand {
 #endif
   }
 };
+
+// Calls multiply(a's part, b's part, sums) for each Part of two fragments.
+template <class Part, class Sum, class A, class B, class Multiply>
+XK_DEVICE void multiply_parts(Sum (&d)[4], const A& a, const B& b, Multiply multiply) {
+  constexpr int Parts = VectorBytes / sizeof(Part);
+  const auto x = bit_cast<Vector<Part, Parts>>(a), y = bit_cast<Vector<Part, Parts>>(b);
+  Native<Sum, 4> sums = to_native(d);
+#pragma unroll
+  for (int part = 0; part < Parts; ++part) sums = multiply(x[part], y[part], sums);
+  from_native(d, sums);
+}
 
 }  // namespace xk

@@ -17,3 +17,11 @@
 #else
 #include <backend/wmma.h>
 #endif
+
+namespace xk {
+
+// A lane's values are already neighbours along k.
+template <class T, bool OnlyB>
+using WideningAtom = MatrixAtom<T>;
+
+}  // namespace xk

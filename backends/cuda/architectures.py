@@ -52,6 +52,17 @@ def architecture(capability: int) -> Architecture:
     return ARCHITECTURES[max(known for known in ARCHITECTURES if known <= capability)]
 
 
+def _matrix_rates(capability: int) -> tuple[tuple[str, float], ...]:
+    """Those of mma.sync. Hopper's widens FP8 first, and only some chips are built for float64."""
+    rates = {"float16": 1.0, "int8": 2.0}
+    if capability >= 80:
+        doubles = {80: 1 / 16, 90: 1 / 16, 100: 1 / 16}.get(capability, 1 / 256)
+        rates.update(bfloat16=1.0, tfloat32=0.5, float64=doubles)
+    if capability >= 89:
+        rates.update(float8=1.0 if 90 <= capability < 120 else 2.0)
+    return tuple(rates.items())
+
+
 def target_of(capability: int, chip: Architecture, as_ptx: bool = False) -> Target:
     # Only Hopper has kernels that need the instructions of one architecture alone.
     arch = "sm_90a" if capability == 90 and not as_ptx else f"sm_{capability}"
@@ -68,6 +79,8 @@ def target_of(capability: int, chip: Architecture, as_ptx: bool = False) -> Targ
         unit_registers=65536,
         async_copy=capability >= 80,
         flops=chip.units * chip.hertz * chip.flops_per_clock,
+        matrix_rates=_matrix_rates(capability),
+        short_fp8_sums=True,
         bandwidth=chip.bandwidth,
         cache_bytes=chip.cache_mib * _MIB,
         cluster=8 if capability >= 90 else 1,

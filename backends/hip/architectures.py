@@ -48,6 +48,16 @@ ARCHITECTURES = {
     "gfx938": Architecture("hygon", 64, None, 64, 64, 256, 2048, 80, 1.5e9, 1.8e12, 8),
 }
 
+# By architecture or family: what the matrix cores take beside 16-bit types, and how fast.
+_MATRIX_RATES: dict[str, dict[str, float]] = {
+    "gfx90a": {"int8": 1, "float32": 1 / 4, "float64": 1 / 4},
+    "gfx942": {"int8": 2, "float8": 2, "tfloat32": 1 / 2, "float32": 1 / 8, "float64": 1 / 8},
+    "gfx950": {"int8": 2, "float8": 1, "float32": 1 / 16, "float64": 1 / 32},
+    "rdna3": {"int8": 1},
+    "rdna4": {"int8": 2, "float8": 2},
+    "hygon": {"int8": 2, "float32": 1 / 4},
+}
+
 
 def parse(name: str) -> str:
     """The architecture in a name such as "gfx942:sramecc+:xnack-", if it is one of ours."""
@@ -71,6 +81,7 @@ def target_of(
     """The architecture `name` as a target: a typical chip, unless a real one is described."""
     arch = parse(name)
     chip = chip or ARCHITECTURES[arch]
+    rates = _MATRIX_RATES.get(arch) or _MATRIX_RATES[chip.family]
     return Target(
         backend=backend,
         arch=arch,
@@ -84,6 +95,7 @@ def target_of(
         # RDNA 3 holds each operand twice, and how many registers Hygon has is not published.
         lane_sums=64 if chip.family in ("rdna3", "hygon") else 128,
         flops=chip.units * chip.hertz * chip.flops_per_clock,
+        matrix_rates=(("float16", 1), ("bfloat16", 1), *rates.items()),
         bandwidth=chip.bandwidth,
         cache_bytes=chip.cache_mib * _MIB,
     )

@@ -4,17 +4,19 @@ import numpy as np
 import pytest
 
 import xkern as xk
+from tests.products import Call, Kind, float16_tiles
 from tests.sim.harness import ARCHITECTURES
 from xkern.plans import matmul
+from xkern.plans.matmul_tiles import Method
 from xkern.plans.product import Product
 from xkern.plugin import MatmulProblem
-from xkern.runtime.devices import find_device, find_target
+from xkern.runtime.devices import find_device
 from xkern.testing import ROWS, Output, check_matmul, integers, place
 
 CASES = {
     f"{arch}-{tile.m}x{tile.n}x{tile.k}": (arch, tile)
     for arch in ARCHITECTURES
-    for tile in matmul.tiles(find_target(f"sim:{arch}"), chunked=True)
+    for tile in float16_tiles(arch, chunked=True)
 }
 
 
@@ -41,5 +43,6 @@ def test_a_column_that_repeats_along_k_is_not_read_past_its_end(rows, in_chunks)
     a = np.broadcast_to(integers((rows, 1), "float16", seed=1), (rows, 200))
     b = integers((200, 24), "float16", seed=2)
     operand = xk.asarray(a, device)
-    assert matmul._is_chunked(operand.layout) == in_chunks
+    method = Method.of(Product.of(Call(Kind("float16", "float16"), 8, 8, 8).problem), device.target)
+    assert matmul._is_chunked(operand.layout, method) == in_chunks
     check_matmul(xk.matmul(operand, xk.asarray(b, device)).numpy(), a, b)

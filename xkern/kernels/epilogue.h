@@ -84,6 +84,13 @@ struct Epilogue {
       return terms;
     }
 
+    // Brings a column's terms to the last-level cache.
+    XK_DEVICE void prefetch(int column) const {
+      const i64 at = in_matrix_column(column);
+      if constexpr (ScalesB) prefetch_global(b_scales + whole->b_scales.offset(at));
+      if constexpr (ColumnAddends) prefetch_global(bias + at * whole->bias.strides[0]);
+    }
+
     template <class Sum>
     XK_DEVICE Value finish(Sum sum, Terms of_row, Terms of_column, int row, int column) const {
       const int down = lesser(row, last_row), across = lesser(column, last_column);

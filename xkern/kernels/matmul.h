@@ -1,78 +1,67 @@
 // The portable matrix product: a block computes one work item through a ring of shared tiles.
 #pragma once
 
+#include <kernels/matmul_operand.h>
+#include <kernels/matmul_sums.h>
 #include <kernels/schedule.h>
-#include <xk/tile_copy.h>
 #include <xk/tiled_mma.h>
 
 namespace xk {
 
-// How an operand lies in global memory, and so how it reaches shared memory. `Chunked` means that
-// its lines can be read in chunks.
-template <Major MajorAxis, bool Chunked>
-struct OperandAccess {
-  template <class T>
-  static constexpr bool Turned = MajorAxis == Major::Row && Chunked && !MatrixAtom<T>::Transposes;
-
-  template <class T, int Rows, int Depth>
-  using Tile = SharedTile<T, Rows, Depth, Turned<T> ? Major::K : MajorAxis,
-                          Turned<T> || (MajorAxis == Major::Row && Lanes == 64)>;
-
-  template <class Tile, int Threads>
-  using Loader = Select<Turned<typename Tile::Element>, TransposingLoader<Tile, Threads>,
-                        Select<Chunked, ChunkLoader<Tile, Threads>, ElementLoader<Tile, Threads>>>;
-};
-
-template <class T, class Results, class AccessA, class AccessB, int TileM, int TileN, int TileK,
-          int WavesM, int WavesN, int Stages>
+// A and B are each an OperandAccess. With `Promoted`, each step's sums leave the atom and are added
+// to floats, which is also where scales come in. The `Blocks` of a cluster share out an item's steps,
+// and the `Teams` of a block each step's depth.
+template <class A, class B, class Results, SumsOf Summed, bool Promoted, int TileM, int TileN,
+          int TileK, int WavesM, int WavesN, int Teams, int Blocks, int Stages>
 struct Matmul {
-  using Mma = TiledMma<T, TileM, TileN, WavesM, WavesN>;
-  using TileA = typename AccessA::template Tile<T, TileM, TileK>;
-  using TileB = typename AccessB::template Tile<T, TileN, TileK>;
+  using InputA = typename A::Input;
+  using InputB = typename B::Input;
+  static constexpr bool Widens = A::Widens || B::Widens;
+  using Atom = Select<Widens, WideningAtom<InputA, !A::Widens>, MatrixAtom<InputA, InputB>>;
+  using Sum = Select<Promoted, float, typename Atom::Sum>;
+  using Mma = TiledMma<Atom, InputA, InputB, Sum, TileM, TileN, WavesM, WavesN, Teams>;
   static constexpr int Threads = Mma::Threads;
-  using LoaderA = typename AccessA::template Loader<TileA, Threads>;
-  using LoaderB = typename AccessB::template Loader<TileB, Threads>;
+
+  // Shared memory has the tiles of a, the tiles of b, the scales of a, and the scales of b.
+  static constexpr int TilesOfB = Stages * TileM * TileK * sizeof(typename A::Element);
+  static constexpr int ScalesOfA = TilesOfB + Stages * TileN * TileK * sizeof(typename B::Element);
+  static constexpr int ScalesOfB =
+      ScalesOfA + (A::Scaling == Scaled::BySteps) * Stages * Teams * TileM * sizeof(float);
+  using RingA = OperandRing<A, Atom, TileM, TileK, Teams, Threads, 0, ScalesOfA>;
+  using RingB = OperandRing<B, Atom, TileN, TileK, Teams, Threads, TilesOfB, ScalesOfB>;
+  using LoaderA = typename RingA::Loader;
+  using LoaderB = typename RingB::Loader;
+
   // Small tiles wait for memory, and only other blocks hide that. Left alone, a compiler spends on
   // addresses the registers that those blocks need.
-  static constexpr int ThreadsPerUnit = TileM * TileN <= 2048   ? 512
-                                        : TileM * TileN <= 4096 ? 384
-                                                                : 0;
+  static constexpr int SumWords = TileM * TileN * (sizeof(Sum) / 4 + Promoted);
+  static constexpr int ThreadsPerUnit = SumWords <= 2048 ? 512 : SumWords <= 4096 ? 384 : 0;
   static constexpr int BlocksPerUnit = greater(ThreadsPerUnit / Threads, 1);
-  static_assert(Stages > 1 || !AsyncCopy, "an asynchronous copy needs a stage to itself");
+  static_assert(Stages > 1 || !(AsyncCopy || Promoted || Teams > 1 || Summed != SumsOf::Neither),
+                "one stage serves only the plain product, through registers");
+  static_assert(Promoted || !(RingA::HasScales || RingB::HasScales), "scales apply to promotions");
 
   struct Params {
-    Strided<const T> a, b;  // Both as (..., row, k).
+    typename A::Params a;
+    typename B::Params b;
     Results out;
     Schedule schedule;
+    Select<Summed == SumsOf::Neither, Absent, typename RowSums<Sum>::Params> sums;
   };
-
-  XK_DEVICE static TileA tile_a(int stage) { return {shared_memory() + stage * TileA::Bytes}; }
-  XK_DEVICE static TileB tile_b(int stage) {
-    return {shared_memory() + Stages * TileA::Bytes + stage * TileB::Bytes};
-  }
-
-  XK_DEVICE static Window<T> window(const Schedule& schedule, const Strided<const T>& operand,
-                                    u32 matrix, i64 row, i64 k, int rows) {
-    const i64 row_stride = operand.strides[1], k_stride = operand.strides[0];
-    const T* corner = schedule.matrix(operand, matrix) + row * row_stride + k * k_stride;
-    return {corner, row_stride, k_stride, rows};
-  }
 
   // Both operands' loaders, which move in step.
   struct Loaders {
-    LoaderA a;
-    LoaderB b;
-
-    XK_DEVICE Loaders(const Window<T>& of_a, const Window<T>& of_b) : a(of_a), b(of_b) {}
+    RingA a;
+    RingB b;
 
     XK_DEVICE void start(int stage, int index) {
-      a.start(tile_a(stage), index);
-      b.start(tile_b(stage), index);
+      a.start(stage, index);
+      b.start(stage, index);
     }
 
     XK_DEVICE void start_short(int stage, int index, int depth) {
-      a.start_short(tile_a(stage), index, depth);
-      b.start_short(tile_b(stage), index, depth);
+      a.start_short(stage, index, depth);
+      b.start_short(stage, index, depth);
     }
 
     // Like loaders take turns, as one instruction can often store to the same place in both tiles.
@@ -80,47 +69,85 @@ struct Matmul {
       constexpr bool InTurns = LoaderA::Parts == LoaderB::Parts;
 #pragma unroll
       for (int part = 0; part < LoaderA::Parts; ++part) {
-        a.finish(tile_a(stage), part);
-        if constexpr (InTurns) b.finish(tile_b(stage), part);
+        a.finish_part(stage, part);
+        if constexpr (InTurns) b.finish_part(stage, part);
       }
 #pragma unroll
-      for (int part = InTurns ? LoaderB::Parts : 0; part < LoaderB::Parts; ++part)
-        b.finish(tile_b(stage), part);
+      for (int part = InTurns ? LoaderB::Parts : 0; part < LoaderB::Parts; ++part) {
+        b.finish_part(stage, part);
+      }
+      a.finish_scales(stage);
+      b.finish_scales(stage);
     }
   };
 
   XK_DEVICE static void run(const Params& params) {
     const Schedule& schedule = params.schedule;
-    const WorkItem item = schedule.item(block_index());
-    const KRange range = schedule.k_range(item.split);
+    const WorkItem item = schedule.item(block_index() / Blocks);
+    const u32 split = item.split * Blocks + block_index() % Blocks;
+    const KRange range = schedule.k_range(split);
     const i64 row = i64{item.tile_row} * TileM, column = i64{item.tile_column} * TileN;
     const i64 k = i64{range.first} * TileK;
     const int last = int(range.count) - 1;
 
-    Loaders loaders(
-        window(schedule, params.a, item.matrix, row, k, lesser<i64>(TileM, schedule.m - row)),
-        window(schedule, params.b, item.matrix, column, k,
-               lesser<i64>(TileN, schedule.n - column)));
+    Loaders loaders{RingA::at(params.a, schedule, item.matrix, row, k, schedule.m),
+                    RingB::at(params.b, schedule, item.matrix, column, k, schedule.n)};
+    const auto output = [&] { return params.out.tile(schedule, item, row, column, TileM, TileN); };
     Mma mma;
+    // Teams serve products so short that each wait for memory counts.
+    if constexpr (Teams > 1 && AsyncCopy) {
+      if constexpr (!Results::Plain) output().prefetch(thread_index());
+#pragma unroll 1
+      for (int index = 0; index < lesser(last, Stages); ++index) loaders.b.loader.prefetch(index);
+    }
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
-    // Only the last tile can be short. It goes first, which leaves the loops nothing to check.
-    if (last >= 0) {
+    const auto multiply_all = [&](auto also) {
+      if (last < 0) return;
+      // Only the last tile can be short. It goes first, which leaves the loops nothing to check.
       loaders.start_short(0, last, lesser<i64>(TileK, schedule.k - k - i64{last} * TileK));
       if constexpr (AsyncCopy) commit_copies();
       loaders.finish(0);
       if constexpr (Stages > 1) {
-        multiply_in_ring(mma, loaders, last);
+        multiply_in_ring(mma, loaders, last, also);
       } else {
         multiply_in_place(mma, loaders, last);
       }
+    };
+    if constexpr (Summed == SumsOf::Neither) {
+      multiply_all([](int, int) {});
+    } else {
+      constexpr bool OfA = Summed == SumsOf::A;
+      using Ring = Select<OfA, RingA, RingB>;
+      static_assert(Ring::Tile::Rows <= Threads, "each row needs a thread");
+      RowSums<Sum> sums{params.sums, OfA ? item.tile_column : item.tile_row};
+      multiply_all([&](int stage, int step) { sums.template add<Ring, Teams>(stage, step); });
+      const i64 first = OfA ? row : column, extent = OfA ? schedule.m : schedule.n;
+      sums.store(split, item.matrix, first, lesser<i64>(Ring::Tile::Rows, extent - first));
     }
-    params.out.tile(schedule, item, row, column, TileM, TileN).store(mma);
+
+    if constexpr (Teams * Blocks > 1) {
+      SharedSums<Mma, Teams, Blocks>{mma}.add_up_and_store(output());
+    } else {
+      output().store(mma);
+    }
   }
 
-  // Both loops multiply the tiles that are in stage 0, and then the first `count` whole ones.
-  XK_DEVICE static void multiply_in_ring(Mma& mma, Loaders& loaders, int count) {
+  XK_DEVICE static void multiply_stage(Mma& mma, int stage) {
+    if constexpr (Promoted) {
+      mma.accumulate_scaled(RingA::tile(stage), RingB::tile(stage), [&](int row, int column) {
+        return RingA::scale(stage, mma.team, row) * RingB::scale(stage, mma.team, column);
+      });
+    } else {
+      mma.accumulate(RingA::tile(stage), RingB::tile(stage));
+    }
+  }
+
+  // Both loops multiply the tiles that are in stage 0, and then the first `count` whole ones. This
+  // one calls also(stage, step) while a stage is whole.
+  template <class Also>
+  XK_DEVICE static void multiply_in_ring(Mma& mma, Loaders& loaders, int count, Also also) {
     constexpr int Filling = Stages - 2;  // The steps that only load.
     int read_stage = 2 % Stages, write_stage = 1;
 #pragma unroll 1
@@ -132,7 +159,10 @@ struct Matmul {
       }
       if (next < count) loaders.start(write_stage, next);
       if constexpr (AsyncCopy) commit_copies();
-      if (multiplies) mma.accumulate(tile_a(read_stage), tile_b(read_stage));
+      if (multiplies) {
+        multiply_stage(mma, read_stage);
+        also(read_stage, next - Filling);
+      }
       if (next < count) loaders.finish(write_stage);
       write_stage = read_stage;
       read_stage = read_stage + 1 == Stages ? 0 : read_stage + 1;
@@ -146,8 +176,8 @@ struct Matmul {
     // Stores that are narrower than chunks pair up if both operands have them.
     constexpr int Stores =
         LoaderA::Parts == LoaderB::Parts ? Loads : LoaderA::Parts + LoaderB::Parts;
-    const TileA a = tile_a(0);
-    const TileB b = tile_b(0);
+    const auto a = RingA::tile(0);
+    const auto b = RingB::tile(0);
     if (count > 0) loaders.start(0, 0);
 #pragma unroll 1
     for (int next = 1; next < count; ++next) {
@@ -156,14 +186,14 @@ struct Matmul {
 #pragma unroll
       for (int k = SliceK; k < TileK; k += SliceK) {
         await_shared_reads();
-        mma.multiply(slice);
+        Mma::multiply(mma.sums, slice);
         keep_order();
         slice = mma.read(a, b, k);
       }
       await_reads_and_sync();
       loaders.finish(0);
       loaders.start(0, next);
-      mma.multiply(slice);
+      Mma::multiply(mma.sums, slice);
       spread_among_products<Stores, Loads, Mma::AtomsM * Mma::AtomsN>();
     }
     // The last two steps have nothing more to load.

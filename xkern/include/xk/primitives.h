@@ -14,11 +14,13 @@
 //
 // Global memory, as one access of up to 16 bytes that is aligned to its size.
 //   V load_global(const V*), void store_global(V*, const V&)
+//   void prefetch_global(const void*)   may fill the last-level cache, even ahead of earlier kernels
 //
 // Copies to shared memory. The functions need only be declared where AsyncCopy is false.
 //   constexpr bool AsyncCopy
 //   void copy_async(void* shared, const void* global, int bytes)   reads `bytes`, writes a Chunk
 //                                                                  that is zero after them
+//   void copy_word_async(void* shared, const void* global)
 //   void commit_copies()        closes a group of copies
 //   void wait_copies<Pending>() waits until at most Pending of this lane's groups are in flight
 //
@@ -32,6 +34,7 @@
 //   void open_inbox(u64* shared, u32 bytes)   every thread, once: the block will be sent `bytes`
 //   void wait_for_open_inboxes()              every thread, once, before any of them sends
 //   void send_to_block(u32 rank, u64* inbox, u32* shared, u32 word)   to those places in that block
+//   void send_to_block(u32 rank, u64* inbox, Chunk* shared, const Chunk&)
 //   void wait_for_inbox(u64*)                 until all the bytes are there
 //
 // Functions of float, within two last places. Subnormal numbers may be taken and given as zero.
@@ -43,6 +46,7 @@
 // Arithmetic.
 //   float to_float(half), float to_float(bfloat16)
 //   u32 pack<T>(float low, float high)    two 16-bit values, rounded to nearest even
+//   tfloat32 to_tfloat32(float)           rounded to nearest
 //   constexpr bool NativeFp8<T>           whether the next two serve T; any type may be asked about
 //   u32 pack_fp8<T>(float, float, float, float)   the first in the lowest byte, rounded to nearest
 //                                                 even; saturates, and keeps NaN
@@ -53,7 +57,10 @@
 // Hints to the compiler, in <backend/hints.h>, which may just include <xk/no_hints.h>.
 //
 // Matrices.
-//   MatrixAtom<T>               the chip's matrix instruction for T, as <xk/atom.h> describes
+//   MatrixAtom<A, B = A>        the chip's matrix instruction for these types, as <xk/atom.h>
+//                               describes, or ScalarAtom. Only FP8 types differ from each other.
+//                               FP8 and tfloat32 are asked for only if Target.matrix_rates has them.
+//   WideningAtom<T, OnlyB>      as MatrixAtom<T>, with maps that suit tiles of bytes, in B or in A
 #pragma once
 
 #include <backend/primitives.h>

@@ -19,12 +19,18 @@ XK_DEVICE void write_whole(void* target, const Value& value) {
   *static_cast<Whole<Value>*>(target) = bit_cast<Whole<Value>>(value);
 }
 
+// How a line's number permutes its chunks. Each spreads eight neighbouring lines over the banks.
+enum class Swizzle {
+  Plain,
+  // Spreads lines that are 8 apart too, for transposing stores and 64 lanes' transposing loads.
+  Scattered,
+  // The number's bits in reverse, for reads of two chunks from four lines, or of four from two.
+  Reversed,
+};
+
 // A line runs along the contiguous axis. Lines are cut into panels at most 128 bytes wide, and the
 // chunks of each line in a panel are permuted by the line's number.
-//
-// That spreads neighbouring lines over the banks. `Scattered` spreads lines that are 8 apart too,
-// for transposing stores and for the transposing loads of 64 lanes.
-template <class T, int RowCount, int KCount, Major MajorAxis, bool Scattered = false>
+template <class T, int RowCount, int KCount, Major MajorAxis, Swizzle Kind = Swizzle::Plain>
 struct SharedTile {
   using Element = T;
   static constexpr int Rows = RowCount, Depth = KCount;
@@ -53,7 +59,9 @@ struct SharedTile {
 
  private:
   XK_DEVICE static u32 offset(u32 line, u32 position) {
-    const u32 turns = line / (128 / PanelBytes) ^ (Scattered ? line / 8 ^ line / 8 * 4 : 0);
+    u32 turns = line / (128 / PanelBytes);
+    if constexpr (Kind == Swizzle::Scattered) turns ^= line / 8 ^ line / 8 * 4;
+    if constexpr (Kind == Swizzle::Reversed) turns = (line & 1) << 2 | (line & 2) | (line >> 2 & 1);
     const u32 twist = turns % (PanelBytes / VectorBytes) * VectorBytes;
     const u32 within = (position % PanelLength * u32{sizeof(T)}) ^ twist;
     return position / PanelLength * (Lines * PanelBytes) + line * PanelBytes + within;

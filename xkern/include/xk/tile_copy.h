@@ -32,7 +32,7 @@ struct TileShare {
   static constexpr int Lines = KMajor ? Tile::Rows : Tile::Depth;
   static constexpr int ThreadsPerLine = (KMajor ? Tile::Depth : Tile::Rows) / Width;
   static constexpr int LinesAtOnce = Threads / ThreadsPerLine;
-  static constexpr int Pieces = greater(ceil_div(Lines, LinesAtOnce), Together ? 2 : 1);
+  static constexpr int Pieces = greater(ceil_div(Lines, LinesAtOnce), Together ? 4 / int{sizeof(T)} : 1);
   static constexpr int LineStep = Together ? 1 : LinesAtOnce;
   static_assert(Threads % ThreadsPerLine == 0, "a line must not be longer than the block");
 
@@ -94,6 +94,13 @@ struct ChunkReader : TileShare<Tile, Order, Threads, PerChunk<typename Tile::Ele
     return reinterpret_cast<const T*>(corner(index) + offsets[piece]);
   }
 
+  // Brings a whole tile to the last-level cache.
+  XK_DEVICE void prefetch(int index) const {
+    if (this->position * sizeof(T) % 64) return;
+#pragma unroll
+    for (int piece = 0; piece < Pieces; ++piece) prefetch_global(source(index, piece));
+  }
+
   XK_DEVICE void start(const Tile&, int index) {
 #pragma unroll
     for (int piece = 0; piece < Pieces; ++piece) {
@@ -151,7 +158,9 @@ struct AsyncChunkLoader : ChunkReader<Tile, Tile::Order, Threads, false> {
 
  private:
   XK_DEVICE void copy(const Tile& tile, int index, int piece, int bytes) const {
-    if (this->owns(piece)) {
+    // A missing row would repeat the last. For a long line, that costs more than a predicate.
+    constexpr bool SkipsMissingRows = Reader::KMajor && Tile::Panels > 1 && Tile::Rows <= 64;
+    if (SkipsMissingRows ? this->line(piece) < this->rows : this->owns(piece)) {
       copy_async(this->slot(tile, piece), this->source(index, piece), bytes);
     }
   }
@@ -168,20 +177,35 @@ struct TransposingLoader : ChunkReader<Tile, Major::Row, Threads, true> {
   using T = typename Tile::Element;
   using Reader = ChunkReader<Tile, Major::Row, Threads, true>;
   using Reader::Pieces, Reader::Reader;
-  static_assert(Tile::Order == Major::K && sizeof(T) == 2 && Pieces <= PerChunk<T>,
-                "a thread's share of each row must be pairs that fit one chunk");
+  static_assert(Tile::Order == Major::K && sizeof(T) <= 2 && Pieces <= PerChunk<T>,
+                "a thread's share of each row must be words that fit one chunk");
 
   static constexpr int Parts = PerChunk<T>;
 
   XK_DEVICE void finish(const Tile& tile, int row) const {
     if (!this->owns(0)) return;
-    Vector<u32, Pieces / 2> run;
+    Vector<u32, Pieces / PerWord> run;
 #pragma unroll
-    for (int pair = 0; pair < Pieces / 2; ++pair) {
-      const u32 first = this->held[2 * pair][row / 2], second = this->held[2 * pair + 1][row / 2];
-      run[pair] = row % 2 ? high_halves(first, second) : low_halves(first, second);
+    for (int word = 0; word < Pieces / PerWord; ++word) {
+      const u32 first = pairs(word * PerWord, row), second = pairs(word * PerWord + PerWord / 2, row);
+      run[word] = row % PerWord < PerWord / 2 ? low_halves(first, second) : high_halves(first, second);
     }
     write_whole(tile.at(this->position, this->first_line, row), run);
+  }
+
+ private:
+  static constexpr int PerWord = 4 / sizeof(T);
+
+  // A word of which one half is two bytes of `row`, from line `piece` on.
+  XK_DEVICE u32 pairs(int piece, int row) const {
+    const u32 word = this->held[piece][row / PerWord];
+    if constexpr (sizeof(T) == 2) {
+      return word;
+    } else {
+      const u32 next = this->held[piece + 1][row / PerWord];
+      constexpr u32 Even = 0x00FF00FF;
+      return row % 2 ? (word >> 8 & Even) | (next & ~Even) : (word & Even) | (next << 8 & ~Even);
+    }
   }
 };
 

@@ -2,13 +2,19 @@
 #pragma once
 
 #include <xk/primitives.h>
+#include <xk/widen.h>
 
 namespace xk {
 
-template <class T, int TileM, int TileN, int WavesM, int WavesN>
+// The atom multiplies InputA by InputB, to which the tiles' elements are widened in registers.
+// There are `Teams` grids of waves. Each takes an equal share of k, and has sums of its own.
+template <class AtomType, class InputA, class InputB, class SumType, int TileM, int TileN, int WavesM,
+          int WavesN, int Teams = 1>
 struct TiledMma {
-  using Atom = MatrixAtom<T>;
-  static constexpr int Threads = WavesM * WavesN * Lanes;
+  using Atom = AtomType;
+  using Sum = SumType;
+  static constexpr int TeamWaves = WavesM * WavesN;
+  static constexpr int Threads = Teams * TeamWaves * Lanes;
   static constexpr int WaveM = TileM / WavesM, WaveN = TileN / WavesN;
   static constexpr int AtomsM = WaveM / Atom::M, AtomsN = WaveN / Atom::N;
   static constexpr int Run = Atom::Run;
@@ -17,59 +23,109 @@ struct TiledMma {
   static_assert((AtomsM & (AtomsM - 1)) == 0 && (AtomsN & (AtomsN - 1)) == 0,
                 "fragments are loaded in powers of two");
 
-  float sums[AtomsM][AtomsN][Atom::Values] = {};
+  using AtomSums = typename Atom::Sum[AtomsM][AtomsN][Atom::Values];
+
+  Sum sums[AtomsM][AtomsN][Atom::Values] = {};
   const int lane = lane_index();
-  const int first_row = u32(wave_index()) / WavesN * WaveM;
-  const int first_column = u32(wave_index()) % WavesN * WaveN;
+  const int wave = wave_index();
+  const int team = Teams > 1 ? u32(wave) / TeamWaves : 0;
+  const int member = Teams > 1 ? u32(wave) % TeamWaves : wave;
+  const int first_row = first_row_of(member);
+  const int first_column = first_column_of(member);
+
+  XK_DEVICE static int first_row_of(u32 member) { return WavesM > 1 ? member / WavesN * WaveM : 0; }
+  XK_DEVICE static int first_column_of(u32 member) { return member % WavesN * WaveN; }
 
   // A wave's operands for one atom's depth.
   struct Slice {
-    typename Atom::A::Fragment a[AtomsM];
-    typename Atom::B::Fragment b[AtomsN];
+    Packed<InputA, Atom::A::Values> a[AtomsM];
+    Packed<InputB, Atom::B::Values> b[AtomsN];
   };
 
   template <class TileA, class TileB>
   XK_DEVICE Slice read(const TileA& a, const TileB& b, int k) const {
-    static_assert(TileA::Depth == TileB::Depth && TileA::Depth % Atom::K == 0,
-                  "the tiles need one depth, of a whole number of atoms");
+    static_assert(TileA::Depth == TileB::Depth && TileA::Depth % (Teams * Atom::K) == 0,
+                  "the tiles need one depth, of a whole number of atoms for each team");
     Slice slice;
-    Atom::A::load(slice.a, a, first_row, k, lane);
-    Atom::B::load(slice.b, b, first_column, k, lane);
+    load<typename Atom::A, InputA>(slice.a, a, first_row, k);
+    load<typename Atom::B, InputB>(slice.b, b, first_column, k);
     return slice;
   }
 
-  XK_DEVICE void multiply(const Slice& slice) {
+  XK_DEVICE static void multiply(AtomSums& into, const Slice& slice) {
 #pragma unroll
     for (int m = 0; m < AtomsM; ++m) {
 #pragma unroll
-      for (int n = 0; n < AtomsN; ++n) Atom::multiply(sums[m][n], slice.a[m], slice.b[n]);
+      for (int n = 0; n < AtomsN; ++n) Atom::multiply(into[m][n], slice.a[m], slice.b[n]);
     }
   }
 
   template <class TileA, class TileB>
   XK_DEVICE void accumulate(const TileA& a, const TileB& b) {
-    // Shallow atoms have many steps, and their reads would be gathered into too many registers.
-    constexpr int Unrolled = Atom::K < 16 ? 1 : 4;
-#pragma unroll Unrolled
-    for (int k = 0; k < TileA::Depth; k += Atom::K) {
-      multiply(read(a, b, k));
-      if constexpr (AtomsM * AtomsN >= 32) keep_order();  // Two slices would not fit the registers.
-    }
+    accumulate_into(sums, a, b);
+  }
+
+  // Sums these tiles' products apart, and adds each times `scale(row, column)` in plain arithmetic.
+  template <class TileA, class TileB, class Scale>
+  XK_DEVICE void accumulate_scaled(const TileA& a, const TileB& b, Scale scale) {
+    AtomSums parts = {};
+    accumulate_into(parts, a, b);
+    for_each([&](int m, int n, int value) {
+      const float factor = scale(row(m, value), column(n, value));
+      sums[m][n][value] = fused_multiply_add(float(parts[m][n][value]), factor, sums[m][n][value]);
+    });
   }
 
   // Calls visit(row, column, values) for each of this lane's runs of Run neighbouring sums.
   template <class Visit>
   XK_DEVICE void for_each_run(Visit visit) const {
+    for_each<Run>(
+        [&](int m, int n, int value) { visit(row(m, value), column(n, value), &sums[m][n][value]); });
+  }
+
+  // Calls visit(m, n, value) for every Step-th index of `sums`.
+  template <int Step = 1, class Visit>
+  XK_DEVICE static void for_each(Visit visit) {
 #pragma unroll
     for (int m = 0; m < AtomsM; ++m) {
 #pragma unroll
       for (int n = 0; n < AtomsN; ++n) {
 #pragma unroll
-        for (int value = 0; value < Atom::Values; value += Run) {
-          visit(first_row + m * Atom::M + Atom::row(lane, value),
-                first_column + n * Atom::N + Atom::column(lane, value), &sums[m][n][value]);
-        }
+        for (int value = 0; value < Atom::Values; value += Step) visit(m, n, value);
       }
+    }
+  }
+
+ private:
+  XK_DEVICE int row(int m, int value) const {
+    return first_row + m * Atom::M + Atom::row(lane, value);
+  }
+  XK_DEVICE int column(int n, int value) const {
+    return first_column + n * Atom::N + Atom::column(lane, value);
+  }
+
+  template <class Operand, class Input, class Fragment, int Count, class Tile>
+  XK_DEVICE void load(Fragment (&out)[Count], const Tile& tile, int row, int k) const {
+    using Stored = typename Tile::Element;
+    if constexpr (IsSame<Input, Stored>) {
+      Operand::load(out, tile, row, k, lane);
+    } else {
+      Packed<Stored, Operand::Values> stored[Count];
+      Operand::load(stored, tile, row, k, lane);
+#pragma unroll
+      for (int index = 0; index < Count; ++index) out[index] = widen<Input, Stored>(stored[index]);
+    }
+  }
+
+  template <class TileA, class TileB>
+  XK_DEVICE void accumulate_into(AtomSums& into, const TileA& a, const TileB& b) const {
+    constexpr int Share = TileA::Depth / Teams;
+    // Scalar atoms have many steps, and their reads would be gathered into too many registers.
+    constexpr int Unrolled = Atom::K < 8 ? 1 : 4;
+#pragma unroll Unrolled
+    for (int k = 0; k < Share; k += Atom::K) {
+      multiply(into, read(a, b, team * Share + k));
+      if constexpr (AtomsM * AtomsN >= 32) keep_order();  // Two slices would not fit the registers.
     }
   }
 };

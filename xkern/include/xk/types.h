@@ -22,6 +22,11 @@ struct bfloat16 {
   u16 bits;
 };
 
+// A float whose last 13 bits are zero, as some matrix instructions want it.
+struct tfloat32 {
+  u32 bits;
+};
+
 // The OCP formats have -0. Their FNUZ twins have a bias of one more, and the one NaN in its place.
 template <int Mantissa, bool IsFnuz>
 struct Fp8 {
@@ -79,6 +84,10 @@ struct alignas(sizeof(T) * Count < VectorBytes ? sizeof(T) * Count : VectorBytes
 using Chunk = Vector<u32, VectorBytes / 4>;
 template <class T>
 constexpr int PerChunk = VectorBytes / sizeof(T);
+
+// Values in registers. Bytes stay in words, which a compiler would take apart and put together.
+template <class T, int Count>
+using Packed = Select<sizeof(T) == 1 && Count % 4 == 0, Vector<u32, (Count + 3) / 4>, Vector<T, Count>>;
 
 template <class To, class From>
 XK_DEVICE To bit_cast(const From& from) {

@@ -1,0 +1,52 @@
+// From the type in which an operand is stored to that in which it is multiplied or summed.
+#pragma once
+
+#include <xk/convert.h>
+
+namespace xk {
+
+// Quicker than the instructions that convert: the byte becomes the last bits of a float of 2^23.
+XK_DEVICE float byte_as_float(u32 word, int byte) {
+  return bit_cast<float>((word ^ 0x80808080u) >> 8 * byte & 0xFFu | 0x4B000000u) - (0x1p23f + 128);
+}
+
+// Exact, NaN and -0 included, except that tfloat32 is rounded. Both 16-bit types hold every value
+// of every 8-bit one. `values` is a Packed of From.
+template <class To, class From, class Values>
+XK_DEVICE Vector<To, sizeof(Values) / sizeof(From)> widen(const Values& values) {
+  constexpr int Count = sizeof(values) / sizeof(From);
+  constexpr int Words = sizeof(values) / sizeof(u32);
+  if constexpr (IsSame<To, From>) {
+    return values;
+  } else if constexpr (IsSame<To, half>) {
+    return from_floats<half, Count>(widen<float, From>(values).values);
+  } else if constexpr (IsSame<To, bfloat16>) {
+    const auto bits = bit_cast<Vector<u32, Count>>(widen<float, From>(values));
+    Vector<u32, Count / 2> pairs;
+#pragma unroll
+    for (int pair = 0; pair < Count / 2; ++pair) {
+      pairs[pair] = high_halves(bits[2 * pair], bits[2 * pair + 1]);
+    }
+    return bit_cast<Vector<To, Count>>(pairs);
+  } else if constexpr (IsSame<To, float> && !IsSame<From, i8> && Words > 0) {
+    return to_floats<From>(bit_cast<Vector<u32, Words>>(values));
+  } else {
+    const auto elements = bit_cast<Vector<From, Count>>(values);
+    Vector<To, Count> result;
+#pragma unroll
+    for (int index = 0; index < Count; ++index) {
+      if constexpr (IsSame<To, tfloat32>) {
+        result[index] = to_tfloat32(elements[index]);
+      } else if constexpr (!IsSame<To, float>) {
+        result[index] = elements[index];
+      } else if constexpr (Words > 0) {
+        result[index] = byte_as_float(values[index / 4], index % 4);
+      } else {
+        result[index] = to_float(elements[index]);
+      }
+    }
+    return result;
+  }
+}
+
+}  // namespace xk

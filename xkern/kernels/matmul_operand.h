@@ -1,0 +1,94 @@
+// One operand of the portable product: its types, its ring of shared tiles, and what fills them.
+#pragma once
+
+#include <kernels/matmul_scales.h>
+#include <kernels/schedule.h>
+#include <xk/tile_copy.h>
+
+namespace xk {
+
+// How an operand lies in global memory, and as which type it is multiplied. `InChunks` means that
+// its lines can be read in chunks.
+template <class StoredType, class InputType, Major MajorAxis, bool InChunks, Scaled How>
+struct OperandAccess {
+  using Stored = StoredType;
+  using Input = InputType;
+  using Element = Select<How == Scaled::ByElements, float, Stored>;  // In shared memory.
+  static constexpr Major Order = MajorAxis;
+  static constexpr bool Chunked = InChunks;
+  static constexpr Scaled Scaling = How;
+  static constexpr bool Widens = sizeof(Stored) == 1 && sizeof(Input) == 2;
+
+  struct Params {
+    Strided<const Stored> data;  // As (..., row, k).
+    Select<How == Scaled::Never, Absent, BlockScales> scales;
+  };
+};
+
+// Its tiles start `TilesAt` bytes into shared memory, and the stages' scales `ScalesAt`.
+template <class Access, class Atom, int Rows, int Depth, int Teams, int Threads, int TilesAt,
+          int ScalesAt>
+struct OperandRing {
+  using Stored = typename Access::Stored;
+  using Element = typename Access::Element;
+  static constexpr bool HasScales = Access::Scaling == Scaled::BySteps;
+  static constexpr bool AlongRows = Access::Order == Major::Row;
+  static constexpr bool Turned =
+      AlongRows && Access::Chunked && sizeof(Element) <= (Atom::Transposes ? 1 : 2);
+  // Atoms that transpose 16-bit tiles read a chunk of each of eight lines.
+  static constexpr bool ReadsWiderRuns = Lanes == 32 && (sizeof(Element) != 2 || Atom::K == 32);
+  using Tile = SharedTile<Element, Rows, Depth, Turned ? Major::K : Access::Order,
+                          Turned || (AlongRows && Lanes == 64) ? Swizzle::Scattered
+                          : ReadsWiderRuns                     ? Swizzle::Reversed
+                                                               : Swizzle::Plain>;
+  using Loader = Select<
+      Access::Scaling == Scaled::ByElements, DequantizingLoader<Stored, Tile, Threads>,
+      Select<Turned, TransposingLoader<Tile, Threads>,
+             Select<Access::Chunked, ChunkLoader<Tile, Threads>, ElementLoader<Tile, Threads>>>>;
+
+  Loader loader;
+  Select<HasScales, ScaleLoader<Rows, Depth, Teams, Threads>, NoScaleLoader> scale_loader;
+
+  // Of the operand's `extent` rows, those from `row` on.
+  XK_DEVICE static OperandRing at(const typename Access::Params& params, const Schedule& schedule,
+                                  u32 matrix, i64 row, i64 k, i64 extent) {
+    const i64 row_stride = params.data.strides[1], k_stride = params.data.strides[0];
+    const Stored* corner = schedule.matrix(params.data, matrix) + row * row_stride + k * k_stride;
+    const Window<Stored> window{corner, row_stride, k_stride, int(lesser<i64>(Rows, extent - row))};
+    ScaleWindow scales{};
+    if constexpr (Access::Scaling != Scaled::Never) {
+      scales = {&params.scales, schedule.matrix(params.scales.array, matrix), row, k};
+    }
+    if constexpr (Access::Scaling == Scaled::ByElements) {
+      return {Loader(window, scales), {scales, window.rows}};
+    } else {
+      return {Loader(window), {scales, window.rows}};
+    }
+  }
+
+  XK_DEVICE static Tile tile(int stage) { return {shared_memory() + TilesAt + stage * Tile::Bytes}; }
+
+  XK_DEVICE static float scale(int stage, int team, int row) {
+    return HasScales ? scales(stage)[team * Rows + row] : 1;
+  }
+
+  XK_DEVICE void start(int stage, int index) {
+    loader.start(tile(stage), index);
+    scale_loader.start(scales(stage), index, Depth);
+  }
+
+  XK_DEVICE void start_short(int stage, int index, int depth) {
+    loader.start_short(tile(stage), index, depth);
+    scale_loader.start(scales(stage), index, depth);
+  }
+
+  XK_DEVICE void finish_part(int stage, int part) const { loader.finish(tile(stage), part); }
+  XK_DEVICE void finish_scales(int stage) const { scale_loader.finish(scales(stage)); }
+
+ private:
+  XK_DEVICE static float* scales(int stage) {
+    return reinterpret_cast<float*>(shared_memory() + ScalesAt) + stage * Teams * Rows;
+  }
+};
+
+}  // namespace xk
