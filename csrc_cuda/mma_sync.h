@@ -27,17 +27,18 @@ XK_DEVICE Chunk load_matrices(const void* line) {
 // 16 by 8 sums, eight registers deep. `a` is the top and the bottom of the first half of k, and
 // then of the second. Older chips take that in halves or in quarters.
 template <class T, class U, class Sum, class Register>
-XK_DEVICE void multiply_16x8(Sum* d, const Vector<Register, 4>& a, Register first, Register second) {
-#define XK_MMA(shape, types, sum, input)                                                   \
-  asm("mma.sync.aligned." shape ".row.col." types                                          \
-      " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                             \
-      : "+" sum(d[0]), "+" sum(d[1]), "+" sum(d[2]), "+" sum(d[3])                         \
+XK_DEVICE void multiply_16x8(Sum* d, const Vector<Register, 4>& a, Register first,
+                             Register second) {
+#define XK_MMA(shape, types, sum, input)                           \
+  asm("mma.sync.aligned." shape ".row.col." types                  \
+      " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"     \
+      : "+" sum(d[0]), "+" sum(d[1]), "+" sum(d[2]), "+" sum(d[3]) \
       : input(a[0]), input(a[1]), input(a[2]), input(a[3]), input(first), input(second))
-#define XK_MMA_IN_QUARTERS(shape, types, sum, input)                                       \
-  _Pragma("unroll") for (int part = 0; part < 4; ++part)                                   \
-  asm("mma.sync.aligned." shape ".row.col." types " {%0,%1}, {%2}, {%3}, {%0,%1};"         \
-      : "+" sum(d[part % 2 * 2]), "+" sum(d[part % 2 * 2 + 1])                             \
-      : input(a[part]), input(part < 2 ? first : second))
+#define XK_MMA_IN_QUARTERS(shape, types, sum, input)                                 \
+  _Pragma("unroll") for (int part = 0; part < 4; ++part) asm(                        \
+      "mma.sync.aligned." shape ".row.col." types " {%0,%1}, {%2}, {%3}, {%0,%1};" : \
+      "+" sum(d[part % 2 * 2]), "+" sum(d[part % 2 * 2 + 1]) : input(a[part]),       \
+      input(part < 2 ? first : second))
 
   if constexpr (IsSame<T, half> && __CUDA_ARCH__ < 800) {
 #pragma unroll

@@ -24,9 +24,9 @@ struct MatrixAtom {
 
   XK_DEVICE static void multiply(Sum (&d)[Values], const Packed<T, A::Values>& a,
                                  const Packed<U, B::Values>& b) {
-#define XK_MFMA(name, ...)                                         \
+#define XK_MFMA(name, ...)                                             \
   multiply_parts<__VA_ARGS__>(d, b, a, [](auto x, auto y, auto sums) { \
-    return __builtin_amdgcn_mfma_##name(x, y, sums, 0, 0, 0);      \
+    return __builtin_amdgcn_mfma_##name(x, y, sums, 0, 0, 0);          \
   })
     if constexpr (IsSame<T, float>) XK_MFMA(f32_16x16x4f32, float);
     if constexpr (IsSame<T, double>) XK_MFMA(f64_16x16x4f64, double);

@@ -25,7 +25,8 @@ struct Wave64Operand {
 
   template <class Fragment, int Count, class Tile>
   XK_DEVICE static void load(Fragment (&out)[Count], const Tile& tile, int row, int k, int lane) {
-    if constexpr (Transposes && Tile::Order == Major::Row && sizeof(T) == 2 && sizeof(Fragment) == VectorBytes) {
+    if constexpr (Transposes && Tile::Order == Major::Row && sizeof(T) == 2 &&
+                  sizeof(Fragment) == VectorBytes) {
 #pragma unroll
       for (int index = 0; index < Count; ++index) {
         out[index] = load_transposed(tile, row, index * Rows, k, lane);

@@ -50,7 +50,8 @@ struct WmmaAtom {
 
   XK_DEVICE static void multiply(Sum (&d)[Values], const Packed<T, A::Values>& a,
                                  const Packed<U, B::Values>& b) {
-    using Input = Select<sizeof(T) == 2, Native<NativeElement<T>, A::Values>, Native<i32, A::Values / 4>>;
+    using Input =
+        Select<sizeof(T) == 2, Native<NativeElement<T>, A::Values>, Native<i32, A::Values / 4>>;
     const auto x = bit_cast<Input>(b), y = bit_cast<Input>(a);
     const auto sums = to_native(d);
 #if defined(XK_RDNA3)

@@ -46,7 +46,9 @@ def placed(values, placement=ROWS):
 
 
 def layout_of(array):
-    strides = [step // array.itemsize * (n > 1) for n, step in zip(array.shape, array.strides, strict=True)]
+    strides = [
+        step // array.itemsize * (n > 1) for n, step in zip(array.shape, array.strides, strict=True)
+    ]
     address = array.ctypes.data | 16
     return Layout(array.shape, tuple(strides), as_dtype(array.dtype, "array"), address & -address)
 
@@ -96,7 +98,9 @@ class Call:
         values = self.arrays[name].astype(np.float64)
         if name not in self.blocks:
             return values
-        rows, columns = (np.arange(n) // each for n, each in zip(values.shape, self.blocks[name], strict=True))
+        rows, columns = (
+            np.arange(n) // each for n, each in zip(values.shape, self.blocks[name], strict=True)
+        )
         return values * self.arrays[f"{name}_scales"][np.ix_(rows, columns)]
 
     def check(self, arch, config=None):

@@ -31,7 +31,9 @@ KINDS = {
     "float16": (Kind("float16", "float16"), "gfx942 gfx1100"),
 }
 CASES = {
-    f"{name}-{arch}": (kind, arch) for name, (kind, archs) in KINDS.items() for arch in archs.split()
+    f"{name}-{arch}": (kind, arch)
+    for name, (kind, archs) in KINDS.items()
+    for arch in archs.split()
 }
 
 

@@ -9,8 +9,8 @@
 namespace xk {
 
 // A and B are each an OperandAccess. With `Promoted`, each step's sums leave the atom and are added
-// to floats, which is also where scales come in. The `Blocks` of a cluster share out an item's steps,
-// and the `Teams` of a block each step's depth.
+// to floats, which is also where scales come in. The `Blocks` of a cluster share out an item's
+// steps, and the `Teams` of a block each step's depth.
 template <class A, class B, class Results, SumsOf Summed, bool Promoted, int TileM, int TileN,
           int TileK, int WavesM, int WavesN, int Teams, int Blocks, int Stages>
 struct Matmul {

@@ -66,7 +66,9 @@ struct OperandRing {
     }
   }
 
-  XK_DEVICE static Tile tile(int stage) { return {shared_memory() + TilesAt + stage * Tile::Bytes}; }
+  XK_DEVICE static Tile tile(int stage) {
+    return {shared_memory() + TilesAt + stage * Tile::Bytes};
+  }
 
   XK_DEVICE static float scale(int stage, int team, int row) {
     return HasScales ? scales(stage)[team * Rows + row] : 1;

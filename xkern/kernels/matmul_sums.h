@@ -55,8 +55,9 @@ struct RowSums {
   }
 };
 
-// Adds up the sums of a block's teams and of a cluster's blocks, in a fixed order. They pass through
-// the ring's memory in pieces, each a chunk from every lane, so that all waves share the epilogue.
+// Adds up the sums of a block's teams and of a cluster's blocks, in a fixed order. They pass
+// through the ring's memory in pieces, each a chunk from every lane, so that all waves share the
+// epilogue.
 template <class Mma, int Teams, int Blocks>
 struct SharedSums {
   using Atom = typename Mma::Atom;
@@ -65,7 +66,8 @@ struct SharedSums {
   using Sums = Vector<Sum, Width>;
   static constexpr int WavePieces = sizeof(Mma::sums) / VectorBytes;
   static constexpr int TilePieces = Mma::TeamWaves * WavePieces;
-  // A block is home to the sums of some of a team's waves, and gets a part of them from each source.
+  // A block is home to the sums of some of a team's waves, and gets a part of them from each
+  // source.
   static constexpr int Guests = Mma::TeamWaves / Blocks, Pieces = Guests * WavePieces;
   static constexpr int Sources = Blocks > 1 ? Blocks : Teams;
   static_assert(Guests * Blocks == Mma::TeamWaves, "each block must be home to as many waves");
@@ -125,7 +127,8 @@ struct SharedSums {
 
   // The teams' sums meet first, behind the place of those that arrive, so that less is sent.
   XK_DEVICE void exchange_in_cluster(u32 rank) {
-    u64* const inbox = reinterpret_cast<u64*>(shared_memory() + Teams * TilePieces * Lanes * VectorBytes);
+    u64* const inbox =
+        reinterpret_cast<u64*>(shared_memory() + Teams * TilePieces * Lanes * VectorBytes);
     open_inbox(inbox, TilePieces * Lanes * VectorBytes);
     if (mma.team > 0) write_at(mma.wave * WavePieces);
     sync_block();

@@ -239,7 +239,9 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
         summed, sums = "Neither", i32(0)
         if product.sums:
             turns = _turns(product, tile)
-            parts = later_launches.enter_context(k_sums(recipe, product, splits * tile.blocks * turns))
+            parts = later_launches.enter_context(
+                k_sums(recipe, product, splits * tile.blocks * turns)
+            )
             summed = "A" if product.sums_of_a else "B"
             sums = record(parts=parts.field, turns=i32(turns))
         kernel = instantiate(

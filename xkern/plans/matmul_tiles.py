@@ -200,7 +200,9 @@ class Method(NamedTuple):
 
     def _fits(self, tile: Tile, chunked: bool, target: Target) -> bool:
         # Plain arithmetic holds more operands in registers than matrix instructions do.
-        room = min(target.lane_sums, 64) if self.is_scalar and not self.is_plain else target.lane_sums
+        room = (
+            min(target.lane_sums, 64) if self.is_scalar and not self.is_plain else target.lane_sums
+        )
         least_stages = 1 if self.is_plain and not target.async_copy else 2
         return (
             self.sum_registers(tile, target) <= room

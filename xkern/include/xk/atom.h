@@ -6,8 +6,9 @@
 //   static constexpr int Values       accumulators in a lane
 //   static constexpr int Run          how many of them in a row are neighbouring columns
 //   static int row(int lane, int value), column(int lane, int value)
-//   static constexpr bool Transposes  whether a 16-bit tile loads as cheaply along either major axis
-//   static void multiply(Sum (&d)[Values], const Packed<T, A::Values>&, const Packed<U, B::Values>&)
+//   static constexpr bool Transposes  whether a 16-bit tile loads as cheaply along either major
+//   axis static void multiply(Sum (&d)[Values], const Packed<T, A::Values>&, const Packed<U,
+//   B::Values>&)
 //
 // and for each operand a struct, A and B, with:
 //
@@ -33,8 +34,8 @@ using SumOf = Select<IsSame<T, double>, double, Select<IsSame<T, i8>, i32, float
 
 // Loads fragments with plain shared memory reads, for any operand map and either major axis.
 template <class Operand, class Fragment, int Count, class Tile>
-XK_DEVICE void gather_fragments(Fragment (&fragments)[Count], const Tile& tile, int row,
-                                int k, int lane) {
+XK_DEVICE void gather_fragments(Fragment (&fragments)[Count], const Tile& tile, int row, int k,
+                                int lane) {
   using T = typename Tile::Element;
   constexpr int Values = Operand::Values;
   constexpr int Run = Tile::Order == Major::K ? Operand::Run : 1;
@@ -71,7 +72,8 @@ struct ScalarAtom {
 
   template <bool IsA>
   struct Operand {
-    static constexpr int Values = (IsA ? ScalarAtom::Values / ScalarAtom::Run : ScalarAtom::Run) * K;
+    static constexpr int Values =
+        (IsA ? ScalarAtom::Values / ScalarAtom::Run : ScalarAtom::Run) * K;
     static constexpr int Rows = IsA ? M : N;
     static constexpr int Run = K;
 
@@ -88,7 +90,8 @@ struct ScalarAtom {
   using A = Operand<true>;
   using B = Operand<false>;
 
-  XK_DEVICE static void multiply(Sum (&d)[Values], const Packed<T, A::Values>& of_a, const Packed<T, B::Values>& of_b) {
+  XK_DEVICE static void multiply(Sum (&d)[Values], const Packed<T, A::Values>& of_a,
+                                 const Packed<T, B::Values>& of_b) {
     const auto a = bit_cast<Vector<T, A::Values>>(of_a);
     const auto b = bit_cast<Vector<T, B::Values>>(of_b);
 #pragma unroll

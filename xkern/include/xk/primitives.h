@@ -14,7 +14,8 @@
 //
 // Global memory, as one access of up to 16 bytes that is aligned to its size.
 //   V load_global(const V*), void store_global(V*, const V&)
-//   void prefetch_global(const void*)   may fill the last-level cache, even ahead of earlier kernels
+//   void prefetch_global(const void*)   may fill the last-level cache, even ahead of earlier
+//   kernels
 //
 // Copies to shared memory. The functions need only be declared where AsyncCopy is false.
 //   constexpr bool AsyncCopy
@@ -59,7 +60,8 @@
 // Matrices.
 //   MatrixAtom<A, B = A>        the chip's matrix instruction for these types, as <xk/atom.h>
 //                               describes, or ScalarAtom. Only FP8 types differ from each other.
-//                               FP8 and tfloat32 are asked for only if Target.matrix_rates has them.
+//                               FP8 and tfloat32 are asked for only if Target.matrix_rates has
+//                               them.
 //   WideningAtom<T, OnlyB>      as MatrixAtom<T>, with maps that suit tiles of bytes, in B or in A
 #pragma once
 

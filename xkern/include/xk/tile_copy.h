@@ -32,7 +32,8 @@ struct TileShare {
   static constexpr int Lines = KMajor ? Tile::Rows : Tile::Depth;
   static constexpr int ThreadsPerLine = (KMajor ? Tile::Depth : Tile::Rows) / Width;
   static constexpr int LinesAtOnce = Threads / ThreadsPerLine;
-  static constexpr int Pieces = greater(ceil_div(Lines, LinesAtOnce), Together ? 4 / int{sizeof(T)} : 1);
+  static constexpr int Pieces =
+      greater(ceil_div(Lines, LinesAtOnce), Together ? 4 / int{sizeof(T)} : 1);
   static constexpr int LineStep = Together ? 1 : LinesAtOnce;
   static_assert(Threads % ThreadsPerLine == 0, "a line must not be longer than the block");
 
@@ -187,8 +188,10 @@ struct TransposingLoader : ChunkReader<Tile, Major::Row, Threads, true> {
     Vector<u32, Pieces / PerWord> run;
 #pragma unroll
     for (int word = 0; word < Pieces / PerWord; ++word) {
-      const u32 first = pairs(word * PerWord, row), second = pairs(word * PerWord + PerWord / 2, row);
-      run[word] = row % PerWord < PerWord / 2 ? low_halves(first, second) : high_halves(first, second);
+      const u32 first = pairs(word * PerWord, row),
+                second = pairs(word * PerWord + PerWord / 2, row);
+      run[word] =
+          row % PerWord < PerWord / 2 ? low_halves(first, second) : high_halves(first, second);
     }
     write_whole(tile.at(this->position, this->first_line, row), run);
   }

@@ -8,8 +8,8 @@ namespace xk {
 
 // The atom multiplies InputA by InputB, to which the tiles' elements are widened in registers.
 // There are `Teams` grids of waves. Each takes an equal share of k, and has sums of its own.
-template <class AtomType, class InputA, class InputB, class SumType, int TileM, int TileN, int WavesM,
-          int WavesN, int Teams = 1>
+template <class AtomType, class InputA, class InputB, class SumType, int TileM, int TileN,
+          int WavesM, int WavesN, int Teams = 1>
 struct TiledMma {
   using Atom = AtomType;
   using Sum = SumType;
@@ -79,8 +79,9 @@ struct TiledMma {
   // Calls visit(row, column, values) for each of this lane's runs of Run neighbouring sums.
   template <class Visit>
   XK_DEVICE void for_each_run(Visit visit) const {
-    for_each<Run>(
-        [&](int m, int n, int value) { visit(row(m, value), column(n, value), &sums[m][n][value]); });
+    for_each<Run>([&](int m, int n, int value) {
+      visit(row(m, value), column(n, value), &sums[m][n][value]);
+    });
   }
 
   // Calls visit(m, n, value) for every Step-th index of `sums`.

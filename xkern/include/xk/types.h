@@ -87,7 +87,8 @@ constexpr int PerChunk = VectorBytes / sizeof(T);
 
 // Values in registers. Bytes stay in words, which a compiler would take apart and put together.
 template <class T, int Count>
-using Packed = Select<sizeof(T) == 1 && Count % 4 == 0, Vector<u32, (Count + 3) / 4>, Vector<T, Count>>;
+using Packed =
+    Select<sizeof(T) == 1 && Count % 4 == 0, Vector<u32, (Count + 3) / 4>, Vector<T, Count>>;
 
 template <class To, class From>
 XK_DEVICE To bit_cast(const From& from) {
