@@ -103,7 +103,7 @@ struct DeepMmaSyncAtom {
   using A = Operand;
   using B = Operand;
 
-  XK_DEVICE static void multiply(float (&d)[8], const Vector<T, 16>& a, const Vector<T, 16>& b) {
+  XK_DEVICE static void multiply(float (&d)[8], const Packed<T, 16>& a, const Packed<T, 16>& b) {
     const auto x = bit_cast<Vector<Chunk, 2>>(Exchanged ? b : a);
     const auto y = bit_cast<Vector<Chunk, 2>>(Exchanged ? a : b);
 #pragma unroll

@@ -39,8 +39,7 @@ struct Wave64Operand {
  private:
   // Sixteen lanes transpose 8 lines of 16 rows.
   template <class Tile>
-  XK_DEVICE static auto load_transposed(const Tile& tile, int row, int rows, int k, int lane) {
-    using Fragment = Vector<T, Values>;
+  XK_DEVICE static Chunk load_transposed(const Tile& tile, int row, int rows, int k, int lane) {
     const int member = lane % 16, line = lane / 16 * 8 + member / 4;
 #if defined(__gfx950__)
     using Four = Native<i16, 4>;
@@ -50,14 +49,14 @@ struct Wave64Operand {
       const T* source = tile.at(row + member % 4 * 4, line, rows, k + part * 4);
       halves[part] = __builtin_amdgcn_ds_read_tr16_b64_v4i16((XK_IN_SHARED Four*)source);
     }
-    return bit_cast<Fragment>(halves);
+    return bit_cast<Chunk>(halves);
 #elif defined(XK_HYGON)
     // The instruction expects 4 lines of 32 rows. The next 4 lines stand in for rows 16 to 31.
     const T* source = tile.at(row + member % 2 * 8, line + member / 2 % 2 * 4, rows, k);
 #if __has_builtin(__builtin_hcu_ds_read_m32x16f16)
-    return bit_cast<Fragment>(__builtin_hcu_ds_read_m32x16f16((__fp16*)source, 0));
+    return bit_cast<Chunk>(__builtin_hcu_ds_read_m32x16f16((__fp16*)source, 0));
 #else
-    return bit_cast<Fragment>(__builtin_amdgcn_ds_read_m32x16f16((XK_IN_SHARED __fp16*)source, 0));
+    return bit_cast<Chunk>(__builtin_amdgcn_ds_read_m32x16f16((XK_IN_SHARED __fp16*)source, 0));
 #endif
 #endif
   }

@@ -57,7 +57,7 @@ class Call:
     """The arrays of a product of small integers, whose scales are powers of two."""
 
     def __init__(self, kind, m, n, k, placements=(ROWS, ROWS), sums_of=None, **options):
-        random = np.random.default_rng(0)
+        random, of_scales = np.random.default_rng(0), np.random.default_rng(1)
         self.arrays = {
             name: placed(random.integers(-4, 5, shape).astype(DTYPES[dtype].numpy), placement)
             for name, shape, dtype, placement in zip(
@@ -71,7 +71,7 @@ class Call:
                 shape = self.arrays[name].shape
                 self.blocks[name] = tuple(map(min, block, shape))
                 counts = -(-np.array(shape) // block)
-                scales = np.exp2(random.integers(-1, 2, counts)).astype(np.float32)
+                scales = np.exp2(of_scales.integers(-1, 2, counts)).astype(np.float32)
                 self.arrays[f"{name}_scales"] = placed(scales)
         if sums_of:
             self.arrays["sums"] = np.full(m if sums_of == "a" else n, -77, kind.result)

@@ -140,8 +140,8 @@ class Target(NamedTuple):
     lane_sums: int = 128  # The most float32 sums that a lane has room for, beside operands.
     async_copy: bool = False  # Whether global memory reaches shared memory without registers.
     flops: float = 0.0  # 16-bit matrix operations a second, for the whole chip.
-    # The types that matrix instructions take, each with its share of `flops`. "float8" is the family
-    # in `fp8`, and "tfloat32" is float32 with 10 bits of mantissa.
+    # The types that matrix instructions take, each with its share of `flops`. "float8" is the
+    # family in `fp8`, and "tfloat32" is float32 with 10 bits of mantissa.
     matrix_rates: tuple[tuple[str, float], ...] = (("float16", 1.0), ("bfloat16", 1.0))
     short_fp8_sums: bool = False  # Whether they keep fewer bits of FP8 sums than float32 has.
     bandwidth: float = 0.0  # Bytes a second from device memory.

@@ -7,6 +7,7 @@ import pytest
 from xkern.backends.cuda.compiler import Nvrtc, capabilities
 
 import xkern as xk
+from tests.products import typed_kernels
 from xkern.runtime.devices import find_target
 from xkern.testing.coverage import chosen_kernels, instance, representatives
 
@@ -37,7 +38,8 @@ def complaints(kernel, arch):
 
 @functools.cache
 def kernels(arch):
-    return representatives(chosen_kernels(find_target(f"cuda:{arch}")))
+    target = find_target(f"cuda:{arch}")
+    return representatives(chosen_kernels(target)) + typed_kernels(target)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

@@ -10,6 +10,7 @@ from xkern.backends.hip.compiler import Hiprtc, ZigClang
 
 import xkern as xk
 from tests.hip.toolchains import BUILDS, target_for
+from tests.products import typed_kernels
 from xkern.commands.inspect import parse_array, plan_call
 from xkern.dtypes import bfloat16, float16
 from xkern.runtime.devices import find_target
@@ -18,13 +19,16 @@ from xkern.testing.coverage import chosen_kernels, instance, matmul_problems, re
 
 SHARDS = 4  # So that several workers share an architecture.
 EMPTY = 'extern "C" __global__ void empty() {}'
-# For float16 and for bfloat16.
+# How the name of each input type's matrix instruction ends. An FP8 one names b's type first.
 MATRIX_INSTRUCTIONS = {
-    "gfx90a": ("v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x16bf16_1k"),
-    "gfx942": ("v_mfma_f32_16x16x16_f16", "v_mfma_f32_16x16x16_bf16"),
-    "gfx950": ("v_mfma_f32_16x16x32_f16", "v_mfma_f32_16x16x32_bf16"),
-    "gfx1100": ("v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16"),
-    "gfx1201": ("v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16"),
+    "xk::half": r"(\d|_)f16",
+    "xk::bfloat16": "bf16(_1k)?",
+    "xk::i8": "iu?8",
+    "xk::tfloat32": "xf32",
+    "float": "x4_?f32",
+    "double": "f64",
+    **{f"xk::float8_e4m3{family}": "_fp8" for family in ("fn", "fnuz")},
+    **{f"xk::float8_e5m2{family}": "_bf8" for family in ("", "fnuz")},
 }
 WIDE_LOADS = {"global_load_dwordx4", "global_load_b128"}
 PUBLIC = [arch for arch, chip in ARCHITECTURES.items() if chip.family != "hygon"]
@@ -32,7 +36,7 @@ PUBLIC = [arch for arch, chip in ARCHITECTURES.items() if chip.family != "hygon"
 
 @functools.cache
 def kernels(arch):
-    return representatives(chosen_kernels(target_for(arch)))
+    return representatives(chosen_kernels(target_for(arch))) + typed_kernels(target_for(arch))
 
 
 def faults(kernel, arch):
@@ -43,12 +47,17 @@ def faults(kernel, arch):
         yield "shared memory that its plan does not count"
     if kernel.name != "xk_matmul":
         return
-    expected = MATRIX_INSTRUCTIONS[arch]["<xk::bfloat16" in instance(kernel)]
-    if not 0 < report.main_loop[expected] == report.matrix_instructions:
+    inputs = re.findall(r"OperandAccess<[\w:]+, ([\w:]+)", instance(kernel))[0]
+    expected = f"v_(mfma|wmma).*{MATRIX_INSTRUCTIONS[inputs]}"
+    found = sum(count for name, count in report.main_loop.items() if re.fullmatch(expected, name))
+    if ARCHITECTURES[arch].family != "cdna" and inputs in ("float", "double"):
+        return
+    if not 0 < found == report.matrix_instructions:
         yield f"not {expected} alone"
     loads = {name for name in report.main_loop if re.match("(global|flat|buffer)_load", name)}
-    is_aligned = ", 0>" not in instance(kernel).removesuffix(">")
-    if is_aligned and not (loads and loads <= WIDE_LOADS):
+    is_aligned = ", 0, xk::Scaled" not in instance(kernel)
+    scales = {"global_load_dword", "global_load_b32"} if "BySteps" in instance(kernel) else set()
+    if is_aligned and not (loads - scales and loads - scales <= WIDE_LOADS):
         yield f"the loads {loads}"
 
 

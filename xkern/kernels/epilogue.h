@@ -86,8 +86,8 @@ struct Epilogue {
 
     // Brings a column's terms to the last-level cache.
     XK_DEVICE void prefetch(int column) const {
-      const i64 at = in_matrix_column(column);
-      if constexpr (ScalesB) prefetch_global(b_scales + whole->b_scales.offset(at));
+      const int at = lesser(column, last_column);
+      if constexpr (ScalesB) prefetch_global(b_scales + whole->b_scales.offset(first_column + at));
       if constexpr (ColumnAddends) prefetch_global(bias + at * whole->bias.strides[0]);
     }
 

@@ -33,11 +33,17 @@ struct Matmul {
   using LoaderB = typename RingB::Loader;
 
   // Small tiles wait for memory, and only other blocks hide that. Left alone, a compiler spends on
-  // addresses the registers that those blocks need.
+  // addresses the registers that those blocks need. With teams, the other block is the next
+  // launch's.
+  static constexpr bool OnlyMultiplies = !Promoted && Summed == SumsOf::Neither;
+  static constexpr bool Streams = Teams > 1 && LoaderA::Parts + LoaderB::Parts == 0;
   static constexpr int SumWords = TileM * TileN * (sizeof(Sum) / 4 + Promoted);
-  static constexpr int ThreadsPerUnit = SumWords <= 2048 ? 512 : SumWords <= 4096 ? 384 : 0;
+  static constexpr int ThreadsPerUnit = Streams                     ? (SumWords <= 4096) * 512
+                                        : Widens || !OnlyMultiplies ? 0
+                                        : SumWords <= 2048          ? 512
+                                                                    : (SumWords <= 4096) * 384;
   static constexpr int BlocksPerUnit = greater(ThreadsPerUnit / Threads, 1);
-  static_assert(Stages > 1 || !(AsyncCopy || Promoted || Teams > 1 || Summed != SumsOf::Neither),
+  static_assert(Stages > 1 || (OnlyMultiplies && !AsyncCopy),
                 "one stage serves only the plain product, through registers");
   static_assert(Promoted || !(RingA::HasScales || RingB::HasScales), "scales apply to promotions");
 
@@ -95,7 +101,7 @@ struct Matmul {
     const auto output = [&] { return params.out.tile(schedule, item, row, column, TileM, TileN); };
     Mma mma;
     // Teams serve products so short that each wait for memory counts.
-    if constexpr (Teams > 1 && AsyncCopy) {
+    if constexpr (Streams) {
       if constexpr (!Results::Plain) output().prefetch(thread_index());
 #pragma unroll 1
       for (int index = 0; index < lesser(last, Stages); ++index) loaders.b.loader.prefetch(index);

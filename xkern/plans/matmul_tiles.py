@@ -50,7 +50,6 @@ _NATIVE = {
     1: Family(
         (
             Tile(128, 256, 64, 2, 4),
-            Tile(128, 128, 64, 2, 2),
             Tile(128, 128, 64, 2, 4),
             Tile(64, 64, 128, 2, 2),
             Tile(16, 128, 128, 1, 4),
@@ -199,10 +198,9 @@ class Method(NamedTuple):
         )
 
     def _fits(self, tile: Tile, chunked: bool, target: Target) -> bool:
-        # Plain arithmetic holds more operands in registers than matrix instructions do.
-        room = (
-            min(target.lane_sums, 64) if self.is_scalar and not self.is_plain else target.lane_sums
-        )
+        # Few lanes leave each more to hold of the tiles that travel through registers.
+        is_crowded = self.is_scalar or (target.lanes == 32 and not target.async_copy)
+        room = min(target.lane_sums, 64) if is_crowded and not self.is_plain else target.lane_sums
         least_stages = 1 if self.is_plain and not target.async_copy else 2
         return (
             self.sum_registers(tile, target) <= room

@@ -62,14 +62,14 @@ struct TiledMma {
 
   template <class TileA, class TileB>
   XK_DEVICE void accumulate(const TileA& a, const TileB& b) {
-    accumulate_into(sums, a, b);
+    accumulate_into<4>(sums, a, b);
   }
 
   // Sums these tiles' products apart, and adds each times `scale(row, column)` in plain arithmetic.
   template <class TileA, class TileB, class Scale>
   XK_DEVICE void accumulate_scaled(const TileA& a, const TileB& b, Scale scale) {
     AtomSums parts = {};
-    accumulate_into(parts, a, b);
+    accumulate_into<2>(parts, a, b);
     for_each([&](int m, int n, int value) {
       const float factor = scale(row(m, value), column(n, value));
       sums[m][n][value] = fused_multiply_add(float(parts[m][n][value]), factor, sums[m][n][value]);
@@ -118,11 +118,11 @@ struct TiledMma {
     }
   }
 
-  template <class TileA, class TileB>
+  template <int Unroll, class TileA, class TileB>
   XK_DEVICE void accumulate_into(AtomSums& into, const TileA& a, const TileB& b) const {
     constexpr int Share = TileA::Depth / Teams;
     // Scalar atoms have many steps, and their reads would be gathered into too many registers.
-    constexpr int Unrolled = Atom::K < 8 ? 1 : 4;
+    constexpr int Unrolled = Atom::K < 8 ? 1 : Unroll;
 #pragma unroll Unrolled
     for (int k = 0; k < Share; k += Atom::K) {
       multiply(into, read(a, b, team * Share + k));

@@ -85,10 +85,10 @@ using Chunk = Vector<u32, VectorBytes / 4>;
 template <class T>
 constexpr int PerChunk = VectorBytes / sizeof(T);
 
-// Values in registers. Bytes stay in words, which a compiler would take apart and put together.
-template <class T, int Count>
+// Values in registers. Narrow ones stay in words, which a compiler would take apart and mend.
+template <class T, int Count, int Bytes = sizeof(T) * Count>
 using Packed =
-    Select<sizeof(T) == 1 && Count % 4 == 0, Vector<u32, (Count + 3) / 4>, Vector<T, Count>>;
+    Select<sizeof(T) <= 2 && Bytes % 4 == 0, Vector<u32, (Bytes + 3) / 4>, Vector<T, Count>>;
 
 template <class To, class From>
 XK_DEVICE To bit_cast(const From& from) {

@@ -13,13 +13,13 @@ XK_DEVICE float byte_as_float(u32 word, int byte) {
 // Exact, NaN and -0 included, except that tfloat32 is rounded. Both 16-bit types hold every value
 // of every 8-bit one. `values` is a Packed of From.
 template <class To, class From, class Values>
-XK_DEVICE Vector<To, sizeof(Values) / sizeof(From)> widen(const Values& values) {
+XK_DEVICE Packed<To, sizeof(Values) / sizeof(From)> widen(const Values& values) {
   constexpr int Count = sizeof(values) / sizeof(From);
   constexpr int Words = sizeof(values) / sizeof(u32);
   if constexpr (IsSame<To, From>) {
     return values;
   } else if constexpr (IsSame<To, half>) {
-    return from_floats<half, Count>(widen<float, From>(values).values);
+    return bit_cast<Packed<To, Count>>(from_floats<To, Count>(widen<float, From>(values).values));
   } else if constexpr (IsSame<To, bfloat16>) {
     const auto bits = bit_cast<Vector<u32, Count>>(widen<float, From>(values));
     Vector<u32, Count / 2> pairs;
@@ -27,7 +27,7 @@ XK_DEVICE Vector<To, sizeof(Values) / sizeof(From)> widen(const Values& values) 
     for (int pair = 0; pair < Count / 2; ++pair) {
       pairs[pair] = high_halves(bits[2 * pair], bits[2 * pair + 1]);
     }
-    return bit_cast<Vector<To, Count>>(pairs);
+    return pairs;
   } else if constexpr (IsSame<To, float> && !IsSame<From, i8> && Words > 0) {
     return to_floats<From>(bit_cast<Vector<u32, Words>>(values));
   } else {
