@@ -48,6 +48,8 @@ def runner(problem: MatmulProblem) -> Runner:
     ]
     factors = [problem.slots.index(name) for name in ("alpha", "beta") if name in problem.slots]
     is_plain = not (factors or problem.bias or problem.c or problem.activation)
+    # BLAS can then write the result itself.
+    is_direct = is_plain and is_whole and out_type == accumulator and problem.out.strides[-1] == 1
 
     def run(stream: int, values: Sequence[Any]) -> None:
         arrays = {name: layout.view(values[slot], dtype) for name, slot, layout, dtype in places}
@@ -57,6 +59,9 @@ def runner(problem: MatmulProblem) -> Runner:
         if problem.sums:
             arrays[problem.sums_of] = reference.widen(arrays[problem.sums_of], accumulator)
             _store_sums(arrays["sums"], arrays[problem.sums_of], problem)
+        if is_direct:
+            reference.matmul(arrays["a"], arrays["b"], accumulator, arrays["out"])
+            return
         result = multiply(arrays["a"], arrays["b"], accumulator)
         if not is_plain:
             result = reference.epilogue(

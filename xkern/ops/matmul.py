@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,10 +16,30 @@ from .matmul_options import Options, factors
 from .matmul_problem import Arrays, NothingButSums, resolve_product
 from .quantize import Quantized
 
-# A call is known to be plain by the identity of these defaults, which is the quickest test.
-_ONE, _FULL = 1.0, "full"
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def _with_short_paths(general: _Function) -> _Function:
+    """Serve the commonest calls without the time that it takes to fill in and test each option."""
+
+    @functools.wraps(general)
+    def quick(a: Any, b: Any, *, out: Any = None, out_dtype: Any = None, **options: Any) -> Any:
+        if not options:
+            if type(b) is not Quantized:
+                if type(a) is not Quantized:
+                    arrays = [a, b, out]
+                    run(MATMUL, arrays, (out_dtype,))
+                    return arrays[2]
+            elif type(a) is Quantized:
+                arrays = [a.data, b.data, a.scale, b.scale, out]
+                run(SCALED_MATMUL, arrays, (out_dtype, a.block, b.block))
+                return arrays[4]
+        return general(a, b, out=out, out_dtype=out_dtype, **options)
+
+    return cast(_Function, quick)
+
+
+@_with_short_paths
 def matmul(
     a: Any,
     b: Any,
@@ -26,11 +47,11 @@ def matmul(
     bias: Any = None,
     activation: str | None = None,
     c: Any = None,
-    alpha: float = _ONE,
-    beta: float = _ONE,
+    alpha: float = 1.0,
+    beta: float = 1.0,
     out: Any = None,
     out_dtype: Any = None,
-    precision: str = _FULL,
+    precision: str = "full",
     batch_invariant: bool = False,
     tile: Sequence[int] | None = None,
     split_k: int | None = None,
@@ -52,21 +73,6 @@ def matmul(
     With `batch_invariant`, a row's bits do not depend on the other rows or their number.
     `tile=(m, n, k)` and `split_k` overrule the cost model.
     """
-    if (
-        tile is bias is activation is c is split_k is None
-        and alpha is beta is _ONE
-        and precision is _FULL
-        and batch_invariant is False
-    ):
-        if type(b) is not Quantized:
-            if type(a) is not Quantized:
-                arrays = [a, b, out]
-                run(MATMUL, arrays, (out_dtype,))
-                return arrays[2]
-        elif type(a) is Quantized:
-            arrays = [a.data, b.data, a.scale, b.scale, out]
-            run(SCALED_MATMUL, arrays, (out_dtype, a.block, b.block))
-            return arrays[4]
     arrays, options, scalars = _arguments(
         a, b, bias, activation, c, alpha, beta, out,
         out_dtype, precision, batch_invariant, tile, split_k,

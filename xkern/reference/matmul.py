@@ -12,10 +12,12 @@ from numpy.typing import DTypeLike, NDArray
 from .convert import multipliers
 
 
-def matmul(a: NDArray[Any], b: NDArray[Any], accumulator: DTypeLike = np.float64) -> NDArray[Any]:
+def matmul(
+    a: NDArray[Any], b: NDArray[Any], accumulator: DTypeLike = np.float64, out: Any = None
+) -> NDArray[Any]:
     """`a @ b` in the accumulator's type, not yet rounded to the result's."""
     with np.errstate(all="ignore"):  # Infinities and NaN are values here, not faults.
-        return np.asarray(np.matmul(widen(a, accumulator), widen(b, accumulator)))
+        return np.asarray(np.matmul(widen(a, accumulator), widen(b, accumulator), out))
 
 
 def widen(operand: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
