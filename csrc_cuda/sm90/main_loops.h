@@ -23,6 +23,10 @@ struct Stage {
   bool sums_rows;          // Whether this block adds this step to the sums of a's rows.
 };
 
+// What the tensor cores sum in.
+template <class Tile>
+using CoreSum = Select<IsSame<typename Tile::Element, i8>, i32, float>;
+
 // The sums of a's rows over k are its product with a narrow tile of ones.
 template <class TileB>
 using OnesTile = BoxedTile<typename TileB::Element, 8, TileB::Depth, Major::K, TileB::Depth>;
@@ -32,7 +36,7 @@ template <class A, class B, bool WithRowSums>
 struct Accumulating {
   using TileA = A;
   using TileB = B;
-  using Sum = Select<IsSame<typename A::Element, i8>, i32, float>;
+  using Sum = CoreSum<A>;
   using Pieces = OnePiece;
   using Scales = StageScales<A::Rows, B::Rows, 0, 0>;
   static constexpr bool SumsRows = WithRowSums;
@@ -110,65 +114,72 @@ struct Promoting {
 
   GroupSums<float, B::Rows> tile;
   GroupSums<float, 8> row_sums;
-  const Turnstile<A::Rows / GroupRows> turnstile;
 
   XK_DEVICE explicit Promoting(int group) : turnstile(group) {}
+  XK_DEVICE void begin() { tile = {}, row_sums = {}; }
   XK_DEVICE void close() { turnstile.close(); }
 
-  XK_DEVICE void begin() { tile = {}, row_sums = {}; }
-
+  // A step's last turn ends in the next step, so that the wait for a stage is hidden too.
   template <class Release, class Work>
   XK_DEVICE void step(const Stage& stage, Release release, Work meanwhile) {
     const TileDescriptor<A> a(stage.a);
     const Scales scales(stage.scales, stage.index);
     const Pieces pieces(stage.step);
-    const bool sums_rows = SumsRows && stage.sums_rows && pieces.of_b == 0;
-    GroupSums<Select<IsSame<typename A::Element, i8>, i32, float>, TurnColumns> part;
-    GroupSums<typename decltype(part)::Sum, 8> rows_part;
-    float of_rows[2];
+    const float of_rows[2] = {scales.of_a(tile.row(0)) * pieces.weight(),
+                              scales.of_a(tile.row(2)) * pieces.weight()};
+    wait_for_turn();
+    if (!stage.is_first) end_last_turn(release);
+    stage_in_use = stage.index;
+    scales_in_use = scales.address;
     if constexpr (SumsRows) {
-      if (sums_rows) rows_part.multiply(a, TileDescriptor<OnesTile<B>>(stage.ones), 0, false);
+      if (stage.sums_rows && pieces.of_b == 0) sum_rows(a, stage.ones, of_rows);
     }
 #pragma unroll
     for (int turn = 0; turn < Turns; ++turn) {
+      if (turn > 0) {
+        wait_for_turn();
+        promote(turn - 1);
+      }
       turnstile.enter();
       part.multiply(a, TileDescriptor<B>(stage.b), turn * TurnColumns, false);
       turnstile.leave();
-      if (turn == 0) {
-        of_rows[0] = scales.of_a(tile.row(0)) * pieces.weight();
-        of_rows[1] = scales.of_a(tile.row(2)) * pieces.weight();
-        meanwhile();
-      }
       const float of_turn = ScalesEachColumn ? 1.0f : scales.of_b(turn * TurnColumns);
-      const float factors[2] = {of_rows[0] * of_turn, of_rows[1] * of_turn};
-      wait_for_batches<0>();
-      part.settle();
-      if (turn == Turns - 1 && !ScalesEachColumn) release(stage.index);
-      promote(part, turn, factors, scales);
-      if constexpr (SumsRows) {
-        if (turn == 0) rows_part.settle();
-        if (turn == 0 && sums_rows) {
-          row_sums.sums[0] += rows_part.sums[0] * of_rows[0];
-          row_sums.sums[2] += rows_part.sums[2] * of_rows[1];
-        }
-      }
+      factors[0] = of_rows[0] * of_turn, factors[1] = of_rows[1] * of_turn;
+      if (turn == 0) meanwhile();
     }
-    if (ScalesEachColumn) release(stage.index);
   }
 
   template <class Release>
-  XK_DEVICE void end(Release) {}
+  XK_DEVICE void end(Release release) {
+    wait_for_turn();
+    end_last_turn(release);
+  }
 
  private:
-  template <class Part>
-  XK_DEVICE void promote(const Part& part, int turn, const float (&factors)[2],
-                         const Scales& scales) {
+  const Turnstile<A::Rows / GroupRows> turnstile;
+  GroupSums<CoreSum<A>, TurnColumns> part;  // The turn in flight,
+  float factors[2];                         // and what scales its two rows.
+  u32 stage_in_use, scales_in_use;
+
+  XK_DEVICE void wait_for_turn() {
+    wait_for_batches<0>();
+    part.settle();
+  }
+
+  template <class Release>
+  XK_DEVICE void end_last_turn(Release release) {
+    if (!ScalesEachColumn) release(stage_in_use);
+    promote(Turns - 1);
+    if (ScalesEachColumn) release(stage_in_use);
+  }
+
+  XK_DEVICE void promote(int turn) {
     float* sums = tile.sums + turn * (TurnColumns / 2);
 #pragma unroll
     for (int first = 0; first < TurnColumns / 2; first += 4) {
       Vector<float, 2> of_columns = {1.0f, 1.0f};
       if constexpr (ScalesEachColumn) {
-        of_columns = scales.pair_of_b(turn * TurnColumns + tile.column(first));
+        of_columns = Scales(scales_in_use, 0).pair_of_b(turn * TurnColumns + tile.column(first));
       }
 #pragma unroll
       for (int value = 0; value < 4; ++value) {
@@ -177,6 +188,15 @@ struct Promoting {
       }
     }
     tile.settle();  // The next turn overwrites `part`, so these must be done before it starts.
+  }
+
+  XK_DEVICE void sum_rows(TileDescriptor<A> a, u32 ones, const float (&of_rows)[2]) {
+    GroupSums<CoreSum<A>, 8> of_step;
+    of_step.multiply(a, TileDescriptor<OnesTile<B>>(ones), 0, false);
+    wait_for_batches<0>();
+    of_step.settle();
+    row_sums.sums[0] += of_step.sums[0] * of_rows[0];
+    row_sums.sums[2] += of_step.sums[2] * of_rows[1];
   }
 };
 
