@@ -1,4 +1,4 @@
-"""The portable product with a chosen tile: its kernels, and exact checks on the simulator."""
+"""The portable product with a chosen tile: its kernels, and exact checks of what they give."""
 
 import itertools
 from typing import NamedTuple
@@ -11,9 +11,9 @@ from xkern.plans import matmul as plans
 from xkern.plans.matmul_tiles import Method
 from xkern.plans.product import Product
 from xkern.problems import BlockScales, MatmulProblem
-from xkern.runtime.devices import find_device, find_target
+from xkern.runtime.devices import find_target
 from xkern.testing.coverage import representatives
-from xkern.testing.placement import COLUMNS, ROWS
+from xkern.testing.placement import COLUMNS, ROWS, place
 
 
 class Kind(NamedTuple):
@@ -36,6 +36,25 @@ E4M3, E5M2 = "float8_e4m3fn", "float8_e5m2"
 FNUZ = "float8_e4m3fnuz", "float8_e5m2fnuz"
 BLOCKS = (1, 128), (128, 128)
 LAYOUTS = list(itertools.product([ROWS, COLUMNS], repeat=2))
+KINDS = {
+    "int8": Kind("int8", "int8"),
+    "float32": Kind("float32", "float32"),
+    "tf32": Kind("float32", "float32", fast=True),
+    "float64": Kind("float64", "float64"),
+    "e4m3": Kind(E4M3, E4M3),
+    "e5m2": Kind(E5M2, E5M2, fast=True),
+    "mixed": Kind(E4M3, E5M2),
+    "fnuz": Kind(*FNUZ[::-1]),
+    "blocks": Kind(E5M2, E4M3, *BLOCKS),
+    "int8-blocks": Kind("int8", "int8", (1, 128), (128, 1)),
+    "blocks-by-rows": Kind(*FNUZ, (1, 64), (2**20, 1)),
+    "blocks-of-32": Kind(E4M3, E4M3, (3, 32), (96, 5)),
+    "odd-blocks": Kind(E4M3, "int8", (2, 7), (50, 3)),
+    "weights": Kind("bfloat16", E4M3),
+    "weights-blocks": Kind("float16", "int8", None, (128, 1)),
+    "weights-odd-blocks": Kind("bfloat16", E5M2, None, (24, 24)),
+    "float16": Kind("float16", "float16"),
+}
 
 
 def placed(values, placement=ROWS):
@@ -64,7 +83,8 @@ class Call:
                 "ab", [(m, k), (k, n)], kind[:2], placements, strict=True
             )
         }
-        self.arrays["out"] = np.full((m, n), -77, kind.result)
+        self.arrays["out"] = placed(np.full((m, n), -77, kind.result))
+        self.placements = dict(zip("ab", placements, strict=True))
         self.blocks = {}
         for name, block in zip("ab", kind[2:4], strict=True):
             if block:
@@ -82,16 +102,20 @@ class Call:
             **fields, sums_of=sums_of or "a", fast=kind.fast, slots=tuple(fields), **options
         )
 
-    def tiles(self, arch, chunked):
-        target = find_target(f"hip:{arch}")
+    def tiles(self, target, chunked):
         return Method.of(Product.of(self.problem), target).tiles(target, chunked)
 
-    def run(self, arch, config=None):
-        device, product = find_device(f"sim:{arch}"), Product.of(self.problem)
+    def run(self, device, config=None):
+        product = Product.of(self.problem)
         config = config or plans.fastest(product, device.target)[1]
         recipe = plans.build(product, config, device.target)
-        scratch = placed(np.full((1, recipe.scratch_bytes + 1), 0xFF, np.uint8))
-        recipe.load(device)(0, [each.ctypes.data for each in (*self.arrays.values(), scratch)])
+        scratch = np.full(recipe.scratch_bytes + 1, 0xFF, np.uint8)
+        there = {
+            name: place(array, device, self.placements.get(name, ROWS))
+            for name, array in {**self.arrays, "scratch": scratch}.items()
+        }
+        recipe.load(device)(0, [each.pointer for each in there.values()])
+        self.arrays.update({name: there[name].numpy() for name in ("out", "sums") if name in there})
         return self.arrays["out"]
 
     def values(self, name):
@@ -103,17 +127,40 @@ class Call:
         )
         return values * self.arrays[f"{name}_scales"][np.ix_(rows, columns)]
 
-    def check(self, arch, config=None):
+    def check(self, device, config=None):
         a, b = self.values("a"), self.values("b")
         with np.errstate(invalid="ignore"):
-            np.testing.assert_array_equal(self.run(arch, config), a @ b)
+            np.testing.assert_array_equal(self.run(device, config), a @ b)
         if "sums" in self.arrays:
             expected = a.sum(1) if self.problem.sums_of == "a" else b.sum(0)
             np.testing.assert_array_equal(self.arrays["sums"], expected)
 
 
+def check_every_tile(device, kind, first_turn=0):
+    """The tiles take turns at the layouts and at the sums."""
+    probe = Call(kind, 8, 8, 300, sums_of="a")
+    tiles = [
+        (each, chunked) for chunked in (True, False) for each in probe.tiles(device.target, chunked)
+    ]
+    assert tiles
+    for turn, (tile, chunked) in enumerate(tiles, first_turn):
+        layouts = [each if chunked else each._replace(pitch="odd") for each in LAYOUTS[turn % 4]]
+        k = max(3 * tile.k, 256) * tile.blocks + 5
+        call = Call(kind, tile.m + 9, tile.n + 19, k, layouts, ["a", "b", None][turn % 3])
+        call.check(device, plans.Config(tile))
+
+
+def check_every_code(device, a_type, b_type):
+    call = Call(Kind(a_type, b_type), 1, 256, 16, [ROWS, COLUMNS])
+    a, b = call.arrays["a"], call.arrays["b"]
+    a[...], b[...] = 1, 0
+    columns = np.arange(256)
+    b[columns % 15, columns] = columns.astype(np.uint8).view(b.dtype)
+    call.check(device)
+
+
 def float16_tiles(arch, chunked):
-    return Call(Kind("float16", "float16"), 8, 8, 8).tiles(arch, chunked)
+    return Call(Kind("float16", "float16"), 8, 8, 8).tiles(find_target(f"hip:{arch}"), chunked)
 
 
 def typed_kernels(target):

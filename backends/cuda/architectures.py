@@ -53,13 +53,14 @@ def architecture(capability: int) -> Architecture:
 
 
 def _matrix_rates(capability: int) -> tuple[tuple[str, float], ...]:
-    """Those of mma.sync. Hopper's widens FP8 first, and only some chips are built for float64."""
+    """Those of mma.sync. Only some chips are built for float64."""
     rates = {"float16": 1.0, "int8": 2.0}
     if capability >= 80:
         doubles = {80: 1 / 16, 90: 1 / 16, 100: 1 / 16}.get(capability, 1 / 256)
         rates.update(bfloat16=1.0, tfloat32=0.5, float64=doubles)
-    if capability >= 89:
-        rates.update(float8=1.0 if 90 <= capability < 120 else 2.0)
+    # Between these, the assembler widens FP8 for mma.sync, with more registers than we need to.
+    if capability == 89 or capability >= 120:
+        rates.update(float8=2.0)
     return tuple(rates.items())
 
 

@@ -10,7 +10,7 @@ from xkern.commands.inspect import plan_call
 from xkern.dtypes import float16
 from xkern.layout import Layout
 from xkern.plans.matmul import Config
-from xkern.runtime.devices import find_target
+from xkern.runtime.devices import find_device, find_target
 
 pytest.importorskip("ziglang")
 
@@ -31,7 +31,7 @@ def test_every_way_through_the_loops(arch, tile, chunked, layouts, monkeypatch):
     for k, order in itertools.product(depths, ["forward", "reverse"]):
         monkeypatch.setenv("XKERN_SIM_ORDER", order)
         call = Call(Kind("float16", "float16"), tile.m + 11, tile.n + 21, k, placements)
-        call.check(arch, Config(tile))
+        call.check(find_device(f"sim:{arch}"), Config(tile))
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,9 @@ struct TiledMma {
   }
 
  private:
+  template <class T>
+  static constexpr bool IsDecoded = IsFp8<T> && !NativeFp8<T>;
+
   XK_DEVICE int row(int m, int value) const {
     return first_row + m * Atom::M + Atom::row(lane, value);
   }
@@ -121,8 +124,11 @@ struct TiledMma {
   template <int Unroll, class TileA, class TileB>
   XK_DEVICE void accumulate_into(AtomSums& into, const TileA& a, const TileB& b) const {
     constexpr int Share = TileA::Depth / Teams;
-    // Scalar atoms have many steps, and their reads would be gathered into too many registers.
-    constexpr int Unrolled = Atom::K < 8 ? 1 : Unroll;
+    // Scalar atoms have many steps, and their reads would be gathered into too many registers. So
+    // would the steps of decoding FP8 in software.
+    constexpr bool Decodes =
+        IsDecoded<typename TileA::Element> || IsDecoded<typename TileB::Element>;
+    constexpr int Unrolled = Atom::K < 8 || Decodes ? 1 : Unroll;
 #pragma unroll Unrolled
     for (int k = 0; k < Share; k += Atom::K) {
       multiply(into, read(a, b, team * Share + k));
