@@ -4,7 +4,6 @@
 //                                        `meanwhile()` is work to do while the tensor cores are
 //                                        busy
 //   end(release)                         after which `tile` and `row_sums` are whole
-//   close()                              after the block's last tile
 #pragma once
 
 #include <backend/sm90/float32.h>
@@ -45,9 +44,6 @@ struct Accumulating {
   GroupSums<Sum, 8> row_sums;
   u32 stage_in_use;
 
-  XK_DEVICE explicit Accumulating(int) {}
-  XK_DEVICE void close() {}
-
   XK_DEVICE void begin() {
     if constexpr (SumsRows) row_sums = {}, row_sums.settle();
   }
@@ -74,34 +70,11 @@ struct Accumulating {
   }
 };
 
-// Lets warpgroups at the tensor cores one after the other. Left alone they fall into step, share
-// the cores, and then all leave them idle together.
-template <int Groups>
-struct Turnstile {
-  const int own, next;  // Named barriers. Number 0 is the whole block's.
-
-  XK_DEVICE explicit Turnstile(int group) : own(1 + group), next(1 + (group + 1) % Groups) {
-    if (group == Groups - 1) leave();
-  }
-
-  XK_DEVICE void enter() const {
-    if (Groups > 1) asm volatile("bar.sync %0, %1;" ::"r"(own), "n"(2 * GroupThreads) : "memory");
-  }
-
-  XK_DEVICE void leave() const {
-    if (Groups > 1)
-      asm volatile("bar.arrive %0, %1;" ::"r"(next), "n"(2 * GroupThreads) : "memory");
-  }
-
-  // Takes up the last group's last arrival.
-  XK_DEVICE void close() const {
-    if (own == 1) enter();
-  }
-};
-
 // Each step's product leaves the tensor cores, which keep too few bits, and is scaled and added in
-// float. A wide tile takes two turns, for want of registers. Another warpgroup fills the gaps.
-template <class A, class B, bool WithRowSums, class PieceKind, int ScalesOfA, int ScalesOfB>
+// float. A step takes the tile's columns in turns. With a buffer for each turn, one is added while
+// the other is computed. The widest tile has registers for one, and waits.
+template <class A, class B, bool WithRowSums, class PieceKind, int ScalesOfA, int ScalesOfB,
+          int Turns, int Buffers>
 struct Promoting {
   using TileA = A;
   using TileB = B;
@@ -109,15 +82,14 @@ struct Promoting {
   using Pieces = PieceKind;
   using Scales = StageScales<A::Rows, B::Rows, ScalesOfA, ScalesOfB>;
   static constexpr bool SumsRows = WithRowSums;
-  static constexpr int Turns = B::Rows > 128 ? 2 : 1, TurnColumns = B::Rows / Turns;
-  static constexpr bool ScalesEachColumn = ScalesOfB == B::Rows;
+  static constexpr int TurnColumns = B::Rows / Turns;
+  // Otherwise b's scales are read as a turn is added, and the stage is held until then.
+  static constexpr bool OneScaleATurn = ScalesOfB == 0 || Turns % ScalesOfB == 0;
 
   GroupSums<float, B::Rows> tile;
   GroupSums<float, 8> row_sums;
 
-  XK_DEVICE explicit Promoting(int group) : turnstile(group) {}
   XK_DEVICE void begin() { tile = {}, row_sums = {}; }
-  XK_DEVICE void close() { turnstile.close(); }
 
   // A step's last turn ends in the next step, so that the wait for a stage is hidden too.
   template <class Release, class Work>
@@ -127,59 +99,67 @@ struct Promoting {
     const Pieces pieces(stage.step);
     const float of_rows[2] = {scales.of_a(tile.row(0)) * pieces.weight(),
                               scales.of_a(tile.row(2)) * pieces.weight()};
-    wait_for_turn();
-    if (!stage.is_first) end_last_turn(release);
-    stage_in_use = stage.index;
-    scales_in_use = scales.address;
-    if constexpr (SumsRows) {
-      if (stage.sums_rows && pieces.of_b == 0) sum_rows(a, stage.ones, of_rows);
-    }
 #pragma unroll
     for (int turn = 0; turn < Turns; ++turn) {
+      const auto issue = [&] {
+        parts[turn % Buffers].multiply(a, TileDescriptor<B>(stage.b), turn * TurnColumns, false);
+      };
+      const float of_turn = OneScaleATurn ? scales.of_b(turn * TurnColumns) : 1.0f;
+      // The compiler serializes everything unless a step begins by waiting for all of the last.
+      if (turn == 0 || Buffers == 1) wait_for_batches<0>();
+      if (Buffers > 1) issue();
+      if (Buffers > 1 && turn > 0) wait_for_batches<1>();
       if (turn > 0) {
-        wait_for_turn();
         promote(turn - 1);
+      } else if (!stage.is_first) {
+        end_step(release);
       }
-      turnstile.enter();
-      part.multiply(a, TileDescriptor<B>(stage.b), turn * TurnColumns, false);
-      turnstile.leave();
-      const float of_turn = ScalesEachColumn ? 1.0f : scales.of_b(turn * TurnColumns);
+      if (Buffers == 1) issue();
       factors[0] = of_rows[0] * of_turn, factors[1] = of_rows[1] * of_turn;
-      if (turn == 0) meanwhile();
+      if (turn == 0) {
+        stage_in_use = stage.index, scales_in_use = scales.address;
+        meanwhile();
+      }
+    }
+    if constexpr (SumsRows) {
+      if (stage.sums_rows && pieces.of_b == 0) sum_rows(a, stage.ones, of_rows);
     }
   }
 
   template <class Release>
   XK_DEVICE void end(Release release) {
-    wait_for_turn();
-    end_last_turn(release);
+    wait_for_batches<0>();
+    end_step(release);
   }
 
  private:
-  const Turnstile<A::Rows / GroupRows> turnstile;
-  GroupSums<CoreSum<A>, TurnColumns> part;  // The turn in flight,
-  float factors[2];                         // and what scales its two rows.
+  GroupSums<CoreSum<A>, TurnColumns> parts[Buffers];
+  // Of the turn that is added next.
+  float factors[2];
   u32 stage_in_use, scales_in_use;
 
-  XK_DEVICE void wait_for_turn() {
-    wait_for_batches<0>();
-    part.settle();
-  }
-
   template <class Release>
-  XK_DEVICE void end_last_turn(Release release) {
-    if (!ScalesEachColumn) release(stage_in_use);
+  XK_DEVICE void end_step(Release release) {
+    if (OneScaleATurn) release(stage_in_use);
     promote(Turns - 1);
-    if (ScalesEachColumn) release(stage_in_use);
+    if (!OneScaleATurn) release(stage_in_use);
   }
 
   XK_DEVICE void promote(int turn) {
+    auto& part = parts[turn % Buffers];
+    part.settle();
+    const Scales scales(scales_in_use, 0);
     float* sums = tile.sums + turn * (TurnColumns / 2);
+    Vector<float, 2> of_columns = {1.0f, 1.0f};
 #pragma unroll
     for (int first = 0; first < TurnColumns / 2; first += 4) {
-      Vector<float, 2> of_columns = {1.0f, 1.0f};
-      if constexpr (ScalesEachColumn) {
-        of_columns = Scales(scales_in_use, 0).pair_of_b(turn * TurnColumns + tile.column(first));
+      const int column = turn * TurnColumns + 2 * first;
+      if constexpr (ScalesOfB == B::Rows) {
+        of_columns = scales.pair_of_b(column + tile.column(0));
+      } else if constexpr (!OneScaleATurn) {
+        if (first == 0 || column % (B::Rows / ScalesOfB) == 0) {
+          of_columns[0] = of_columns[1] = scales.of_b(column);
+        }
       }
 #pragma unroll
       for (int value = 0; value < 4; ++value) {
@@ -187,7 +167,7 @@ struct Promoting {
         sums[first + value] = fmaf(part.sums[first + value], factor, sums[first + value]);
       }
     }
-    tile.settle();  // The next turn overwrites `part`, so these must be done before it starts.
+    tile.settle();  // The buffer is about to be overwritten, so these must be done first.
   }
 
   XK_DEVICE void sum_rows(TileDescriptor<A> a, u32 ones, const float (&of_rows)[2]) {

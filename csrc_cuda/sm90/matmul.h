@@ -181,7 +181,7 @@ struct Matmul {
   XK_DEVICE static void multiply(const Params& params, const ClusterPlace& place, Ring ring,
                                  int group, const Extras& extras) {
     const Schedule& schedule = params.schedule;
-    Loop loop(group);
+    Loop loop;
     Store store(Workspace{shared_memory(), extras.store, params.cluster.splits, place.split,
                           rank_in_cluster() - place.first_in_plane, place.plane});
     // A wave's first lanes each tell one of the blocks that fill this ring.
@@ -215,7 +215,6 @@ struct Matmul {
       store.take(loop.tile, tile);
     }
     store.finish();
-    loop.close();
   }
 
   XK_DEVICE static bool sums_rows_at(const Params& params, const Job& job, u32 step) {

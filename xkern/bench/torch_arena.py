@@ -27,7 +27,7 @@ class TorchArena(Arena):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self.rotation_bytes = max(210_000_000, 8 * device.target.cache_bytes)
+        self.rotation_bytes = max(210_000_000, 16 * device.target.cache_bytes)
         torch.cuda.set_device(device.memory.number)
         torch.manual_seed(0)
         # Reading this empties the cache. Rotation alone would not: a kernel whose loads are marked

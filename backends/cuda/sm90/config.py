@@ -9,7 +9,7 @@ from xkern.plans.epilogue import Epilogue
 from xkern.plans.product import Product, is_row_major
 from xkern.plugin import VECTOR_BYTES, DType, Target
 
-from .method import LINE_BYTES, TURN_COLUMNS, Method
+from .method import LINE_BYTES, Method
 
 GROUP_ROWS = 64
 WAVE_ROWS = 16
@@ -24,6 +24,7 @@ _RESERVED_BYTES = 1024  # Of a unit's shared memory, for each block on it.
 _ROOM_FOR_SUMS = 24 * 1024
 # What a lane needs besides its sums: for addresses, and for the chunks that it is storing.
 _WORKING_REGISTERS = 36
+_WIDEST_WITH_TWO_BUFFERS = 192
 
 
 class Config(NamedTuple):
@@ -129,6 +130,8 @@ class Block(NamedTuple):
     shared_bytes: int
     threads: int
     trades_registers: bool
+    turns: int  # The wgmmas side by side in a step, and the buffers that they take turns at.
+    buffers: int
     is_light: bool  # Whether it leaves half of the registers to another kernel.
 
     @classmethod
@@ -138,10 +141,7 @@ class Block(NamedTuple):
         thin = min(config.m, round_up(shape.m, _SWIZZLE_LINES * config.cluster_n))
         a = Tile(config.m, method.a_type, shape.a_k_major, thin)
         b = Tile(config.n, method.b_type, shape.b_k_major, config.n)
-        # A turn must start a panel, and int8 takes widths of 16.
-        turn = turn_columns(method, config.n)
-        if turn < config.n and turn % (16 if b.k_major else b.panel):
-            return None
+        turns, buffers = _turns(method, b)
         # wgmma reads a whole tile of a, loaded or not.
         stage_bytes = max(a.nbytes + b.nbytes, config.m * LINE_BYTES)
         scales = 4 * (config.m * method.scales_a + method.scales_of_b(config.n))
@@ -155,7 +155,11 @@ class Block(NamedTuple):
             return None
         alone, with_trade, light = _REGISTERS[groups]
         for store in _stores(shape, config):
-            registers = _sum_registers(method, config.n) + store.registers + _WORKING_REGISTERS
+            registers = (
+                _sum_registers(method, config.n, turns, buffers)
+                + store.registers
+                + _WORKING_REGISTERS
+            )
             # An epilogue works in the registers that narrowing its results frees, if it does.
             if (
                 shape.has_epilogue
@@ -189,7 +193,19 @@ class Block(NamedTuple):
         trades = groups > 1 and wanted + 16 > alone
         threads = 2 * config.m + (128 if trades else 64 if scales else 32)
         shared_bytes = stages * each_stage + fixed_bytes
-        return cls(a, b, store, stages, stage_bytes, shared_bytes, threads, trades, wanted <= light)
+        return cls(
+            a,
+            b,
+            store,
+            stages,
+            stage_bytes,
+            shared_bytes,
+            threads,
+            trades,
+            turns,
+            buffers,
+            wanted <= light,
+        )
 
 
 # By the number of warpgroups, the registers that a lane can have: as launched, with those that the
@@ -197,15 +213,20 @@ class Block(NamedTuple):
 _REGISTERS = {1: (224, 224, 168), 2: (168, 232, 96), 3: (128, 160, 0)}
 
 
-def turn_columns(method: Method, tile_n: int) -> int:
-    """The width of one wgmma."""
-    return tile_n // 2 if method.promotes and tile_n > TURN_COLUMNS else tile_n
+def _turns(method: Method, b: Tile) -> tuple[int, int]:
+    # A turn must start a panel, and have a width that wgmma takes.
+    multiple = b.panel if not b.k_major else 16 if b.dtype.name == "int8" else 8
+    if not method.promotes or b.rows // 2 % multiple:
+        return 1, 1
+    return 2, 2 if b.rows <= _WIDEST_WITH_TWO_BUFFERS else 1
 
 
-def _sum_registers(method: Method, tile_n: int) -> int:
-    partial = turn_columns(method, tile_n) // 2 if method.promotes else 0
-    partial += 16 * (method.scales_of_b(tile_n) == tile_n)
-    return tile_n // 2 + partial + method.sums_rows * (8 if method.promotes else 4)
+def _sum_registers(method: Method, tile_n: int, turns: int, buffers: int) -> int:
+    registers = tile_n // 2 + 4 * method.sums_rows
+    if method.promotes:
+        registers += buffers * tile_n // turns // 2 + 4 * method.sums_rows
+        registers += 16 * (method.b_block_rows == 1)
+    return registers
 
 
 def _stores(shape: Shape, config: Config) -> list[Store]:

@@ -15,7 +15,6 @@ from .config import (
     Shape,
     Tile,
     resident_clusters,
-    turn_columns,
 )
 from .method import LINE_BYTES
 
@@ -32,8 +31,10 @@ class Rates(NamedTuple):
     # One step along k is bound by the slowest of these.
     math: float = 1.07  # Over the tensor cores' peak.
     lone_math: float = 1.39  # The same, with no second warpgroup to fill the gaps.
-    turn: float = 130  # What a wait for products adds, where sums are promoted.
-    promotion: float = 0.6  # And what each column's promotion does.
+    promoted_math: float = 1.15  # The same where sums are promoted, unless these hold it up:
+    turn: float = 290  # A wait for products.
+    promotion: float = 1.0  # Each column.
+    step: float = 250  # The rest of a step that does not wait.
     intake: float = 0.511  # For each line that reaches the unit.
     cache: float = 0.0206  # For each line that the whole chip reads from L2.
     latency: float = 1590  # Of a load, which the ring's stages divide.
@@ -93,7 +94,7 @@ def microseconds(
     latency = rates.prefetched_latency if is_prefetched else rates.latency
     step = shares_tiles * rates.coupling * (rates.short_ring if block.stages < 4 else 1) + _slowest(
         rates.step_overlap,
-        _math(math, shape, config, rates),
+        _math(math, shape, config, block, rates),
         rates.intake * (a_lines + b_lines * (1 + (rows == 1) * shape.b_k_major * rates.scattered)),
         rates.cache * cache_lines * active,
         latency / (block.stages - 1),
@@ -119,14 +120,15 @@ def microseconds(
     return 1e6 * cycles / hertz
 
 
-def _math(peak: float, shape: Shape, config: Config, rates: Rates) -> float:
+def _math(peak: float, shape: Shape, config: Config, block: Block, rates: Rates) -> float:
     """The cycles that a step's products take."""
     if not shape.method.promotes:
         return peak * (rates.lone_math if config.m == GROUP_ROWS else rates.math)
-    # A warpgroup waits for each turn and then adds it up, which only other warpgroups can hide.
-    turns = config.n // turn_columns(shape.method, config.n)
-    adding = config.n * rates.promotion * (3 if shape.method.scales_of_b(config.n) > turns else 1)
-    return max(peak * rates.math, peak * GROUP_ROWS / config.m + turns * rates.turn + adding)
+    adding = config.n * rates.promotion * (3 if shape.method.b_block_rows == 1 else 1)
+    own = peak * GROUP_ROWS / config.m
+    # With one buffer, a warpgroup waits for each turn and then adds it up.
+    chain = own + adding + block.turns * rates.turn if block.buffers == 1 else adding + rates.step
+    return max(peak * rates.promoted_math, chain)
 
 
 def _slowest(overlap: float, *times: float) -> float:

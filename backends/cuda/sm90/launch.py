@@ -11,7 +11,7 @@ from xkern.plans.product import Product, Scales, schedule
 from xkern.plugin import Target
 
 from . import wgmma
-from .config import PREFETCH_BYTES, Block, Config, Shape, Tile, resident_clusters, turn_columns
+from .config import PREFETCH_BYTES, Block, Config, Shape, Tile, resident_clusters
 from .method import LINE_BYTES, Method
 from .operands import readable_lines
 from .tensor_map import BATCH_RANK, TensorMap
@@ -79,11 +79,11 @@ def _kernel(method: Method, block: Block, out: Results) -> Kernel:
     if method.promotes:
         pieces = "xk::sm90::ThreePieces" if method.splits_floats else "xk::sm90::OnePiece"
         scales = f"{m * method.scales_a}, {method.scales_of_b(n)}"
-        loop = f"xk::sm90::Promoting<{tiles}, {pieces}, {scales}>"
+        loop = f"xk::sm90::Promoting<{tiles}, {pieces}, {scales}, {block.turns}, {block.buffers}>"
     store = f"xk::sm90::{block.store.name}"
     if block.store.name == "RowStore":
         store += f"<{out.operand.layout.dtype.cpp}, {m}, {n}, {int(block.store.holds)}>"
-    widths = [turn_columns(method, n), *[8] * method.sums_rows]
+    widths = [n // block.turns, *[8] * method.sums_rows]
     return instantiate(
         "xk_matmul_sm90",
         "backend/sm90/matmul.h",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from xkern.plans.product import Product, Scales
@@ -10,8 +11,8 @@ from xkern.plugin import Declined, DType, bfloat16, float32
 from .wgmma import PTX_TYPES
 
 LINE_BYTES = 128  # Of k, in one step.
-# The scales of b can be read once for a turn of this many columns, and not once for each.
-TURN_COLUMNS = 128
+# Blocks of b that are this wide need no scale for each column.
+_WIDE_BLOCK = 128
 # In shorter sums, what the tensor cores truncate would outweigh float32's own rounding.
 _LEAST_SPLIT_K = 256
 _TERMS_OF_SPLIT = 6
@@ -68,9 +69,7 @@ class Method(NamedTuple):
 
     def scales_of_b(self, tile_n: int) -> int:
         """How many scales of b a stage holds."""
-        if self.b_block_rows == TURN_COLUMNS and tile_n in (64, TURN_COLUMNS, 2 * TURN_COLUMNS):
-            return -(-tile_n // TURN_COLUMNS)
-        return tile_n if self.b_block_rows else 0
+        return tile_n // math.gcd(tile_n, self.b_block_rows) if self.b_block_rows else 0
 
 
 def _along_k(scales: Scales | None, step_k: int) -> Scales | None:
@@ -87,5 +86,5 @@ def _along_k(scales: Scales | None, step_k: int) -> Scales | None:
 def _rows_of_a_scale(scales: Scales | None) -> int:
     if scales is None:
         return 0
-    is_wide = scales.block_rows % TURN_COLUMNS == 0 or scales.array.layout.shape[-2] == 1
-    return TURN_COLUMNS if is_wide else 1
+    is_wide = scales.block_rows % _WIDE_BLOCK == 0 or scales.array.layout.shape[-2] == 1
+    return _WIDE_BLOCK if is_wide else 1
