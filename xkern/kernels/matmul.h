@@ -32,16 +32,21 @@ struct Matmul {
   using LoaderA = typename RingA::Loader;
   using LoaderB = typename RingB::Loader;
 
-  // Small tiles wait for memory, and only other blocks hide that. Left alone, a compiler spends on
-  // addresses the registers that those blocks need. With teams, the other block is the next
-  // launch's.
   static constexpr bool OnlyMultiplies = !Promoted && Summed == SumsOf::Neither;
-  static constexpr bool Streams = Teams > 1 && LoaderA::Parts + LoaderB::Parts == 0;
-  static constexpr int SumWords = TileM * TileN * (sizeof(Sum) / 4 + Promoted);
-  static constexpr int ThreadsPerUnit = Streams                     ? (SumWords <= 4096) * 512
-                                        : Widens || !OnlyMultiplies ? 0
-                                        : SumWords <= 2048          ? 512
-                                                                    : (SumWords <= 4096) * 384;
+  static constexpr bool Streams = Teams * Blocks > 1 && LoaderA::Parts + LoaderB::Parts == 0;
+
+  // Small tiles wait for memory, and only other blocks hide that. Left alone, a compiler spends on
+  // addresses the registers that those blocks need. Beside a block that streams runs the next
+  // launch.
+  static constexpr int ThreadsPerUnit = [] {
+    constexpr int TileBytes = TileM * TileN * sizeof(Sum), LaneBytes = sizeof(Mma::sums);
+    if (Streams) {
+      const bool is_light = Summed == SumsOf::Neither && A::Widens != B::Widens;
+      return is_light && LaneBytes <= (Promoted ? 64 : 128) ? 512 : 0;
+    }
+    if (Widens || !OnlyMultiplies) return 0;
+    return TileBytes <= 8192 ? 512 : TileBytes <= 16384 ? 384 : 0;
+  }();
   static constexpr int BlocksPerUnit = greater(ThreadsPerUnit / Threads, 1);
   static_assert(Stages > 1 || (OnlyMultiplies && !AsyncCopy),
                 "one stage serves only the plain product, through registers");
@@ -100,7 +105,7 @@ struct Matmul {
                     RingB::at(params.b, schedule, item.matrix, column, k, schedule.n)};
     const auto output = [&] { return params.out.tile(schedule, item, row, column, TileM, TileN); };
     Mma mma;
-    // Teams serve products so short that each wait for memory counts.
+    // These products are so short that each wait for memory counts.
     if constexpr (Streams) {
       if constexpr (!Results::Plain) output().prefetch(thread_index());
 #pragma unroll 1

@@ -69,7 +69,6 @@ _NATIVE = {
     ),
     4: Family(
         (
-            Tile(128, 128, 16, 2, 2),
             Tile(128, 128, 16, 2, 4),
             Tile(64, 64, 32, 2, 2),
             Tile(16, 128, 32, 1, 4),
@@ -77,7 +76,12 @@ _NATIVE = {
         (Tile(64, 64, 16, 2, 2), Tile(16, 128, 16, 1, 4)),
     ),
     8: Family(
-        (Tile(128, 128, 16, 2, 4), Tile(64, 64, 16, 2, 2), Tile(16, 64, 16, 1, 4)),
+        (
+            Tile(128, 128, 16, 2, 4),
+            Tile(64, 64, 16, 2, 2),
+            Tile(64, 64, 16, 2, 4),
+            Tile(16, 64, 16, 1, 4),
+        ),
         (Tile(32, 64, 8, 2, 2),),
     ),
 }
@@ -197,13 +201,20 @@ class Method(NamedTuple):
             for rows, each in ((tile.m, self.a), (tile.n, self.b))
         )
 
-    def _fits(self, tile: Tile, chunked: bool, target: Target) -> bool:
+    def _room_for_sums(self, target: Target) -> int:
+        """A lane's registers for them, beside all else that it holds."""
+        if self.is_plain:
+            return target.lane_sums
+        if self.is_scalar:
+            return 32 if self.a.input == float64 else 64
         # Few lanes leave each more to hold of the tiles that travel through registers.
-        is_crowded = self.is_scalar or (target.lanes == 32 and not target.async_copy)
-        room = min(target.lane_sums, 64) if is_crowded and not self.is_plain else target.lane_sums
+        is_crowded = target.lanes == 32 and not target.async_copy
+        return min(target.lane_sums, 64) if is_crowded else target.lane_sums
+
+    def _fits(self, tile: Tile, chunked: bool, target: Target) -> bool:
         least_stages = 1 if self.is_plain and not target.async_copy else 2
         return (
-            self.sum_registers(tile, target) <= room
+            self.sum_registers(tile, target) <= self._room_for_sums(target)
             and tile.blocks <= target.cluster
             and all(depth % (tile.k // tile.teams) == 0 for depth in self.block_depths)
             and min(self.stages(tile, each, target) for each in (chunked, False)) >= least_stages
