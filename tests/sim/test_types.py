@@ -6,7 +6,8 @@ import pytest
 from tests.products import KINDS, Call, Kind, check_every_code, check_every_tile
 from xkern.dtypes import FP8_TYPES
 from xkern.plans.matmul import Config
-from xkern.runtime.devices import find_device
+from xkern.runtime.devices import find_device, find_target
+from xkern.runtime.prepare import choose_plan
 from xkern.testing.placement import COLUMNS, ROWS
 
 pytest.importorskip("ziglang")
@@ -94,3 +95,11 @@ def test_a_chosen_tile_and_split_serve_any_operands(k):
     odd = [ROWS._replace(pitch="odd")] * 2
     call = Call(Kind("int8", "int8"), 9, 7, k, odd, "b", tile=(64, 64, 128), split_k=3)
     call.check(sim("gfx942"))
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90a", "hip:gfx942", "hip:gfx1201"])
+@pytest.mark.parametrize("name", ["weights", "weights-blocks", "weights-odd-blocks"])
+@pytest.mark.parametrize("m", [1, 17, 64])
+def test_a_few_rows_by_narrow_weights_take_one_launch(m, name, target):
+    problem = Call(KINDS[name], m, 256, 2048, [ROWS, COLUMNS]).problem
+    assert len(choose_plan("matmul", problem, find_target(target)).steps) == 1

@@ -29,6 +29,7 @@ from .recipe import Operand, Recipe, instantiate
 _OTHER_REGISTERS = 96
 _MIN_STEPS_PER_SPLIT = 4
 _MAX_TURNS = 8
+_THIN_ROWS, _STREAMING_ROWS = 32, 64
 _MATH_EFFICIENCY = 0.7
 _LOAD_LATENCY_SECONDS = 0.7e-6
 _CLUSTER_SECONDS = 0.7e-6
@@ -74,8 +75,15 @@ def _prefers_exchange(product: Product) -> bool:
         return False
     # The thin tiles are short along m. Otherwise rows should be the result's contiguous axis.
     _, m, n, _ = product.sizes
-    thin = 32 if product.a.layout.dtype.size == product.b.layout.dtype.size else 64
-    return n < m if min(m, n) <= thin else not is_row_major(product.out.layout)
+    is_thin = min(m, n) <= _THIN_ROWS or _streams_weights(product)
+    return n < m if is_thin else not is_row_major(product.out.layout)
+
+
+def _streams_weights(product: Product) -> bool:
+    """Whether it is a few rows by narrower weights. That is too short a task for two launches."""
+    _, m, n, _ = product.sizes
+    is_weight_only = product.a.layout.dtype.size != product.b.layout.dtype.size
+    return is_weight_only and min(m, n) <= _STREAMING_ROWS
 
 
 def _has_near_lines(layout: Layout, method: Method) -> bool:
@@ -123,6 +131,8 @@ def _choices(product: Product, method: Method, target: Target) -> Iterator[Confi
     tiles = method.tiles(target, chunked=True)
     if problem.tile or problem.batch_invariant:
         tiles += small
+    elif _streams_weights(product):
+        tiles = [tile for tile in tiles if tile.teams > 1] or tiles
     for tile in tiles:
         # A tile's depth decides the order of a sum, and only one depth serves every layout.
         if problem.tile or not problem.batch_invariant or tile.k == family.least_depth:
@@ -177,7 +187,7 @@ def _estimates(
     k_tiles = ceil_div(k, tile.k * tile.blocks)
     memory = product.memory_seconds(target)
 
-    if problem.split_k or problem.batch_invariant:
+    if problem.split_k or problem.batch_invariant or _streams_weights(product):
         choices = {min(problem.split_k or 1, k_tiles)}
     else:
         most = min(k_tiles // _MIN_STEPS_PER_SPLIT, target.units * resident // blocks)
@@ -221,7 +231,8 @@ def _turns(product: Product, tile: Tile) -> int:
 
 def build(product: Product, config: Config, target: Target) -> Recipe:
     tile, splits = config.tile, config.splits
-    recipe = Recipe(f"portable {tile.m}x{tile.n}x{tile.k}, {splits} splits")
+    cluster = f", clusters of {tile.blocks}" if tile.blocks > 1 else ""
+    recipe = Recipe(f"portable {tile.m}x{tile.n}x{tile.k}{cluster}, {splits} splits")
     if config.transposed:
         product = product.transposed
     method = Method.of(product, target)
