@@ -48,6 +48,28 @@ def test_other_ops_and_their_options(capsys, call):
     assert set(re.findall(r"scratch +(\d+)", capsys.readouterr().out)) == {"0"}
 
 
+PRODUCTS = {
+    "layer": "matmul 8192x8192 8192x8192.T --set bias=8192 --set activation=GELU",
+    "everything": "matmul 8192x8192 8192x8192.T --set bias=8192 --set activation=gelu"
+    " --set c=8192x8192:bfloat16 --set alpha=0.5",
+    "scaled": "matmul 8192x8192 8192x8192.T --dtype float8_e4m3fn --set bias=8192"
+    " --set a.block=1,None --set b.block=None,1",
+    "gradients": "matmul_reduce_k 8192x8192.T 8192x8192 8192x8192:float32 8192:float32"
+    " --set c=8192x8192",
+    "splits": "matmul_reduce_k 64x8192 8192x64 --set operand=b --set split_k=40",
+}
+
+
+@pytest.mark.parametrize("target", ["hip:gfx942", "hip:gfx1201", "cuda:sm_80", "cuda:sm_90a"])
+@pytest.mark.parametrize("call", PRODUCTS.values(), ids=PRODUCTS)
+def test_epilogues_keep_to_their_registers(capsys, call, target):
+    if target.startswith("cuda"):
+        pytest.importorskip("cuda.bindings.nvrtc")
+    assert main(["inspect", *call.split(), "--target", target]) == 0
+    scratch = re.findall(r"scratch +(\d+)", capsys.readouterr().out)
+    assert scratch in (["0"], ["0", "0"])  # One launch adds up the splits and the sums over k.
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -45,8 +45,8 @@ struct Epilogue {
   Select<HasBias, Strided<const Bias>, Absent> bias;
   Select<HasC, Strided<const C>, Absent> c;
 
-  // A tile's part of it. Rows and columns count from the tile's corner. Those outside the result
-  // stand for its last, so nothing outside an array is read.
+  // A tile's part of it. Rows and columns count from the tile's corner. They may lie outside the
+  // result: nothing outside an array is read for them.
   struct Tile {
     using Value = ValueType;
     static constexpr bool Plain = false;
@@ -71,7 +71,7 @@ struct Epilogue {
       Terms terms{whole->alpha};
       if constexpr (ScalesA) terms.factor *= a_scales[whole->a_scales.offset(first_row + at)];
       if constexpr (OfB == Scaling::One) terms.factor *= *b_scales;
-      if constexpr (RowAddends) terms.addend = read(bias, whole->bias, at, 0);
+      if constexpr (RowAddends) terms.addend = read(bias, whole->bias, row, 0, row <= last_row);
       return terms;
     }
 
@@ -80,7 +80,8 @@ struct Epilogue {
       Terms terms;
       if constexpr (ColumnFactors)
         terms.factor = b_scales[whole->b_scales.offset(first_column + at)];
-      if constexpr (ColumnAddends) terms.addend = read(bias, whole->bias, 0, at);
+      if constexpr (ColumnAddends)
+        terms.addend = read(bias, whole->bias, 0, column, column <= last_column);
       return terms;
     }
 
@@ -93,21 +94,24 @@ struct Epilogue {
 
     template <class Sum>
     XK_DEVICE Value finish(Sum sum, Terms of_row, Terms of_column, int row, int column) const {
-      const int down = lesser(row, last_row), across = lesser(column, last_column);
+      const bool is_inside = row <= last_row && column <= last_column;
       // The scales meet first: one of them can be huge where the other is tiny.
       const Value factor = ColumnFactors ? of_row.factor * of_column.factor : of_row.factor;
       Value addend = RowAddends ? of_row.addend : of_column.addend;
-      if constexpr (By == BiasBy::Element) addend = read(bias, whole->bias, down, across);
-      if constexpr (HasC)
-        addend = add_product(addend, whole->beta, read(c, whole->c, down, across));
+      if constexpr (By == BiasBy::Element) addend = read(bias, whole->bias, row, column, is_inside);
+      if constexpr (HasC) {
+        addend = add_product(addend, whole->beta, read(c, whole->c, row, column, is_inside));
+      }
       return Activation::of(add_product(addend, factor, Value(sum)));
     }
 
    private:
+    // Clamping the indices in place of this choice would keep every column's offset in registers.
     template <class T>
-    XK_DEVICE static Value read(const T* corner, const Strided<const T>& array, int row,
-                                int column) {
-      const T element = (corner + row * array.strides[1])[column * array.strides[0]];
+    XK_DEVICE static Value read(const T* corner, const Strided<const T>& array, int row, int column,
+                                bool is_inside) {
+      const T* place = corner + row * array.strides[1] + column * array.strides[0];
+      const T element = *(is_inside ? place : array.data);
       if constexpr (sizeof(T) < sizeof(float) && !IsSame<T, i8>) {
         return to_float(element);
       } else {

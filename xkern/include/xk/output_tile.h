@@ -86,19 +86,19 @@ struct OutputTile : Finisher {
       // A read cannot pass a store, so many sums are finished before any is stored. Where each has
       // an element to read, the registers allow only a few at a time.
       constexpr int Most = sizeof(Sums) / sizeof(float);
-      constexpr int AtOnce = Finisher::ReadsElements ? 32 : Most;
-#pragma unroll
-      for (int first = 0; first < Most; first += AtOnce) store_some<AtOnce>(sums, first);
+      constexpr int AtOnce = Finisher::ReadsElements ? 16 : Most;
+      store_from<0, AtOnce, Most>(sums);
     }
   }
 
  private:
-  template <int Count, class Sums>
-  XK_DEVICE void store_some(const Sums& sums, int first) const {
+  // A recursion, since compilers give up unrolling a loop of this size.
+  template <int First, int Count, int End, class Sums>
+  XK_DEVICE void store_from(const Sums& sums) const {
     constexpr int Run = Sums::Run;
     typename Finisher::Value values[Count];
     const auto for_each_run = [&](auto visit) {
-      int index = -first;
+      int index = -First;
       sums.for_each_run([&](int row, int column, const auto* run) {
         if (index >= 0 && index < Count) visit(row, column, values + index, run);
         index += Run;
@@ -108,6 +108,7 @@ struct OutputTile : Finisher {
       finish_run<Run>(row, column, run, finished);
     });
     store_all<Run>(for_each_run);
+    if constexpr (First + Count < End) store_from<First + Count, Count, End>(sums);
   }
 
   template <int Run, class Sum, class Value>
