@@ -83,11 +83,9 @@ struct OutputTile : Finisher {
     if constexpr (Finisher::Plain) {
       store_all<Run>([&](auto visit) { sums.for_each_run(visit); });
     } else {
-      // A read cannot pass a store, so many sums are finished before any is stored. Where each has
-      // an element to read, the registers allow only a few at a time.
-      constexpr int Most = sizeof(Sums) / sizeof(float);
-      constexpr int AtOnce = Finisher::ReadsElements ? 16 : Most;
-      store_from<0, AtOnce, Most>(sums);
+      // A read cannot pass a store, so as many sums as the registers allow are finished before any
+      // is stored. They allow fewer where each has an element to read.
+      store_from<0, Finisher::ReadsElements ? 16 : 64, sizeof(Sums) / sizeof(float)>(sums);
     }
   }
 
