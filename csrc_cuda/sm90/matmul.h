@@ -10,6 +10,7 @@
 #include <backend/sm90/main_loops.h>
 #include <backend/sm90/row_store.h>
 #include <backend/sm90/stores.h>
+#include <backend/sm90/widening.h>
 #include <kernels/schedule.h>
 
 namespace xk::sm90 {
@@ -189,6 +190,12 @@ struct Matmul {
     Ring told = ring;
     told.barriers = in_block(ring.barriers, place.first_in_plane + (tells ? lane_index() : 0));
     const auto release = [&](u32 stage) { told.empty(stage).arrive_if(tells); };
+    if constexpr (!Results::Plain) {
+      // A short product would end by waiting for its scales and its bias.
+      const Job first(params, place, cluster_index());
+      params.out.tile(schedule, first.item, first.row, first.column, TileM, TileN)
+          .prefetch(thread_index());
+    }
     wait_for_earlier_kernels();
 
     for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {

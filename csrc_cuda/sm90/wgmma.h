@@ -13,6 +13,7 @@ constexpr int WgmmaBytes = 32;  // Of k, whatever the type.
 // C++ cannot vary the length of an operand list, so the plan writes those that it needs:
 //   template <bool RowMajorA, bool RowMajorB>
 //   static void issue(Sum (&d)[N / 2], u64 a, u64 b, bool accumulate);
+// Where A is Chunk, `a` is a lane's fragment in place of a descriptor.
 template <class A, class B, int N>
 struct Wgmma;
 
@@ -34,10 +35,20 @@ struct TileDescriptor {
 
   // One instruction's share of k, from a row that starts a panel or a period of the swizzle.
   XK_DEVICE u64 at(int part, int row = 0) const {
-    const u32 offset = part * PartBytes + row * Tile::Depth * sizeof(typename Tile::Element);
+    constexpr int InPanel = KMajor ? Tile::PanelBytes / WgmmaBytes : Parts;
+    const u32 offset =
+        part / InPanel * Panel + part % InPanel * PartBytes +
+        row * (KMajor ? Tile::PanelBytes : Tile::Depth * sizeof(typename Tile::Element));
     return (Layout & ~0xFFFFFFFFull) | (u32(Layout) + start + offset / 16);
   }
 };
+
+template <class Issue>
+XK_DEVICE void in_one_batch(Issue issue) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  issue();
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 
 template <int Pending>
 XK_DEVICE void wait_for_batches() {
@@ -57,13 +68,13 @@ struct GroupSums {
   XK_DEVICE void multiply(TileDescriptor<TileA> a, TileDescriptor<TileB> b, int b_row,
                           bool accumulate) {
     using Instruction = Wgmma<typename TileA::Element, typename TileB::Element, N>;
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    in_one_batch([&] {
 #pragma unroll
-    for (int part = 0; part < a.Parts; ++part) {
-      Instruction::template issue<TileA::Order == Major::Row, TileB::Order == Major::Row>(
-          sums, a.at(part), b.at(part, b_row), accumulate || part > 0);
-    }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+      for (int part = 0; part < a.Parts; ++part) {
+        Instruction::template issue<TileA::Order == Major::Row, TileB::Order == Major::Row>(
+            sums, a.at(part), b.at(part, b_row), accumulate || part > 0);
+      }
+    });
   }
 
   // Keeps the compiler from moving the sums' reads and writes across a wait or a fence.

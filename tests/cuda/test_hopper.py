@@ -108,6 +108,20 @@ def test_each_method_on_ragged_shapes(check, name):
     check(Config(*wide, 1, 2), (270, 531, 657), layout=(TIGHT, TIGHT), out=TIGHT, **method)
     check(Config(64, 64, cluster_splits=2, overlaps=True), (2, 19, 300, 1030), **method)
     check(Config(128, 128, splits=3, transposed=True), (150, 200, 900), **method)
+    check(Config(128, 176 if name != "columns" else 160), (140, 800, 520), **method)
+
+
+@pytest.mark.parametrize("tile", matmul.WIDENING_TILES, ids=str)
+def test_ragged_weights_are_widened_in_registers(check, tile):
+    config, shape = Config(*tile, transposed=True), (2, tile[1] + 4, 333, 1100)
+    weights = [(E4M3, None), ("int8", (None, 1)), (E5M2, (128, 128)), ("float8_e4m3fnuz", (256, 1))]
+    for index, (dtype, block) in enumerate(weights):
+        types = ("float16" if (index + tile[1] // 32) % 2 else "bfloat16", dtype)
+        cluster = [(1, 1, 2), (2, 1, 1), (1, 2, 1), (1, 1, 1)][index]
+        clustered = config._replace(
+            cluster_m=cluster[0], cluster_n=cluster[1], cluster_splits=cluster[2]
+        )
+        check(clustered, shape, types, ((), block), types[0], layout=(ROWS, COLUMNS))
 
 
 @pytest.mark.parametrize("name", ["16-bit", "int8", "split", "fp8", "blocks"])

@@ -85,9 +85,11 @@ struct Epilogue {
       return terms;
     }
 
-    // Brings a column's terms to the last-level cache.
-    XK_DEVICE void prefetch(int column) const {
-      const int at = lesser(column, last_column);
+    // Brings the terms of a row and of a column to the last-level cache.
+    XK_DEVICE void prefetch(int index) const {
+      const int down = lesser(index, last_row), at = lesser(index, last_column);
+      if constexpr (ScalesA) prefetch_global(a_scales + whole->a_scales.offset(first_row + down));
+      if constexpr (RowAddends) prefetch_global(bias + down * whole->bias.strides[1]);
       if constexpr (ScalesB) prefetch_global(b_scales + whole->b_scales.offset(first_column + at));
       if constexpr (ColumnAddends) prefetch_global(bias + at * whole->bias.strides[0]);
     }

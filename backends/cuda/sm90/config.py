@@ -87,21 +87,20 @@ class Tile(NamedTuple):
     """One operand's xk::sm90::BoxedTile."""
 
     rows: int
+    depth: int
     dtype: DType
     k_major: bool
     loaded_rows: int  # Those after them feed sums that are never stored.
 
     @property
-    def depth(self) -> int:
-        return LINE_BYTES // self.dtype.size
-
-    @property
     def panel(self) -> int:
-        return self.depth // 2 if not self.k_major and self.rows % 64 == 32 else self.depth
+        whole = LINE_BYTES // self.dtype.size
+        return whole // 2 if not self.k_major and self.rows % 64 == 32 else whole
 
     @property
     def nbytes(self) -> int:
-        return LINE_BYTES * (self.loaded_rows if self.k_major else round_up(self.rows, self.panel))
+        rows = self.loaded_rows if self.k_major else round_up(self.rows, self.panel)
+        return rows * self.depth * self.dtype.size
 
     @property
     def cpp(self) -> str:
@@ -139,8 +138,8 @@ class Block(NamedTuple):
         """None if the unit cannot hold it."""
         method = shape.method
         thin = min(config.m, round_up(shape.m, _SWIZZLE_LINES * config.cluster_n))
-        a = Tile(config.m, method.a_type, shape.a_k_major, thin)
-        b = Tile(config.n, method.b_type, shape.b_k_major, config.n)
+        a = Tile(config.m, method.step_k, method.a_type, shape.a_k_major, thin)
+        b = Tile(config.n, method.step_k, method.b_type, shape.b_k_major, config.n)
         turns, buffers = _turns(method, b)
         # wgmma reads a whole tile of a, loaded or not.
         stage_bytes = max(a.nbytes + b.nbytes, config.m * LINE_BYTES)
@@ -223,6 +222,8 @@ def _turns(method: Method, b: Tile) -> tuple[int, int]:
 
 def _sum_registers(method: Method, tile_n: int, turns: int, buffers: int) -> int:
     registers = tile_n // 2 + 4 * method.sums_rows
+    if method.widens:  # A step's fragments.
+        registers += 40 + method.scales_a * tile_n // 2
     if method.promotes:
         registers += buffers * tile_n // turns // 2 + 4 * method.sums_rows
         registers += 16 * (method.b_block_rows == 1)

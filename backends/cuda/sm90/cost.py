@@ -34,6 +34,7 @@ class Rates(NamedTuple):
     promoted_math: float = 1.15  # The same where sums are promoted, unless these hold it up:
     turn: float = 290  # A wait for products.
     promotion: float = 1.0  # Each column.
+    widening: float = 400  # A warpgroup's step besides its products, for 8-bit weights.
     step: float = 250  # The rest of a step that does not wait.
     intake: float = 0.511  # For each line that reaches the unit.
     cache: float = 0.0206  # For each line that the whole chip reads from L2.
@@ -84,7 +85,7 @@ def microseconds(
     blocks = matrices * rows * columns * splits
     active = min(blocks, resident_clusters(config.cluster, target) * config.cluster)
     waves, steps = ceil_div(blocks, active), ceil_div(shape.method.steps(k), splits)
-    operand_bytes = matrices * (m + n) * k * block.a.dtype.size
+    operand_bytes = matrices * k * (m * block.a.dtype.size + n * block.b.dtype.size)
     shares_tiles = config.cluster_m * config.cluster_n > 1
 
     a_lines, b_lines = _lines(block.a, m, rates), _lines(block.b, n, rates)
@@ -122,6 +123,10 @@ def microseconds(
 
 def _math(peak: float, shape: Shape, config: Config, block: Block, rates: Rates) -> float:
     """The cycles that a step's products take."""
+    if shape.method.widens:  # Its steps are twice as deep.
+        return max(
+            2 * peak * rates.promoted_math, rates.widening + 2 * peak * GROUP_ROWS / config.m
+        )
     if not shape.method.promotes:
         return peak * (rates.lone_math if config.m == GROUP_ROWS else rates.math)
     adding = config.n * rates.promotion * (3 if shape.method.b_block_rows == 1 else 1)

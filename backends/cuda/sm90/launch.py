@@ -76,13 +76,16 @@ def _kernel(method: Method, block: Block, out: Results) -> Kernel:
     m, n = block.a.rows, block.b.rows
     tiles = f"{block.a.cpp}, {block.b.cpp}, {int(method.sums_rows)}"
     loop = f"xk::sm90::Accumulating<{tiles}>"
-    if method.promotes:
+    if method.widens:
+        loop = f"xk::sm90::Widening<{block.a.cpp}, {block.b.cpp}, {m * method.scales_a}>"
+    elif method.promotes:
         pieces = "xk::sm90::ThreePieces" if method.splits_floats else "xk::sm90::OnePiece"
         scales = f"{m * method.scales_a}, {method.scales_of_b(n)}"
         loop = f"xk::sm90::Promoting<{tiles}, {pieces}, {scales}, {block.turns}, {block.buffers}>"
     store = f"xk::sm90::{block.store.name}"
     if block.store.name == "RowStore":
         store += f"<{out.operand.layout.dtype.cpp}, {m}, {n}, {int(block.store.holds)}>"
+    a_type = None if method.widens else method.a_type
     widths = [n // block.turns, *[8] * method.sums_rows]
     return instantiate(
         "xk_matmul_sm90",
@@ -93,9 +96,7 @@ def _kernel(method: Method, block: Block, out: Results) -> Kernel:
         store,
         block.trades_registers,
         2 if block.is_light else 1,
-        prelude="".join(
-            wgmma.specialization(method.a_type, method.b_type, each) for each in widths
-        ),
+        prelude="".join(wgmma.specialization(a_type, method.b_type, each) for each in widths),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from xkern.plans import Recipe
 from xkern.plans.arguments import ceil_div
@@ -20,12 +21,19 @@ TILES = (
     *((128, n) for n in (64, 96, 128, 160, 176, 192, 224, 256)),
     *((192, n) for n in (64, 96, 128, 176, 192)),
 )
+# Weights by rows of activations.
+WIDENING_TILES = tuple((m, n) for m in (64, 128) for n in (16, 32, 64, 128))
 
 _MAX_EXTENT = 2**31 - 2**12  # Coordinates are 32-bit, and tiles reach past the end.
 _MIN_STEPS_PER_SPLIT = 2
 _CLUSTER_SPLITS = (1, 2, 3, 4, 8)  # Other sizes divide the groups of units badly.
 
-Choice = tuple[float, Config, Shape, Block]
+
+class Choice(NamedTuple):
+    microseconds: float  # With those of the copies.
+    config: Config
+    shape: Shape
+    copies: bool
 
 
 def plan(problem: MatmulProblem, target: Target) -> Recipe:
@@ -35,16 +43,11 @@ def plan(problem: MatmulProblem, target: Target) -> Recipe:
     best = min(choices(product, target), key=lambda choice: choice[0], default=None)
     if best is None:
         return _with_portable_tile(product, target)
-    estimate, config, shape, block = best
+    estimate, config, shape, copies = best
     if len(problem.batch) > BATCH_RANK - shape.method.splits_floats:
         raise Declined("TMA has too few axes for the batch")
 
-    a, b = (product.transposed if config.transposed else product)[:2]
-    copies = sum(
-        copy_seconds(each.layout, tile, shape.method, target)
-        for each, tile in ((a, block.a), (b, block.b))
-    )
-    if copies and _is_better_uncopied(product, estimate / 1e6 + copies, target):
+    if copies and _is_better_uncopied(product, estimate / 1e6, target):
         raise Declined("reading the operands as they lie is quicker than copying them for TMA")
     return build(product, config, target)
 
@@ -53,10 +56,8 @@ def _is_better_uncopied(product: Product, seconds: float, target: Target) -> boo
     from xkern.plans import matmul as portable
 
     problem = product.problem
-    if problem.tile:
+    if problem.tile or problem.batch_invariant:  # The latter's choice may not depend on m.
         return False
-    if problem.batch_invariant:  # The choice may not depend on m, so it goes by what is usual.
-        return problem.a.dtype.size != problem.b.dtype.size
     estimate, config = portable.fastest(product, target)
     return not config.relaid and estimate < seconds
 
@@ -77,16 +78,17 @@ def _with_portable_tile(product: Product, target: Target) -> Recipe:
 
 
 def choices(product: Product, target: Target) -> Iterator[Choice]:
-    """Each configuration worth a look, after its estimate in microseconds."""
+    """Each configuration worth a look."""
     problem = product.problem
     for transposed, shape, configs in _searches(product, target):
+        copies = 1e6 * copy_seconds(product.transposed if transposed else product, shape, target)
         for config in configs:
             splits = config.splits * config.cluster_splits
             if splits == (problem.split_k or (1 if problem.batch_invariant else splits)) and (
                 block := Block.of(shape, config, target)
             ):
-                estimate = microseconds(shape, config, block, target)
-                yield estimate, config._replace(transposed=transposed), shape, block
+                estimate = microseconds(shape, config, block, target) + copies
+                yield Choice(estimate, config._replace(transposed=transposed), shape, copies > 0)
 
 
 def _searches(product: Product, target: Target) -> Iterator[tuple[bool, Shape, Iterator[Config]]]:
@@ -95,7 +97,16 @@ def _searches(product: Product, target: Target) -> Iterator[tuple[bool, Shape, I
     shapes = Shape.of(product), Shape.of(product.transposed)
     thinner = min(problem.m, problem.n)
     is_free = not (product.sums or problem.batch_invariant or problem.tile)
-    if not is_free:  # Only a's rows can be summed.
+    widening = [index for index, shape in enumerate(shapes) if shape.method.widens]
+    if widening and not problem.tile:
+        shape = shapes[widening[0]]
+        tiles = [(m, n) for m, n in WIDENING_TILES if n == 16 or shape.n > n // 2]
+        yield bool(widening[0]), shape, candidates(shape, tiles, target, problem.split_k)
+        if problem.batch_invariant:
+            return
+    if widening:  # Under many rows, it pays to widen the weights once, in a copy.
+        transposed, is_free = not widening[0], False
+    elif not is_free:  # Only a's rows can be summed.
         transposed = product.sums is not None and not product.sums_of_a
     elif thinner <= THIN_ROWS:  # Only m can be thin.
         transposed = problem.n < problem.m

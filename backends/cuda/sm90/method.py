@@ -36,6 +36,8 @@ class Method(NamedTuple):
         splits_floats = a_type == float32 and not fast
         if splits_floats and k < _LEAST_SPLIT_K:
             raise Declined(f"split float32 is as accurate only from k = {_LEAST_SPLIT_K} on")
+        if a_type.size == 1 and b_type.size == 2 and product.sums is None:
+            return cls(a_type, b_type, scales_a=_along_k(product.a_scales, LINE_BYTES) is not None)
         if splits_floats or not {a_type.name, b_type.name} <= PTX_TYPES.keys():
             a_type = b_type = next((each for each in (a_type, b_type) if each.size == 2), bfloat16)
         elif a_type.size != b_type.size:
@@ -55,6 +57,11 @@ class Method(NamedTuple):
             _rows_of_a_scale(b_scales),
             product.sums is not None,
         )
+
+    @property
+    def widens(self) -> bool:
+        """Whether a is 8-bit weights, which pass through registers."""
+        return self.a_type.size < self.b_type.size
 
     @property
     def step_k(self) -> int:

@@ -6,10 +6,10 @@ import math
 
 from xkern.plans import Operand, Recipe, instantiate, record
 from xkern.plans.arguments import axes, ceil_div, i64
-from xkern.plans.product import relaid_lines, relay, relay_seconds
-from xkern.plugin import VECTOR_BYTES, Layout, Target, bfloat16
+from xkern.plans.product import Product, relaid_lines, relay, relay_seconds
+from xkern.plugin import VECTOR_BYTES, DType, Layout, Target, bfloat16
 
-from .config import Tile
+from .config import Shape, Tile
 from .method import Method
 from .tensor_map import BATCH_RANK, can_read
 
@@ -17,20 +17,26 @@ _PIECES = 3
 _SPLIT_THREADS = 256
 
 
-def _is_ready(layout: Layout, tile: Tile) -> bool:
-    return layout.dtype == tile.dtype and can_read(layout if tile.k_major else layout.swapped)
+def _is_ready(layout: Layout, dtype: DType, k_major: bool) -> bool:
+    return layout.dtype == dtype and can_read(layout if k_major else layout.swapped)
 
 
-def copy_seconds(layout: Layout, tile: Tile, method: Method, target: Target) -> float:
-    if _is_ready(layout, tile):
-        return 0.0
-    return relay_seconds(layout, target, tile.dtype.size * (_PIECES if method.splits_floats else 1))
+def copy_seconds(product: Product, shape: Shape, target: Target) -> float:
+    method = shape.method
+    return sum(
+        relay_seconds(layout, target, dtype.size * (_PIECES if method.splits_floats else 1))
+        for layout, dtype, k_major in (
+            (product.a.layout, method.a_type, shape.a_k_major),
+            (product.b.layout, method.b_type, shape.b_k_major),
+        )
+        if not _is_ready(layout, dtype, k_major)
+    )
 
 
 def readable_lines(recipe: Recipe, operand: Operand, tile: Tile, method: Method) -> Operand:
     """The operand or its copy, with the tile's major axis last."""
     lines = operand if tile.k_major else operand.swapped
-    if _is_ready(operand.layout, tile):
+    if _is_ready(operand.layout, tile.dtype, tile.k_major):
         return lines
     if method.splits_floats:
         return _split(recipe, lines)
