@@ -101,7 +101,9 @@ def _searches(product: Product, target: Target) -> Iterator[tuple[bool, Shape, I
     if widening and not problem.tile:
         shape = shapes[widening[0]]
         tiles = [(m, n) for m, n in WIDENING_TILES if n == 16 or shape.n > n // 2]
-        yield bool(widening[0]), shape, candidates(shape, tiles, target, problem.split_k)
+        configs = candidates(shape, tiles, target, problem.split_k)
+        in_one_launch = (each for each in configs if each.splits == 1 or problem.split_k)
+        yield bool(widening[0]), shape, in_one_launch
         if problem.batch_invariant:
             return
     if widening:  # Under many rows, it pays to widen the weights once, in a copy.
