@@ -106,11 +106,7 @@ struct Matmul {
     const auto output = [&] { return params.out.tile(schedule, item, row, column, TileM, TileN); };
     Mma mma;
     // These products are so short that each wait for memory counts.
-    if constexpr (Streams) {
-      if constexpr (!Results::Plain) output().prefetch(thread_index());
-#pragma unroll 1
-      for (int index = 0; index < lesser(last, Stages); ++index) loaders.b.loader.prefetch(index);
-    }
+    if constexpr (Streams && !Results::Plain) output().prefetch(thread_index());
     wait_for_earlier_kernels();
     let_next_kernel_start();
 

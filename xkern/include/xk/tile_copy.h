@@ -95,13 +95,6 @@ struct ChunkReader : TileShare<Tile, Order, Threads, PerChunk<typename Tile::Ele
     return reinterpret_cast<const T*>(corner(index) + offsets[piece]);
   }
 
-  // Brings a whole tile to the last-level cache.
-  XK_DEVICE void prefetch(int index) const {
-    if (this->position * sizeof(T) % 64) return;
-#pragma unroll
-    for (int piece = 0; piece < Pieces; ++piece) prefetch_global(source(index, piece));
-  }
-
   XK_DEVICE void start(const Tile&, int index) {
 #pragma unroll
     for (int piece = 0; piece < Pieces; ++piece) {
