@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from ..dtypes import DTYPES, DType, bfloat16, float16, float32, float64, int32, require_dtype
 from ..layout import MAX_RANK, Layout, in_memory_order
@@ -21,8 +22,13 @@ def is_integer(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
+def is_number(value: Any) -> bool:
+    """The scalars of ml_dtypes are no `numbers.Real`."""
+    return isinstance(value.item() if isinstance(value, np.generic) else value, numbers.Real)
+
+
 def as_flag(value: Any, name: str) -> bool:
-    if value not in (True, False):
+    if not is_number(value) or value not in (True, False):
         raise TypeError(f"{name} is {value!r}; it must be True or False")
     return bool(value)
 
@@ -36,12 +42,12 @@ def as_choice(value: Any, choices: Sequence[str], name: str) -> str:
 
 
 def as_float(value: Any, name: str) -> float:
-    if not isinstance(value, numbers.Real):
+    if not is_number(value):
         raise TypeError(f"{name} is {value!r}; it must be a number")
     try:
         return float(value)
     except OverflowError:
-        return math.inf
+        raise ValueError(f"{name} is too large an integer; it must fit in a float") from None
 
 
 def as_operator(op: Any) -> str:
