@@ -203,10 +203,10 @@ class Method(NamedTuple):
 
     def _room_for_sums(self, target: Target) -> int:
         """A lane's registers for them, beside all else that it holds."""
-        if self.is_plain:
-            return target.lane_sums
         if self.is_scalar:
             return 32 if self.a.input == float64 else 64
+        if self.is_plain:
+            return target.lane_sums
         # Few lanes leave each more to hold of the tiles that travel through registers.
         is_crowded = target.lanes == 32 and not target.async_copy
         return min(target.lane_sums, 64) if is_crowded else target.lane_sums
