@@ -71,10 +71,10 @@ struct Accumulating {
 };
 
 // Each step's product leaves the tensor cores, which keep too few bits, and is scaled and added in
-// float. A step takes the tile's columns in turns. With a buffer for each turn, one is added while
-// the other is computed. The widest tile has registers for one, and waits.
+// float while another warpgroup uses them. A wide tile takes two turns, for want of registers.
+// A second buffer or an order among the warpgroups gains nothing: power is then the limit.
 template <class A, class B, bool WithRowSums, class PieceKind, int ScalesOfA, int ScalesOfB,
-          int Turns, int Buffers>
+          int Turns>
 struct Promoting {
   using TileA = A;
   using TileB = B;
@@ -83,8 +83,8 @@ struct Promoting {
   using Scales = StageScales<A::Rows, B::Rows, ScalesOfA, ScalesOfB>;
   static constexpr bool SumsRows = WithRowSums;
   static constexpr int TurnColumns = B::Rows / Turns;
-  // Otherwise b's scales are read as a turn is added, and the stage is held until then.
-  static constexpr bool OneScaleATurn = ScalesOfB == 0 || Turns % ScalesOfB == 0;
+  // Otherwise each column has one. Those are read as a turn is added, which holds the stage longer.
+  static constexpr bool OneScaleATurn = ScalesOfB <= Turns;
 
   GroupSums<float, B::Rows> tile;
   GroupSums<float, 8> row_sums;
@@ -101,20 +101,14 @@ struct Promoting {
                               scales.of_a(tile.row(2)) * pieces.weight()};
 #pragma unroll
     for (int turn = 0; turn < Turns; ++turn) {
-      const auto issue = [&] {
-        parts[turn % Buffers].multiply(a, TileDescriptor<B>(stage.b), turn * TurnColumns, false);
-      };
       const float of_turn = OneScaleATurn ? scales.of_b(turn * TurnColumns) : 1.0f;
-      // The compiler serializes everything unless a step begins by waiting for all of the last.
-      if (turn == 0 || Buffers == 1) wait_for_batches<0>();
-      if (Buffers > 1) issue();
-      if (Buffers > 1 && turn > 0) wait_for_batches<1>();
+      wait_for_batches<0>();
       if (turn > 0) {
         promote(turn - 1);
       } else if (!stage.is_first) {
         end_step(release);
       }
-      if (Buffers == 1) issue();
+      part.multiply(a, TileDescriptor<B>(stage.b), turn * TurnColumns, false);
       factors[0] = of_rows[0] * of_turn, factors[1] = of_rows[1] * of_turn;
       if (turn == 0) {
         stage_in_use = stage.index, scales_in_use = scales.address;
@@ -133,9 +127,8 @@ struct Promoting {
   }
 
  private:
-  GroupSums<CoreSum<A>, TurnColumns> parts[Buffers];
-  // Of the turn that is added next.
-  float factors[2];
+  GroupSums<CoreSum<A>, TurnColumns> part;  // The turn in flight,
+  float factors[2];                         // and what scales its two rows.
   u32 stage_in_use, scales_in_use;
 
   template <class Release>
@@ -146,7 +139,6 @@ struct Promoting {
   }
 
   XK_DEVICE void promote(int turn) {
-    auto& part = parts[turn % Buffers];
     part.settle();
     const Scales scales(scales_in_use, 0);
     float* sums = tile.sums + turn * (TurnColumns / 2);
@@ -154,13 +146,7 @@ struct Promoting {
 #pragma unroll
     for (int first = 0; first < TurnColumns / 2; first += 4) {
       const int column = turn * TurnColumns + 2 * first;
-      if constexpr (ScalesOfB == B::Rows) {
-        of_columns = scales.pair_of_b(column + tile.column(0));
-      } else if constexpr (!OneScaleATurn) {
-        if (first == 0 || column % (B::Rows / ScalesOfB) == 0) {
-          of_columns[0] = of_columns[1] = scales.of_b(column);
-        }
-      }
+      if constexpr (!OneScaleATurn) of_columns = scales.pair_of_b(column + tile.column(0));
 #pragma unroll
       for (int value = 0; value < 4; ++value) {
         const float factor = factors[value / 2] * of_columns[value % 2];

@@ -24,7 +24,7 @@ _RESERVED_BYTES = 1024  # Of a unit's shared memory, for each block on it.
 _ROOM_FOR_SUMS = 24 * 1024
 # What a lane needs besides its sums: for addresses, and for the chunks that it is storing.
 _WORKING_REGISTERS = 36
-_WIDEST_WITH_TWO_BUFFERS = 192
+_WIDEST_TURN = 128
 
 
 class Config(NamedTuple):
@@ -82,6 +82,11 @@ class Shape(NamedTuple):
             not Epilogue.of(product).is_plain,
         )
 
+    @property
+    def operand_bytes(self) -> int:
+        sizes = self.method.a_type.size, self.method.b_type.size
+        return self.matrices * self.k * (self.m * sizes[0] + self.n * sizes[1])
+
 
 class Tile(NamedTuple):
     """One operand's xk::sm90::BoxedTile."""
@@ -129,8 +134,7 @@ class Block(NamedTuple):
     shared_bytes: int
     threads: int
     trades_registers: bool
-    turns: int  # The wgmmas side by side in a step, and the buffers that they take turns at.
-    buffers: int
+    turns: int  # The wgmmas side by side in a step.
     is_light: bool  # Whether it leaves half of the registers to another kernel.
 
     @classmethod
@@ -140,7 +144,9 @@ class Block(NamedTuple):
         thin = min(config.m, round_up(shape.m, _SWIZZLE_LINES * config.cluster_n))
         a = Tile(config.m, method.step_k, method.a_type, shape.a_k_major, thin)
         b = Tile(config.n, method.step_k, method.b_type, shape.b_k_major, config.n)
-        turns, buffers = _turns(method, b)
+        turns = _turns(method, b)
+        if not turns:
+            return None
         # wgmma reads a whole tile of a, loaded or not.
         stage_bytes = max(a.nbytes + b.nbytes, config.m * LINE_BYTES)
         scales = 4 * (config.m * method.scales_a + method.scales_of_b(config.n))
@@ -155,9 +161,7 @@ class Block(NamedTuple):
         alone, with_trade, light = _REGISTERS[groups]
         for store in _stores(shape, config):
             registers = (
-                _sum_registers(method, config.n, turns, buffers)
-                + store.registers
-                + _WORKING_REGISTERS
+                _sum_registers(method, config.n, turns) + store.registers + _WORKING_REGISTERS
             )
             # An epilogue works in the registers that narrowing its results frees, if it does.
             if (
@@ -202,7 +206,6 @@ class Block(NamedTuple):
             threads,
             trades,
             turns,
-            buffers,
             wanted <= light,
         )
 
@@ -212,21 +215,21 @@ class Block(NamedTuple):
 _REGISTERS = {1: (224, 224, 168), 2: (168, 232, 96), 3: (128, 160, 0)}
 
 
-def _turns(method: Method, b: Tile) -> tuple[int, int]:
+def _turns(method: Method, b: Tile) -> int:
+    """0 if the tile is too wide for one and cannot be halved."""
+    if not method.promotes or b.rows <= _WIDEST_TURN:
+        return 1
     # A turn must start a panel, and have a width that wgmma takes.
-    multiple = b.panel if not b.k_major else 16 if b.dtype.name == "int8" else 8
-    if not method.promotes or b.rows // 2 % multiple:
-        return 1, 1
-    return 2, 2 if b.rows <= _WIDEST_WITH_TWO_BUFFERS else 1
+    return 0 if b.rows // 2 % (16 if b.k_major else b.panel) else 2
 
 
-def _sum_registers(method: Method, tile_n: int, turns: int, buffers: int) -> int:
+def _sum_registers(method: Method, tile_n: int, turns: int) -> int:
     registers = tile_n // 2 + 4 * method.sums_rows
     if method.widens:  # A step's fragments.
         registers += 40 + method.scales_a * tile_n // 2
     if method.promotes:
-        registers += buffers * tile_n // turns // 2 + 4 * method.sums_rows
-        registers += 16 * (method.b_block_rows == 1)
+        registers += tile_n // turns // 2 + 4 * method.sums_rows
+        registers += 16 * (method.scales_of_b(tile_n) > turns)
     return registers
 
 

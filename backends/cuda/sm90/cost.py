@@ -30,45 +30,45 @@ class Rates(NamedTuple):
 
     # One step along k is bound by the slowest of these.
     math: float = 1.07  # Over the tensor cores' peak.
-    lone_math: float = 1.39  # The same, with no second warpgroup to fill the gaps.
-    promoted_math: float = 1.15  # The same where sums are promoted, unless these hold it up:
-    turn: float = 290  # A wait for products.
-    promotion: float = 1.0  # Each column.
-    widening: float = 400  # A warpgroup's step besides its products, for 8-bit weights.
-    step: float = 250  # The rest of a step that does not wait.
-    intake: float = 0.511  # For each line that reaches the unit.
-    cache: float = 0.0206  # For each line that the whole chip reads from L2.
-    latency: float = 1590  # Of a load, which the ring's stages divide.
-    prefetched_latency: float = 385  # The same, for operands that fit in the prefetch.
+    lone_math: float = 1.46  # The same, with no second warpgroup to fill the gaps.
+    promoted_math: float = 0.909  # The same where sums are promoted, unless these hold it up:
+    turn: float = 215  # A wait for products.
+    promotion: float = 1.09  # Each column,
+    column_promotion: float = 3.89  # and each that has a scale of its own.
+    widening: float = 512  # A warpgroup's step besides its products, for 8-bit weights.
+    intake: float = 0.449  # For each line that reaches the unit.
+    cache: float = 0.0202  # For each line that the whole chip reads from L2.
+    latency: float = 1770  # Of a load, which the ring's stages divide.
+    prefetched_latency: float = 388  # The same, for operands that fit in the prefetch.
     # And this is added to it when blocks that share tiles wait for each other.
-    coupling: float = 31.0
-    short_ring: float = 1.43  # How many times that, if the ring is the shortest.
+    coupling: float = 27.9
+    short_ring: float = 1.33  # How many times that, if the ring is the shortest.
     # What a line costs more if it straddles two cache lines, comes in halves, is cut short, or is
     # one of many short pieces of a large b.
-    straddling: float = 0.699
-    halved: float = 0.598
-    cut_short: float = 10.9
-    scattered: float = 0.207
-    memory: float = 0.977  # Over the peak bandwidth.
-    crowding: float = 0.0782  # What that grows by when every unit is reading.
-    unit_byte: float = 0.00636  # What one unit can draw from memory.
-    half_unit: float = 0.958  # What is left of all that when the prefetch overlaps a kernel.
+    straddling: float = 0.704
+    halved: float = 0.741
+    cut_short: float = 10.8
+    scattered: float = 0.204
+    memory: float = 0.954  # Over the peak bandwidth.
+    crowding: float = 0.0663  # What that grows by when every unit is reading.
+    unit_byte: float = 0.00629  # What one unit can draw from memory.
+    half_unit: float = 0.947  # What is left of all that when the prefetch overlaps a kernel.
     # Once for each tile.
-    tile: float = 1430
-    row_store: float = 10.7  # For each of its columns.
-    direct_store: float = 0.0696  # For each of its bytes, as is the next.
-    exchange: float = 0.248
-    exchange_start: float = 1120
+    tile: float = 1200
+    row_store: float = 9.67  # For each of its columns.
+    direct_store: float = 0.0753  # For each of its bytes, as is the next.
+    exchange: float = 0.196
+    exchange_start: float = 2040
     # Once for each call.
-    launch: float = 1820
-    overlapped_launch: float = 430
-    full_chip: float = 1070  # With no unit to spare, no block of the next kernel starts early.
-    cluster: float = 1640
-    sum_launch: float = 103
-    sum_byte: float = 0.0006
+    launch: float = 2300
+    overlapped_launch: float = 365
+    full_chip: float = 1040  # With no unit to spare, no block of the next kernel starts early.
+    cluster: float = 1560
+    sum_launch: float = 107
+    sum_byte: float = 0.000711
     # How the slowest bound hides the others: 1 is not at all, and infinity wholly.
-    step_overlap: float = 2.5
-    chip_overlap: float = 4.65
+    step_overlap: float = 2.52
+    chip_overlap: float = 3.75
 
 
 RATES = Rates()
@@ -85,13 +85,12 @@ def microseconds(
     blocks = matrices * rows * columns * splits
     active = min(blocks, resident_clusters(config.cluster, target) * config.cluster)
     waves, steps = ceil_div(blocks, active), ceil_div(shape.method.steps(k), splits)
-    operand_bytes = matrices * k * (m * block.a.dtype.size + n * block.b.dtype.size)
     shares_tiles = config.cluster_m * config.cluster_n > 1
 
     a_lines, b_lines = _lines(block.a, m, rates), _lines(block.b, n, rates)
     cache_lines = a_lines / config.cluster_n + b_lines / config.cluster_m
     math = config.m * config.n * _FLOPS_PER_STEP / _FLOPS_PER_CYCLE
-    is_prefetched = config.overlaps and operand_bytes <= PREFETCH_BYTES
+    is_prefetched = config.overlaps and shape.operand_bytes <= PREFETCH_BYTES
     latency = rates.prefetched_latency if is_prefetched else rates.latency
     step = shares_tiles * rates.coupling * (rates.short_ring if block.stages < 4 else 1) + _slowest(
         rates.step_overlap,
@@ -104,7 +103,7 @@ def microseconds(
     store = _store(shape, config, block, rates)
     # RowStore alone hides behind the next tile's products.
     exposed_stores = 0 if block.store.name == "RowStore" else (waves - 1) * store
-    nbytes = operand_bytes + matrices * m * n * shape.out_size
+    nbytes = shape.operand_bytes + matrices * m * n * shape.out_size
     body = _slowest(
         rates.chip_overlap,
         waves * (steps * step + rates.tile) + exposed_stores,
@@ -129,10 +128,10 @@ def _math(peak: float, shape: Shape, config: Config, block: Block, rates: Rates)
         )
     if not shape.method.promotes:
         return peak * (rates.lone_math if config.m == GROUP_ROWS else rates.math)
-    adding = config.n * rates.promotion * (3 if shape.method.b_block_rows == 1 else 1)
-    own = peak * GROUP_ROWS / config.m
-    # With one buffer, a warpgroup waits for each turn and then adds it up.
-    chain = own + adding + block.turns * rates.turn if block.buffers == 1 else adding + rates.step
+    # A warpgroup waits for each turn and then adds it up.
+    by_column = shape.method.scales_of_b(config.n) > block.turns
+    adding = config.n * (rates.column_promotion if by_column else rates.promotion)
+    chain = peak * GROUP_ROWS / config.m + block.turns * rates.turn + adding
     return max(peak * rates.promoted_math, chain)
 
 

@@ -12,7 +12,7 @@ from xkern.plugin import Target
 
 from . import wgmma
 from .config import PREFETCH_BYTES, Block, Config, Shape, Tile, resident_clusters
-from .method import LINE_BYTES, Method
+from .method import Method
 from .operands import readable_lines
 from .tensor_map import BATCH_RANK, TensorMap
 
@@ -81,7 +81,7 @@ def _kernel(method: Method, block: Block, out: Results) -> Kernel:
     elif method.promotes:
         pieces = "xk::sm90::ThreePieces" if method.splits_floats else "xk::sm90::OnePiece"
         scales = f"{m * method.scales_a}, {method.scales_of_b(n)}"
-        loop = f"xk::sm90::Promoting<{tiles}, {pieces}, {scales}, {block.turns}, {block.buffers}>"
+        loop = f"xk::sm90::Promoting<{tiles}, {pieces}, {scales}, {block.turns}>"
     store = f"xk::sm90::{block.store.name}"
     if block.store.name == "RowStore":
         store += f"<{out.operand.layout.dtype.cpp}, {m}, {n}, {int(block.store.holds)}>"
@@ -155,7 +155,9 @@ def _handover(shape: Shape, config: Config) -> Field:
         return record(prefetched_steps=i32(0), early_steps=i32(1))
     if not config.overlaps:
         return record(prefetched_steps=i32(2), early_steps=i32(1))
-    splits = config.splits * config.cluster_splits
-    step_bytes = shape.matrices * (shape.m + shape.n) * LINE_BYTES * splits
-    steps = max(2, min(64, PREFETCH_BYTES // step_bytes))
-    return record(prefetched_steps=i32(steps), early_steps=i32(max(4, min(8, steps))))
+    if shape.operand_bytes <= PREFETCH_BYTES:
+        return record(prefetched_steps=i32(shape.method.steps(shape.k)), early_steps=i32(8))
+    # Where the loads must take over from the prefetch, a longer one holds them up.
+    step_bytes = shape.operand_bytes * config.cluster_splits // shape.method.steps(shape.k)
+    steps = max(2, round(PREFETCH_BYTES / 2 / step_bytes))
+    return record(prefetched_steps=i32(steps), early_steps=i32(4))

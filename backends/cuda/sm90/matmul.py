@@ -18,7 +18,7 @@ from .tensor_map import BATCH_RANK
 
 TILES = (
     *((64, n) for n in (64, 96, 128, 256)),
-    *((128, n) for n in (64, 96, 128, 160, 176, 192, 224, 256)),
+    *((128, n) for n in (64, 96, 128, 160, 192, 224, 256)),
     *((192, n) for n in (64, 96, 128, 176, 192)),
 )
 # Weights by rows of activations.
@@ -135,13 +135,7 @@ def _searches(product: Product, target: Target) -> Iterator[tuple[bool, Shape, I
 
 def _tiles_for(shape: Shape) -> list[tuple[int, int]]:
     """Those that are not mostly empty."""
-    return [
-        (m, n)
-        for m, n in TILES
-        if ((m, n) != (128, 176) or shape.method.promotes)
-        and shape.m > m - GROUP_ROWS
-        and (n == 64 or shape.n > n // 2)
-    ]
+    return [(m, n) for m, n in TILES if shape.m > m - GROUP_ROWS and (n == 64 or shape.n > n // 2)]
 
 
 def candidates(

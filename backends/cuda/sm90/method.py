@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 from xkern.plans.product import Product, Scales
@@ -30,7 +29,8 @@ class Method(NamedTuple):
     @classmethod
     def of(cls, product: Product) -> Method:
         a_type, b_type = product.a.layout.dtype, product.b.layout.dtype
-        fast, k = product.problem.fast, product.sizes[3]
+        # The sums over k pass through the tensor cores too, and are to be exact terms' sums.
+        fast, k = product.problem.fast and product.sums is None, product.sizes[3]
         if a_type.name == "float64":
             raise Declined("wgmma has no float64")
         splits_floats = a_type == float32 and not fast
@@ -76,7 +76,9 @@ class Method(NamedTuple):
 
     def scales_of_b(self, tile_n: int) -> int:
         """How many scales of b a stage holds."""
-        return tile_n // math.gcd(tile_n, self.b_block_rows) if self.b_block_rows else 0
+        if self.b_block_rows == _WIDE_BLOCK and tile_n in (64, _WIDE_BLOCK, 2 * _WIDE_BLOCK):
+            return -(-tile_n // _WIDE_BLOCK)
+        return tile_n if self.b_block_rows else 0
 
 
 def _along_k(scales: Scales | None, step_k: int) -> Scales | None:
