@@ -16,6 +16,9 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail a test that skips for any reason but a missing GPU",
     )
+    parser.addoption(
+        "--thorough", action="store_true", help="also repeat tests on further chips, as CI does"
+    )
 
 
 def pytest_configure(config):
@@ -25,8 +28,19 @@ def pytest_configure(config):
     os.environ.setdefault("XKERN_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "kernels"))
     # Each worker has one core, so NumPy's and PyTorch's own threads would only contend.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    config.addinivalue_line("markers", "thorough: runs only with --thorough")
     if config.getoption("strict_skips"):
         config.pluginmanager.register(StrictSkips())
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=list(filter(is_thorough, items)))
+        items[:] = [item for item in items if not is_thorough(item)]
+
+
+def is_thorough(item):
+    return item.get_closest_marker("thorough") is not None
 
 
 class StrictSkips:

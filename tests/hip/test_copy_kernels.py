@@ -6,6 +6,7 @@ import pytest
 
 from tests.hip.test_compile import WIDE_LOADS
 from tests.hip.toolchains import BUILDS, target_for
+from tests.sweeps import sweep
 from xkern.commands.inspect import parse_array, plan_call
 from xkern.dtypes import float32
 from xkern.testing.copy_kernels import copy_steps
@@ -13,7 +14,7 @@ from xkern.testing.coverage import instance
 
 
 @pytest.mark.parametrize("aligned", [True, False], ids=["aligned", "ragged"])
-@pytest.mark.parametrize("arch", BUILDS)
+@pytest.mark.parametrize("arch", sweep(BUILDS, always=["gfx950", "gfx1100"]))
 def test_kernels_load_chunks_and_have_no_scratch(arch, aligned):
     target = target_for(arch)
     for kernel, geometry, _ in copy_steps(target, aligned):

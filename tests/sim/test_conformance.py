@@ -8,3 +8,4 @@ TestAllreduce = TestReduce = TestSoftmax = None
 TestConvert = TestCopy = TestMaskedCopy = None
 TestEpilogue = TestMatmulPlans = TestMatmulRanges = TestMatmulReduceK = TestScaledMatmul = None
 TestDequantize = TestQuantize = TestQuantizeWithTranspose = None
+TestFormats = None  # In test_formats.py.

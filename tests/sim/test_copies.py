@@ -1,8 +1,9 @@
-"""Copies and quantization on a chip of each lane count. Every chip runs TestFormats."""
+"""Copies and quantization on a chip of each lane count."""
 
 import numpy as np
 
 import xkern as xk
+from tests.sweeps import sweep
 from xkern.plugin import Memory
 from xkern.testing import assert_same_bits
 from xkern.testing.suite import (
@@ -25,7 +26,7 @@ __all__ = [
     "TestQuantizeWithTranspose",
 ]
 
-device = device_fixture("sim:gfx942", "sim:gfx1201")
+device = device_fixture(*sweep(["sim:gfx942", "sim:gfx1201"], always=["sim:gfx942"]))
 
 
 def test_64_bit_indices(device, monkeypatch):

@@ -1,7 +1,9 @@
 """The reductions use no matrix instruction, so one chip of each lane count stands for the rest."""
 
+from tests.sweeps import sweep
 from xkern.testing.suite import TestAllreduce, TestReduce, TestSoftmax, device_fixture
 
 __all__ = ["TestAllreduce", "TestReduce", "TestSoftmax"]
 
-device = device_fixture("sim:gfx950", "sim:gfx1100")
+# A plain run has 64 lanes here, and 32 in test_teams.py.
+device = device_fixture(*sweep(["sim:gfx950", "sim:gfx1100"], always=["sim:gfx950"]))

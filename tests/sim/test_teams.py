@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tests.sweeps import sweep
 from xkern.commands.inspect import plan_call
 from xkern.dtypes import float16
 from xkern.layout import Layout
@@ -14,7 +15,7 @@ from xkern.testing.suite import device_fixture
 from xkern.testing.suite.test_reduce import DENSE, allreduce, reduce
 from xkern.testing.suite.test_softmax import mostly_masked, softmax
 
-device = device_fixture("sim:gfx950", "sim:gfx1100")
+device = device_fixture(*sweep(["sim:gfx950", "sim:gfx1100"], always=["sim:gfx1100"]))
 
 
 def a_few_of_each_kind(candidates, count):
