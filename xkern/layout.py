@@ -35,6 +35,12 @@ class Layout(NamedTuple):
         return cls(tuple(shape), strides, dtype)
 
     @classmethod
+    def in_order(cls, shape: Sequence[int], dtype: DType, order: Sequence[int]) -> Layout:
+        """A new array whose axes lie in memory in `order`, the slowest first."""
+        dense = cls.dense([shape[axis] for axis in order], dtype)
+        return dense.with_axes([dense.axes[order.index(axis)] for axis in range(len(shape))])
+
+    @classmethod
     def of_numpy(cls, array: NDArray[Any], dtype: DType) -> Layout:
         strides = tuple(stride // array.itemsize for stride in array.strides)
         return cls(array.shape, strides, dtype, alignment_of(array.ctypes.data))
@@ -86,8 +92,7 @@ class Layout(NamedTuple):
     def dense_like(self, dtype: DType) -> Layout:
         """A new array whose axes lie in memory in the order that these do."""
         order = sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
-        dense = Layout.dense([self.shape[axis] for axis in order], dtype)
-        return dense.with_axes([dense.axes[order.index(axis)] for axis in range(self.ndim)])
+        return Layout.in_order(self.shape, dtype, order)
 
     @property
     def stored(self) -> Layout:

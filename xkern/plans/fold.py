@@ -91,9 +91,7 @@ def partials(x: Layout, runs: int, dtype: DType, team: Team) -> Layout:
     """Scratch for each run of each line of `x`, with the lines in the order of its memory."""
     order = memory_order(x, range(x.ndim - 1))
     order.insert(0 if team.across else len(order), x.ndim - 1)
-    shape = (*x.shape[:-1], runs)
-    dense = Layout.dense([shape[axis] for axis in order], dtype)
-    return dense.with_axes([dense.axes[order.index(axis)] for axis in range(x.ndim)])
+    return Layout.in_order((*x.shape[:-1], runs), dtype, order)
 
 
 def work(fold: Fold, lines: Lines, run: int) -> Work:
