@@ -7,10 +7,10 @@
 #pragma once
 
 #include <backend/sm90/feed.h>
+#include <backend/sm90/from_registers.h>
 #include <backend/sm90/main_loops.h>
 #include <backend/sm90/row_store.h>
 #include <backend/sm90/stores.h>
-#include <backend/sm90/widening.h>
 #include <kernels/schedule.h>
 
 namespace xk::sm90 {

@@ -124,6 +124,14 @@ def test_ragged_weights_are_widened_in_registers(check, tile):
         check(clustered, shape, types, ((), block), types[0], layout=(ROWS, COLUMNS))
 
 
+@pytest.mark.parametrize("tile", [(64, 64), (128, 256), (192, 96)], ids=str)
+def test_ragged_tf32_is_transposed_in_registers(check, tile):
+    shape, tf32 = (2, 2 * tile[0] + 13, 2 * tile[1] + 20, 203), METHODS["tf32"]
+    for cluster in [(1, 1), (2, 1), (1, 2)]:
+        check(Config(*tile, *cluster), shape, layout=(COLUMNS, COLUMNS), **tf32)
+    check(Config(*tile, splits=2, transposed=True), shape, layout=(ROWS, ROWS), **tf32)
+
+
 @pytest.mark.parametrize("name", ["16-bit", "int8", "split", "fp8", "blocks"])
 def test_ragged_sums_over_k_by_turns(check, name):
     method = METHODS.get(name, {})

@@ -69,12 +69,12 @@ class Shape(NamedTuple):
         a, b, out = (operand.layout for operand in product[:3])
         *batch, (m, row_stride), (_, column_stride) = out.axes
         steps = (m, column_stride, out.alignment // out.dtype.size, *(step for _, step in batch))
-        # wgmma transposes 16-bit types alone. Others are re-laid.
+        # wgmma transposes 16-bit types alone. Others are re-laid, or pass through registers.
         a_k_major, b_k_major = (is_row_major(each) or method.a_type.size != 2 for each in (a, b))
         return cls(
             *product.sizes,
             method,
-            a_k_major,
+            a_k_major and not method.transposes_a,
             b_k_major,
             out.dtype.size,
             column_stride == 1,
@@ -225,8 +225,8 @@ def _turns(method: Method, b: Tile) -> int:
 
 def _sum_registers(method: Method, tile_n: int, turns: int) -> int:
     registers = tile_n // 2 + 4 * method.sums_rows
-    if method.widens:  # A step's fragments.
-        registers += 40 + method.scales_a * tile_n // 2
+    if method.a_in_registers:  # A step's fragments.
+        registers += (40 if method.widens else 24) + method.scales_a * tile_n // 2
     if method.promotes:
         registers += tile_n // turns // 2 + 4 * method.sums_rows
         registers += 16 * (method.scales_of_b(tile_n) > turns)

@@ -31,14 +31,14 @@ class Rates(NamedTuple):
     # One step along k is bound by the slowest of these.
     math: float = 1.07  # Over the tensor cores' peak.
     lone_math: float = 1.46  # The same, with no second warpgroup to fill the gaps.
-    promoted_math: float = 0.909  # The same where sums are promoted, unless these hold it up:
+    promoted_math: float = 0.909  # The least where sums are promoted. These usually take longer:
     turn: float = 215  # A wait for products.
     promotion: float = 1.09  # Each column,
     column_promotion: float = 3.89  # and each that has a scale of its own.
     widening: float = 512  # A warpgroup's step besides its products, for 8-bit weights.
     intake: float = 0.449  # For each line that reaches the unit.
     cache: float = 0.0202  # For each line that the whole chip reads from L2.
-    latency: float = 1770  # Of a load, which the ring's stages divide.
+    latency: float = 1680  # Of a load, which the ring's stages divide.
     prefetched_latency: float = 388  # The same, for operands that fit in the prefetch.
     # And this is added to it when blocks that share tiles wait for each other.
     coupling: float = 27.9

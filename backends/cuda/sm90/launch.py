@@ -76,8 +76,8 @@ def _kernel(method: Method, block: Block, out: Results) -> Kernel:
     m, n = block.a.rows, block.b.rows
     tiles = f"{block.a.cpp}, {block.b.cpp}, {int(method.sums_rows)}"
     loop = f"xk::sm90::Accumulating<{tiles}>"
-    if method.widens:
-        loop = f"xk::sm90::Widening<{block.a.cpp}, {block.b.cpp}, {m * method.scales_a}>"
+    if method.a_in_registers:
+        loop = f"xk::sm90::FromRegisters<{block.a.cpp}, {block.b.cpp}, {m * method.scales_a}>"
     elif method.promotes:
         pieces = "xk::sm90::ThreePieces" if method.splits_floats else "xk::sm90::OnePiece"
         scales = f"{m * method.scales_a}, {method.scales_of_b(n)}"
@@ -85,7 +85,7 @@ def _kernel(method: Method, block: Block, out: Results) -> Kernel:
     store = f"xk::sm90::{block.store.name}"
     if block.store.name == "RowStore":
         store += f"<{out.operand.layout.dtype.cpp}, {m}, {n}, {int(block.store.holds)}>"
-    a_type = None if method.widens else method.a_type
+    a_type = None if method.a_in_registers else method.a_type
     widths = [n // block.turns, *[8] * method.sums_rows]
     return instantiate(
         "xk_matmul_sm90",

@@ -110,6 +110,8 @@ def _searches(product: Product, target: Target) -> Iterator[tuple[bool, Shape, I
         transposed, is_free = not widening[0], False
     elif not is_free:  # Only a's rows can be summed.
         transposed = product.sums is not None and not product.sums_of_a
+    elif shapes[0].method.transposes_a != shapes[1].method.transposes_a:  # That spares a copy.
+        transposed = shapes[1].method.transposes_a
     elif thinner <= THIN_ROWS:  # Only m can be thin.
         transposed = problem.n < problem.m
     else:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from xkern.plans.product import Product, Scales
+from xkern.plans.product import Product, Scales, is_row_major
 from xkern.plugin import Declined, DType, bfloat16, float32
 
+from .tensor_map import can_read
 from .wgmma import PTX_TYPES
 
 LINE_BYTES = 128  # Of k, in one step.
@@ -25,6 +26,7 @@ class Method(NamedTuple):
     scales_a: bool = False  # Whether the main loop applies scales of a.
     b_block_rows: int = 0  # The same for b, with the rows that share a scale.
     sums_rows: bool = False
+    transposes_a: bool = False  # Whether a is TF32 whose k is strided.
 
     @classmethod
     def of(cls, product: Product) -> Method:
@@ -36,6 +38,9 @@ class Method(NamedTuple):
         splits_floats = a_type == float32 and not fast
         if splits_floats and k < _LEAST_SPLIT_K:
             raise Declined(f"split float32 is as accurate only from k = {_LEAST_SPLIT_K} on")
+        a = product.a.layout
+        if a_type == float32 and fast and not is_row_major(a) and can_read(a.swapped):
+            return cls(a_type, b_type, transposes_a=True)
         if a_type.size == 1 and b_type.size == 2 and product.sums is None:
             return cls(a_type, b_type, scales_a=_along_k(product.a_scales, LINE_BYTES) is not None)
         if splits_floats or not {a_type.name, b_type.name} <= PTX_TYPES.keys():
@@ -60,8 +65,12 @@ class Method(NamedTuple):
 
     @property
     def widens(self) -> bool:
-        """Whether a is 8-bit weights, which pass through registers."""
+        """Whether a is 8-bit weights."""
         return self.a_type.size < self.b_type.size
+
+    @property
+    def a_in_registers(self) -> bool:
+        return self.widens or self.transposes_a
 
     @property
     def step_k(self) -> int:

@@ -1,5 +1,6 @@
-// The main loop for 8-bit weights under 16-bit activations. The weights are operand a, which alone
-// can come from registers, and are widened on their way there. See main_loops.h for the interface.
+// The main loop for an operand that wgmma cannot read as it lies: 8-bit weights under 16-bit
+// activations, which are widened, or TF32 whose k is strided, which is transposed. It has to be
+// operand a, which alone can come from registers. See main_loops.h for the interface.
 #pragma once
 
 #include <backend/sm90/main_loops.h>
@@ -8,7 +9,7 @@
 namespace xk::sm90 {
 
 template <class A, class B, int ScalesOfA>
-struct Widening {
+struct FromRegisters {
   using TileA = A;
   using TileB = B;
   using Sum = float;
@@ -26,18 +27,23 @@ struct Widening {
 
   template <class Release, class Work>
   XK_DEVICE void step(const Stage& stage, Release release, Work meanwhile) {
-    // wgmma reads its registers as it runs, so none may be widened into before this.
+    // wgmma reads its registers as it runs, so none may be written before this.
     wait_for_batches<0>();
     if (!stage.is_first) end_step(release);
     auto& into = Scales::Exist ? of_step : tile;
     const TileDescriptor<B> b(stage.b);
-    // The second half is widened while the first is multiplied.
+    // The second half is read while the first is multiplied.
 #pragma unroll
     for (int first = 0; first < Parts; first += Parts / 2) {
       Chunk fragments[Parts / 2];
 #pragma unroll
-      for (int part = 0; part < Parts / 2; ++part)
-        fragments[part] = read_fragment(stage.a, first + part);
+      for (int part = 0; part < Parts / 2; ++part) {
+        if constexpr (A::Order == Major::K) {
+          fragments[part] = widened_fragment(stage.a, first + part);
+        } else {
+          fragments[part] = transposed_fragment(stage.a, first + part);
+        }
+      }
       in_one_batch([&] {
 #pragma unroll
         for (int part = 0; part < Parts / 2; ++part) {
@@ -66,7 +72,7 @@ struct Widening {
   u32 stage_in_use;
 
   // As in mma.sync: a lane has two rows, and in each a pair in both halves of 16 along k.
-  XK_DEVICE static Chunk read_fragment(u32 rows, int part) {
+  XK_DEVICE static Chunk widened_fragment(u32 rows, int part) {
     const u32 row = thread_index() % GroupThreads / Lanes * WaveRows + lane_index() / 4;
     const u32 first =
         rows + row * A::PanelBytes + (part ^ row % 8) * VectorBytes + lane_index() % 4 * 2;
@@ -81,6 +87,32 @@ struct Widening {
       codes[half] = low_halves(upper, lower);
     }
     return bit_cast<Chunk>(widen<Wide, typename A::Element>(codes));
+  }
+
+  // A lane has two rows, and in each one value in both halves of 8 along k.
+  XK_DEVICE static Chunk transposed_fragment(u32 rows, int part) {
+    const u32 row = thread_index() % GroupThreads / Lanes * WaveRows + lane_index() / 4;
+    const u32 lines = rows + (row / A::PanelLength * A::Lines + 8 * part) * A::PanelBytes;
+    // Odd lanes read the later half first, so that no two lanes meet in a bank.
+    const bool is_odd = lane_index() % 2;
+    const auto read = [&](u32 row, bool is_later) {
+      const u32 k = lane_index() % 4 + 4 * is_later;
+      const u32 in_line = row % A::PanelLength * sizeof(float) ^ k * VectorBytes;
+      u32 value;
+      asm volatile("ld.shared.u32 %0, [%1];"
+                   : "=r"(value)
+                   : "r"(lines + k * A::PanelBytes + in_line)
+                   : "memory");
+      return value;
+    };
+    Chunk fragment;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const u32 first = read(row + 8 * half, is_odd), second = read(row + 8 * half, !is_odd);
+      fragment[half] = is_odd ? second : first;
+      fragment[2 + half] = is_odd ? first : second;
+    }
+    return fragment;
   }
 
   template <class Release>
