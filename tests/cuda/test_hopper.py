@@ -108,7 +108,8 @@ def test_each_method_on_ragged_shapes(check, name):
     check(Config(*wide, 1, 2), (270, 531, 657), layout=(TIGHT, TIGHT), out=TIGHT, **method)
     check(Config(64, 64, cluster_splits=2, overlaps=True), (2, 19, 300, 1030), **method)
     check(Config(128, 128, splits=3, transposed=True), (150, 200, 900), **method)
-    check(Config(128, 128 if name == "split" else 160), (140, 800, 520), **method)
+    # A promoted 16-bit tile is halved at a panel's edge, which one of 160 columns lacks.
+    check(Config(128, 128 if name in ("split", "weights") else 160), (140, 800, 520), **method)
 
 
 @pytest.mark.parametrize("tile", matmul.WIDENING_TILES, ids=str)
