@@ -63,10 +63,6 @@ BAD_CALLS = {
         r"b\.scale has shape \(2, 1\).* need \(1, 2\)",
     ),
     "scale type": ({"b": with_scale(quantized(4, 2), ones())}, "b.scale is float16"),
-    "blocks of matrices": (
-        {"b": quantized(4, 4, 2, block=(2, 1, 1)), "out": ones(4, 3, 2)},
-        "axis",
-    ),
     "bias shape": ({"bias": ones(3)}, r"bias has shape \(3,\); it must broadcast .* \(3, 2\)"),
     "bias enlarges": ({"bias": ones(2, 3, 2)}, "bias has shape"),
     "bias type": ({"bias": ones(2, dtype=bool)}, "dtype of bias is bool"),

@@ -49,6 +49,12 @@ def counts(block: Block, shape: Shape) -> Shape:
     )
 
 
+def groups_matrices(block: Block, shape: Shape) -> bool:
+    """Whether along an axis before the last two, a block has more than one entry but not all."""
+    block = block or ()
+    return any(1 < (block[axis] or 1) < shape[axis] for axis in range(-len(block), -2))
+
+
 def checked_scales(scale: Layout, block: Block, shape: Shape, name: str) -> Layout:
     """`scale` with an axis for each of the data's."""
     require_dtype(scale.dtype, (float32,), f"the dtype of {name}")

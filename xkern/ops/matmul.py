@@ -11,10 +11,11 @@ import numpy as np
 from ..layout import Layout
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
-from .blocks import Block
+from .blocks import Block, groups_matrices
+from .copy import copy
 from .matmul_options import Options, factors
-from .matmul_problem import Arrays, NothingButSums, resolve_product
-from .quantize import Quantized
+from .matmul_problem import Arrays, NothingButSums, SharedScales, resolve_product
+from .quantize import Quantized, dequantize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,8 +33,11 @@ def _with_short_paths(general: _Function) -> _Function:
                     return arrays[2]
             elif type(a) is Quantized:
                 arrays = [a.data, b.data, a.scale, b.scale, out]
-                run(SCALED_MATMUL, arrays, (out_dtype, a.block, b.block))
-                return arrays[4]
+                try:
+                    run(SCALED_MATMUL, arrays, (out_dtype, a.block, b.block))
+                    return arrays[4]
+                except SharedScales:
+                    pass  # The general path repeats them.
         return general(a, b, out=out, out_dtype=out_dtype, **options)
 
     return cast(_Function, quick)
@@ -145,14 +149,28 @@ def _arguments(
     """The arrays, options and scalars of FUSED_MATMUL."""
     a_scale = b_scale = a_block = b_block = None
     if isinstance(a, Quantized):
+        if a.block and len(a.block) > 2:
+            a = _with_scales_for_each_matrix(a)
         a, a_scale, a_block = a.data, a.scale, a.block
     if isinstance(b, Quantized):
+        if b.block and len(b.block) > 2:
+            b = _with_scales_for_each_matrix(b)
         b, b_scale, b_block = b.data, b.scale, b.block
     if tile is not None and np.iterable(tile) and not isinstance(tile, str):
         tile = tuple(tile)
     scalars, kind, reads_c = factors(alpha, beta, c is not None)
     options = (out_dtype, a_block, b_block, activation, precision, batch_invariant, tile, split_k)
     return [a, b, a_scale, b_scale, bias, c, out], (*options, kind, reads_c), scalars
+
+
+def _with_scales_for_each_matrix(operand: Quantized) -> Quantized:
+    """Scales that some of a batch's matrices share, but not all, are repeated for each of them."""
+    data, scale, block = operand.data, operand.scale, operand.block
+    if block is None or not groups_matrices(block, data.shape):
+        return operand
+    # The arrays' libraries have no repeat in common, but dequantizing ones is just that.
+    ones = copy(data[..., :0], shape=(*data.shape[:-2], *scale.shape[-2:]), fill=1)
+    return Quantized(data, dequantize(Quantized(ones, scale, (*block[:-2], 1, 1))), block[-2:])
 
 
 def resolve(a: Layout, b: Layout | None, out: Layout | None, out_dtype: Any) -> Resolved:

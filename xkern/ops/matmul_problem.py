@@ -51,6 +51,10 @@ class NothingButSums(Exception):
         self.of_a = of_a
 
 
+class SharedScales(Exception):
+    """Some of a batch's matrices share their scales, but not all. No stride can state that."""
+
+
 def resolve_product(arrays: Arrays, options: Options, slots: tuple[str, ...]) -> Resolved:
     a, b = arrays.a, arrays.b
     if b is None:
@@ -230,12 +234,9 @@ def _checked_scales(
     scales: Layout, block: blocks.Block, shape: Shape, name: str
 ) -> tuple[Layout, Shape]:
     """With an axis for each of the operand's, and the extents of a block."""
-    sizes = blocks.sizes(block, shape)
-    if any(1 < size < extent for size, extent in zip(sizes[:-2], shape, strict=False)):
-        raise ValueError(
-            f"{name} has blocks of {block}; along a batch axis, a block must be one matrix or all"
-        )
-    return blocks.checked_scales(scales, block, shape, f"{name}.scale"), sizes
+    if blocks.groups_matrices(block, shape):
+        raise SharedScales
+    return blocks.checked_scales(scales, block, shape, f"{name}.scale"), blocks.sizes(block, shape)
 
 
 def _sums_layout(operand: Layout, is_a: bool, is_scaled: bool, given: Layout | None) -> Layout:

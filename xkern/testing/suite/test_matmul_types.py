@@ -224,6 +224,7 @@ class TestScaledMatmul:
             ((2, 35, 300), (1, 128), (300, 140), (128, 128)),
             ((2, 69, 300), (2, 128), (300, 140), (128, 128)),
             ((2, 69, 300), (None, 1, 128), (2, 300, 140), (128, 1)),
+            ((3, 69, 300), (2, 1, 128), (3, 300, 140), (2, 128, 128)),
             ((2, 69, 300), (None, None), (300, 140), None),
             ((2, 35, 300), None, (300, 140), None),
             ((300,), (128,), (2, 300, 140), (128, 128)),
@@ -235,6 +236,12 @@ class TestScaledMatmul:
         a = with_scales(integers(a_shape, E4M3, 1), a_block, 1)
         b = with_scales(integers(b_shape, E4M3, 2), b_block, 2)
         multiply(device, a, b, ALONG_K, out_dtype="float32")
+
+    def test_scales_that_some_matrices_share(self, device):
+        a = with_scales(integers((2, 5, 9, 300), E4M3, 1), (None, 2, 1, 128), 1)
+        b = with_scales(integers((140, 300, 5), E4M3, 2), (128, 128, 3), 2).T
+        check_matmul(xk.matmul(a, b), a, b)
+        multiply(device, a, b, ALONG_K, out_dtype="float32", operand="a")
 
     @pytest.mark.parametrize("block", [None, (1, None), (1, 128)], ids=str)
     def test_what_quantize_makes(self, device, block):
