@@ -151,7 +151,10 @@ class TestMatmulReduceK:
                 assert_same_bits(again.numpy(), once.numpy())
 
     def test_a_rows_sum_does_not_depend_on_the_batch(self, device):
-        a, b = operands((300, 40, 1100), "bfloat16", make=normal)
         options = {"out_dtype": "float32", "operand": "a", "batch_invariant": True}
-        _, whole = multiply(device, a, b, ALONG_K, **options)
-        assert_same_bits(multiply(device, a[201:202], b, ALONG_K, **options)[1], whole[201:202])
+        # With many columns, few rows and many get different numbers of tiles across.
+        for size in sizes(device, (300, 40, 1100), (4096, 1024, 1104)):
+            a, b = operands(size, "bfloat16", make=normal)
+            _, whole = multiply(device, a, b, ALONG_K, **options)
+            for rows in (slice(201, 202), slice(201, 233)):
+                assert_same_bits(multiply(device, a[rows], b, ALONG_K, **options)[1], whole[rows])
