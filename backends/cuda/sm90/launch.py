@@ -49,7 +49,8 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
     with ExitStack() as afterwards:
         row_sums = _ABSENT
         if method.sums_rows:
-            turns = min(ceil_div(shape.n, config.n), _MAX_SUMMING_COLUMNS)
+            most = 1 if product.problem.batch_invariant else _MAX_SUMMING_COLUMNS
+            turns = min(ceil_div(shape.n, config.n), most)
             parts = afterwards.enter_context(k_sums(recipe, product, all_splits * turns))
             row_sums = record(parts=parts.field, turns=divisor(turns))
         out = afterwards.enter_context(results(recipe, product, config.splits))

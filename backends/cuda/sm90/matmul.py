@@ -69,10 +69,11 @@ def _with_portable_tile(product: Product, target: Target) -> Recipe:
     try:
         return portable.plan(product.problem, target)
     except ValueError as error:
-        unforced = product._replace(problem=product.problem._replace(tile=None, split_k=None))
-        shape = Shape.of(unforced)
         held = [
-            (*tile, shape.method.step_k) for tile in TILES if Block.of(shape, Config(*tile), target)
+            tile
+            for m, n in sorted({*TILES, *(each[::-1] for each in TILES)})
+            for tile in ((m, n, k) for k in (32, 64, 128))
+            if any(choices(product._replace(problem=product.problem._replace(tile=tile)), target))
         ]
         raise ValueError(f"{error}; with wgmma it holds {', '.join(map(str, held))}") from None
 
