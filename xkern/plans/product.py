@@ -1,19 +1,17 @@
-"""What every main loop's plan needs around it: readable operands, a schedule, and split sums."""
+"""What every main loop's plan needs around it: readable operands and a schedule."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
-from ..dtypes import float32
+from ..dtypes import DType, float32, float64, int8, int32
 from ..layout import MAX_RANK, VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from .arguments import Address, Field, axes, ceil_div, divisor, i32, i64, record, round_up
 from .copy import copy_into
-from .recipe import MAX_BLOCKS, Operand, Recipe, instantiate
+from .recipe import MAX_BLOCKS, Operand, Recipe
 
 # What one more launch adds to a call: its gap on the device, and a share of its host cost.
 LAUNCH_SECONDS = 3e-6
@@ -21,28 +19,72 @@ LAUNCH_SECONDS = 3e-6
 STREAMING_EFFICIENCY = 0.9
 
 _CACHE_LINE_BYTES = 128
-_SUM_THREADS = 256
-_SUMS_IN_FLIGHT = 8
-_MAX_TEAMS = 8
-_SUMS_PER_THREAD = VECTOR_BYTES // float32.size
+_MOST_GROWTH = 1.5
+
+
+class Scales(NamedTuple):
+    """An operand's scales, as (*batch, blocks of rows, blocks of k)."""
+
+    array: Operand
+    block_rows: int
+    block_k: int
+
+    @property
+    def vary_along_k(self) -> bool:
+        """Whether the main loop must apply them. The epilogue applies the others."""
+        return self.array.layout.shape[-1] > 1
 
 
 class Product(NamedTuple):
-    """A matmul as main loops see it: both operands are (*batch, rows, k), so `b` is transposed."""
+    """A matmul as main loops see it: both operands are (*batch, rows, k), so `b` is transposed.
+
+    `problem` is there for its options. Its layouts do not follow an exchange of the operands.
+    """
 
     a: Operand
     b: Operand
     out: Operand
+    a_scales: Scales | None
+    b_scales: Scales | None
+    bias: Operand | None
+    c: Operand | None
+    sums: Operand | None
+    sums_of_a: bool
+    problem: MatmulProblem
 
     @classmethod
     def of(cls, problem: MatmulProblem) -> Product:
-        a, b, out = (Operand(Address(slot), layout) for slot, layout in enumerate(problem))
-        return cls(a, b.swapped, out)
+        def operand(name: str, layout: Layout) -> Operand:
+            return Operand(Address(problem.slots.index(name)), layout)
+
+        a_scales, b_scales = problem.a_scales, problem.b_scales
+        return cls(
+            operand("a", problem.a),
+            operand("b", problem.b.swapped),
+            operand("out", problem.out),
+            a_scales and Scales(operand("a_scales", a_scales.layout), *a_scales.block),
+            b_scales
+            and Scales(operand("b_scales", b_scales.layout.swapped), *b_scales.block[::-1]),
+            problem.bias and operand("bias", problem.bias),
+            problem.c and operand("c", problem.c),
+            problem.sums and operand("sums", problem.sums),
+            problem.sums_of == "a",
+            problem,
+        )
 
     @property
     def transposed(self) -> Product:
         """The same work with the operands' roles exchanged."""
-        return Product(self.b, self.a, self.out.swapped)
+        return self._replace(
+            a=self.b,
+            b=self.a,
+            out=self.out.swapped,
+            a_scales=self.b_scales,
+            b_scales=self.a_scales,
+            bias=self.bias and self.bias.swapped,
+            c=self.c and self.c.swapped,
+            sums_of_a=not self.sums_of_a,
+        )
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -50,9 +92,18 @@ class Product(NamedTuple):
         *batch, m, n = self.out.layout.shape
         return math.prod(batch), m, n, self.a.layout.shape[-1]
 
+    @property
+    def sum_type(self) -> DType:
+        """The type in which a main loop hands over its sums."""
+        a, b = self.a.layout.dtype, self.b.layout.dtype
+        scaled_in_loop = any(each and each.vary_along_k for each in (self.a_scales, self.b_scales))
+        if a == b == int8 and not scaled_in_loop:
+            return int32
+        return float64 if a == float64 else float32
+
     def memory_seconds(self, target: Target) -> float:
         """The time to read the operands and write the result once."""
-        nbytes = sum(operand.layout.stored.nbytes for operand in self)
+        nbytes = sum(operand.layout.stored.nbytes for operand in self[:3])
         return streaming_seconds(nbytes, target)
 
 
@@ -88,32 +139,41 @@ def has_aligned_lines(layout: Layout) -> bool:
     )
 
 
-def _relaid_lines(layout: Layout) -> tuple[Layout, Layout]:
+def relaid_lines(lines: Layout, dtype: DType) -> tuple[Layout, Layout]:
     """An operand's lines, each broadcast matrix once, and the padded array that takes them."""
-    lines = by_lines(layout)
     source = lines.with_axes(lines.stored.axes[:-2] + lines.axes[-2:])
     *outer, length = source.shape
-    nbytes = length * layout.dtype.size
+    nbytes = length * dtype.size
     # Whole cache lines are quicker to read, and cost long lines little.
     pitch = round_up(
         nbytes, _CACHE_LINE_BYTES if nbytes >= 16 * _CACHE_LINE_BYTES else VECTOR_BYTES
     )
-    return source, Layout.dense((*outer, pitch // layout.dtype.size), layout.dtype)
+    return source, Layout.dense((*outer, pitch // dtype.size), dtype)
 
 
-def relay_seconds(layout: Layout, target: Target) -> float:
-    moved = sum(each.nbytes for each in _relaid_lines(layout))
+def relay_seconds(layout: Layout, target: Target, element_bytes: int = 0) -> float:
+    """`element_bytes` is the size of an element of the copy, if that is not the operand's.
+
+    Infinite if padding short lines or spelling out broadcast ones would outgrow the operand.
+    """
+    source, padded = relaid_lines(by_lines(layout), layout.dtype)
+    if padded.size > _MOST_GROWTH * layout.stored.size + _CACHE_LINE_BYTES:
+        return math.inf
+    moved = source.nbytes + padded.size * (element_bytes or layout.dtype.size)
     return LAUNCH_SECONDS + streaming_seconds(moved, target)
 
 
-def relay(recipe: Recipe, operand: Operand) -> Operand:
-    """A copy of `operand` in scratch, with aligned lines along the same axis."""
-    source, padded = _relaid_lines(operand.layout)
+def relay(
+    recipe: Recipe, operand: Operand, dtype: DType | None = None, k_major: bool | None = None
+) -> Operand:
+    """A copy of `operand` in scratch with aligned lines, by default of its type and major axis."""
+    if not (is_row_major(operand.layout) if k_major is None else k_major):
+        return relay(recipe, operand.swapped, dtype, k_major=True).swapped
+    source, padded = relaid_lines(operand.layout, dtype or operand.layout.dtype)
     address = recipe.scratch(padded.nbytes)
     copy = padded._replace(shape=source.shape)
     copy_into(recipe, Operand(operand.address, source), Operand(address, copy))
-    lines = copy.broadcast_to(by_lines(operand.layout).shape)
-    return Operand(address, lines if is_row_major(operand.layout) else lines.swapped)
+    return Operand(address, copy.broadcast_to(operand.layout.shape))
 
 
 def schedule(
@@ -122,10 +182,12 @@ def schedule(
     splits: int,
     in_flight: int,
     cluster_splits: int = 1,
+    steps_per_tile: int = 1,
 ) -> tuple[Field, int]:
     """An xk::Schedule and its number of items, of which `in_flight` run at once.
 
-    Each of an item's `cluster_splits` blocks takes a share of k for itself.
+    Each of an item's `cluster_splits` blocks takes a share of k for itself. A main loop may take
+    several steps over each tile along k.
     """
     matrices, m, n, k = product.sizes
     rows, columns, k_tiles = map(ceil_div, (m, n, k), tile)
@@ -136,7 +198,7 @@ def schedule(
     bands = max(1, round(rows / math.sqrt(in_flight * tile[1] / tile[0])))
     band_rows = ceil_div(rows, bands)
     last_band = (rows - 1) // band_rows
-    k_tiles_per_split, longer_splits = divmod(k_tiles, splits * cluster_splits)
+    k_tiles_per_split, longer_splits = divmod(k_tiles * steps_per_tile, splits * cluster_splits)
     field = record(
         sizes=i64(m, n, k),
         items=i32(items),
@@ -152,61 +214,3 @@ def schedule(
         batch=axes(product.out.layout.shape[:-2], 32, MAX_RANK - 2),
     )
     return field, items
-
-
-def sum_seconds(product: Product, splits: int, target: Target) -> float:
-    """The time that writing and adding the partial sums of `splits` takes."""
-    if splits == 1:
-        return 0.0
-    nbytes = splits * product.out.layout.size * float32.size
-    return LAUNCH_SECONDS + streaming_seconds(2 * nbytes, target)
-
-
-class Results(NamedTuple):
-    """Where a main loop stores: the result, or the partial sums of each split."""
-
-    operand: Operand
-    split_stride: int = 0
-
-    @property
-    def field(self) -> Field:
-        return record(array=self.operand.field, split_stride=i64(self.split_stride))
-
-
-@contextmanager
-def results(recipe: Recipe, out: Operand, splits: int) -> Iterator[Results]:
-    """Where the main loop that the block adds must store. Partial sums are added up after it."""
-    if splits == 1:
-        yield Results(out)
-        return
-    *outer, columns = out.layout.shape
-    padded = Layout.dense((*outer, round_up(columns, _SUMS_PER_THREAD)), float32)
-    partials = Operand(
-        recipe.scratch(splits * padded.nbytes), padded._replace(shape=out.layout.shape)
-    )
-    yield Results(partials, padded.size)
-    runs = padded.size // _SUMS_PER_THREAD
-    teams = min(_MAX_TEAMS, 1 << (ceil_div(splits, _SUMS_IN_FLIGHT) - 1).bit_length())
-    recipe.launch(
-        instantiate(
-            "xk_sum_splits",
-            "kernels/sum_splits.h",
-            "xk::SumSplits",
-            out.layout.dtype,
-            _SUM_THREADS,
-            _SUMS_IN_FLIGHT,
-        ),
-        record(
-            partials=partials.address,
-            out=out.field,
-            axes=axes((*outer, ceil_div(columns, _SUMS_PER_THREAD))),
-            runs=i64(runs),
-            columns=i64(columns),
-            splits=i32(splits),
-            splits_per_team=i32(ceil_div(splits, teams)),
-            team_size=divisor(_SUM_THREADS // teams),
-        ),
-        ceil_div(runs, _SUM_THREADS // teams),
-        _SUM_THREADS,
-        _SUM_THREADS * VECTOR_BYTES,
-    )

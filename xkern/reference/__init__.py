@@ -1,7 +1,7 @@
 """What each op means, in plain NumPy. The accumulator's type is a parameter."""
 
 from .convert import convert, convert_into, copy_into, multipliers, quantize
-from .matmul import matmul
+from .matmul import dequantize, epilogue, matmul, widen
 from .reductions import allreduce, reduce, reduce_runs, softmax
 from .rounding import round_into
 
@@ -10,6 +10,8 @@ __all__ = [
     "convert",
     "convert_into",
     "copy_into",
+    "dequantize",
+    "epilogue",
     "matmul",
     "multipliers",
     "quantize",
@@ -17,4 +19,5 @@ __all__ = [
     "reduce_runs",
     "round_into",
     "softmax",
+    "widen",
 ]

@@ -1,27 +1,43 @@
-"""Writes the wgmma instruction of one type and width, whose operand list C++ cannot express."""
+"""Writes the wgmma instruction of some types and width, whose operand list C++ cannot express."""
 
 from xkern.plugin import DType
 
-_PTX_TYPES = {"float16": "f16", "bfloat16": "bf16"}
+PTX_TYPES = {
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "tf32",
+    "float8_e4m3fn": "e4m3",
+    "float8_e5m2": "e5m2",
+    "int8": "s8",
+}
+_DEPTH_BYTES = 32
 
 
-def specialization(dtype: DType, n: int) -> str:
-    """The definition of xk::sm90::Wgmma<dtype, n>."""
-    count, ptx_type = n // 2, _PTX_TYPES[dtype.name]
+def specialization(a_type: DType | None, b_type: DType, n: int) -> str:
+    """The definition of xk::sm90::Wgmma. With no `a_type`, a is of b's type and in registers."""
+    count, is_integer = n // 2, b_type.name == "int8"
+    sum_type, ptx_sum, register = ("int", "s32", "r") if is_integer else ("float", "f32", "f")
+    types = f"{ptx_sum}.{PTX_TYPES[(a_type or b_type).name]}.{PTX_TYPES[b_type.name]}"
     sums = ",".join(f"%{index}" for index in range(count))
-    outputs = ", ".join(f'"+f"(d[{index}])' for index in range(count))
-    a, b, accumulate, row_major_a, row_major_b = (f"%{count + index}" for index in range(5))
+    outputs = ", ".join(f'"+{register}"(d[{index}])' for index in range(count))
+    b, accumulate, row_major_a, row_major_b, *a = (f"%{count + index}" for index in range(8))
+    # Floats take a sign for each operand, and 16-bit ones in shared memory can be transposed.
+    options = "" if is_integer else ", 1, 1"
+    if b_type.size == 2:
+        options += f", {row_major_a}, {row_major_b}" if a_type else f", {row_major_b}"
+    a_operand = a[0] if a_type else f"{{{','.join(a)}}}"
+    a_inputs = '"l"(a)' if a_type else ", ".join(f'"r"(a[{word}])' for word in range(4))
     return f"""
 template <>
-struct xk::sm90::Wgmma<{dtype.cpp}, {n}> {{
-  template <bool RowMajorA, bool RowMajorB>
-  XK_DEVICE static void issue(float (&d)[{count}], u64 a, u64 b, bool accumulate) {{
+struct xk::sm90::Wgmma<{a_type.cpp if a_type else "xk::Chunk"}, {b_type.cpp}, {n}> {{
+  template <bool RowMajorA = false, bool RowMajorB = false, class A>
+  XK_DEVICE static void issue({sum_type} (&d)[{count}], const A& a, u64 b, bool accumulate) {{
     asm volatile(
         "{{ .reg .pred p; setp.ne.b32 p, {accumulate}, 0; "
-        "wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{ptx_type}.{ptx_type} "
-        "{{{sums}}}, {a}, {b}, p, 1, 1, {row_major_a}, {row_major_b}; }}"
+        "wgmma.mma_async.sync.aligned.m64n{n}k{_DEPTH_BYTES // b_type.size}.{types} "
+        "{{{sums}}}, {a_operand}, {b}, p{options}; }}"
         : {outputs}
-        : "l"(a), "l"(b), "r"(int(accumulate)), "n"(int(RowMajorA)), "n"(int(RowMajorB)));
+        : "l"(b), "r"(int(accumulate)), "n"(int(RowMajorA)), "n"(int(RowMajorB)), {a_inputs});
   }}
 }};
 """
