@@ -45,7 +45,9 @@ _OPTIONS = [
 def _zig() -> Path:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
-        raise BackendUnavailable("the simulator needs a compiler: pip install 'xkern[sim]'")
+        raise BackendUnavailable(
+            "the simulator needs a compiler: install xkern with the extra `sim`"
+        )
     return Path(spec.origin).with_name("zig")
 
 
