@@ -3,6 +3,7 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -79,3 +80,30 @@ def test_a_batch_that_meets_one_matrix_is_planned_as_one_product(toy):
     xk.matmul(xk.asarray(integers((2, 3, 5, 8), "float16")), matrix())
     (problem,) = toy.planned
     assert (problem.batch, problem.m, problem.n, problem.k) == ((), 30, 8, 8)
+
+
+ROWS, HEADS = np.ones((2, 16), np.float16), np.ones((1, 2, 1, 8), np.float16)
+LATENT = (HEADS, HEADS[0], np.zeros((1, 1), np.int32), np.ones(1, np.int32))
+WITH_AN_INTEGER = {
+    "split_k": lambda one: xk.matmul(ROWS, ROWS.T, split_k=one),
+    "tile": lambda one: xk.matmul_reduce_k(ROWS, ROWS.T, tile=[16, 16, 16 * one]),
+    "axis": lambda one: xk.softmax(ROWS, axis=one),
+    "axis alone": lambda one: xk.reduce(ROWS, axis=one),
+    "axis of two": lambda one: xk.reduce(ROWS, axis=(0, one)),
+    "width": lambda one: xk.allreduce(ROWS, width=one),
+    "shape": lambda one: xk.copy(ROWS, shape=(one, 3)),
+    "block": lambda one: xk.quantize(ROWS, block=(one, None)),
+    "block transposed": lambda one: xk.quantize_with_transpose(ROWS, transposed_block=(one, 8)),
+    "window": lambda one: xk.attention(HEADS, HEADS, HEADS, window=(one, None)),
+    "value_dim": lambda one: xk.mla_decode(*LATENT, scale=1, value_dim=one),
+}
+
+
+@pytest.mark.parametrize("case", WITH_AN_INTEGER)
+def test_a_plan_for_an_integer_serves_nothing_that_merely_equals_it(case):
+    call, name = WITH_AN_INTEGER[case], case.split()[0]
+    call(1), call(np.int8(1))
+    bools = [] if name == "tile" else [True, np.True_]  # Their products are integers.
+    for one in [1.0, np.float32(1), Fraction(1), *bools]:
+        with pytest.raises(TypeError, match=f"^{name} is .*integer"):
+            call(one)

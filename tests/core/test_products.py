@@ -81,7 +81,7 @@ BAD_CALLS = {
     "batch_invariant": ({"batch_invariant": "no"}, "batch_invariant is 'no'"),
     "tile of two": ({"tile": (64, 64)}, "three positive sizes"),
     "tile as text": ({"tile": "64x64x64"}, "three integers"),
-    "tile of floats": ({"tile": (64.5, 64, 64)}, "three integers"),
+    "tile of floats": ({"tile": (64.5, 64, 64)}, "must hold integers"),
     "tile not held": ({"tile": (7, 7, 7)}, "multiples of 16"),
     "no splits": ({"split_k": 0}, "split_k is 0; it must be from 1 to 1024"),
     "endless splits": ({"split_k": 10**9}, "from 1 to 1024"),

@@ -9,7 +9,7 @@ from ..problems import AllreduceProblem
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
 from . import lines
-from .options import is_integer
+from .options import is_integer, require_integers
 from .results import result_layout
 
 
@@ -20,6 +20,8 @@ def allreduce(x: Any, op: str = "sum", *, width: int | None = None, out: Any = N
     may be short. Every place of a run gets the same bits. `op` and the types are as in `reduce`.
     `out` may be `x` itself, but must not overlap it otherwise.
     """
+    if width is not None and type(width) is not int:
+        require_integers(width, "width")
     arrays = [x, out]
     run(ALLREDUCE, arrays, (op, width))
     return arrays[1]

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
-from .options import as_flag
+from .options import as_flag, require_integers
 from .quantize import Quantized
 
 
@@ -95,6 +95,8 @@ def mla_decode(
 
     A slot is a key, of up to 576 columns, and its first `value_dim`, up to 512, are the value.
     """
+    if type(value_dim) is not int:
+        require_integers(value_dim, "value_dim")
     arrays = [q, kv_cache, mask, q_offsets, page_table, lengths]
     return _run(LATENT, arrays, 2, causal, scale, softcap, window, value_dim, return_lse, out)
 
@@ -121,8 +123,9 @@ def _run(
             else:
                 arrays.append(None)
                 blocks.append(None)
-    if type(window) is list:
-        window = tuple(window)
+    if window is not None:
+        window = tuple(window) if type(window) is list else window
+        require_integers(window, "window")
     options = (causal, scale, softcap, window, value_dim, *blocks)
     if return_lse is False or not as_flag(return_lse, "return_lse"):
         arrays.append(out)

@@ -7,17 +7,19 @@ from typing import Any
 
 from ..dtypes import float32, require_dtype
 from ..layout import VECTOR_BYTES, Layout, Shape
-from .options import is_integer, is_sequence
+from .options import is_integer, is_sequence, require_integers
 
 # As a user gives it: None for one scale, or a size or None for each of the last axes.
 Block = tuple[int | None, ...] | None
 
 
 def as_block(block: Any) -> Block:
-    """Hashable, and not yet checked."""
-    if block is None or type(block) is tuple:
-        return block
-    return tuple(block) if is_sequence(block) else (block,)
+    """Fit for a plan's key, and not yet checked against a shape."""
+    if block is None:
+        return None
+    sizes = block if type(block) is tuple else tuple(block) if is_sequence(block) else (block,)
+    require_integers(sizes, "block")
+    return sizes
 
 
 def for_each_axis(block: Block, shape: Shape) -> tuple[int | None, ...]:

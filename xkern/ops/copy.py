@@ -13,7 +13,7 @@ from ..problems import CopyProblem
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
 from .convert import CONVERTED_TYPES
-from .options import is_integer, is_sequence
+from .options import is_integer, is_sequence, require_integers
 from .results import result_layout
 
 _BOOL = DTYPES["bool"]
@@ -38,8 +38,10 @@ def copy(
 
     Any dtype is copied bit for bit. Another `out_dtype` converts, as `xk.convert` does.
     """
-    if shape is not None and type(shape) is not tuple:
-        shape = tuple(shape) if is_sequence(shape) else (shape,)
+    if shape is not None:
+        if type(shape) is not tuple:
+            shape = tuple(shape) if is_sequence(shape) else (shape,)
+        require_integers(shape, "shape")
     arrays = [src, where, lengths, None, out]
     run(COPY, arrays, (shape, None if fill is ... else _as_key(fill), out_dtype))
     return arrays[4]

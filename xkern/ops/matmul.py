@@ -14,7 +14,7 @@ from .blocks import Block, groups_matrices
 from .copy import copy
 from .matmul_options import Options, factors
 from .matmul_problem import Arrays, NothingButSums, SharedScales, resolve_product
-from .options import is_sequence
+from .options import is_sequence, require_integers
 from .quantize import Quantized, dequantize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -158,6 +158,9 @@ def _arguments(
         b, b_scale, b_block = b.data, b.scale, b.block
     if tile is not None and is_sequence(tile):
         tile = tuple(tile)
+        require_integers(tile, "tile")
+    if split_k is not None:
+        require_integers(split_k, "split_k")
     scalars, kind, reads_c = factors(alpha, beta, c is not None)
     options = (out_dtype, a_block, b_block, activation, precision, batch_invariant, tile, split_k)
     return [a, b, a_scale, b_scale, bias, c, out], (*options, kind, reads_c), scalars

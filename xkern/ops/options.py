@@ -12,10 +12,19 @@ from ..arrays import is_traced
 
 # Within these, `scale / softcap` is a normal float32.
 _SMALLEST, _LARGEST = 1e-18, 1e18
+_NUMBERS = (numbers.Number, np.generic)
 
 
 def is_integer(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def require_integers(value: Any, name: str) -> None:
+    """Refuse True or 1.0, alone or in a tuple, before the plan cache takes it for 1."""
+    for each in value if isinstance(value, tuple) else (value,):
+        if type(each) is not int and isinstance(each, _NUMBERS) and not is_integer(each):
+            needed = "be an integer" if each is value else "hold integers"
+            raise TypeError(f"{name} is {value!r}; it must {needed}")
 
 
 def is_number(value: Any) -> bool:

@@ -138,7 +138,7 @@ def quantize(
 
     `dtype` and `block` default to those of `out`, or else to float8_e4m3fn and one scale.
     """
-    if block is not None and type(block) is not tuple:
+    if block is not None:
         block = as_block(block)
     if out is not None:
         return _quantize_into(out, x, dtype, block, scale)

@@ -10,7 +10,7 @@ from ..problems import ReduceProblem
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
 from . import lines
-from .options import as_flag
+from .options import as_flag, require_integers
 from .results import result_layout
 
 
@@ -29,6 +29,8 @@ def reduce(
     rounded once. NaN propagates. The result has the type of `x`, but int32 sums give int64;
     `out_dtype` or `out` may choose another of the same kind. `out` must not overlap `x`.
     """
+    if type(axis) is not int:
+        require_integers(axis, "axis")
     arrays = [x, out]
     run(REDUCE, arrays, (op, axis, keepdims, out_dtype))
     return arrays[1]

@@ -10,7 +10,7 @@ from ..problems import SoftmaxProblem
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
 from . import lines
-from .options import as_flag, as_scale, as_softcap
+from .options import as_flag, as_scale, as_softcap, require_integers
 from .results import result_layout
 
 
@@ -33,6 +33,8 @@ def softmax(
     """
     scale = as_scale(scale)
     cap = 0.0 if softcap is None else as_softcap(softcap)
+    if type(axis) is not int:
+        require_integers(axis, "axis")
     arrays = [x, out]
     run(SOFTMAX, arrays, (axis, scale > 0, cap > 0, log), (scale, cap))
     return arrays[1]
