@@ -11,7 +11,7 @@ from xkern.runtime.devices import find_device
     "case",
     [
         reductions.softmax_case((20, 300), 1, softcap=2),
-        shares.with_gaps(reductions.sum_case((100, 67), 1), (100, 67), 80),
+        shares.with_gaps(reductions.reduce_case((100, 67), 1), (100, 67), 80),
         copies.with_transpose_case((255, 383)),
     ],
     ids=lambda case: case.name,

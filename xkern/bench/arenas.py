@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dtypes import DType
+from ..dtypes import INTEGER_TYPES, DType
 from ..ops.asarray import asarray
 from ..plugin import HOST, Device
-from ..testing.data import normal
+from ..testing.data import integers, normal
 
 # Runs a series of calls once, and returns a function that waits for its time in seconds.
 Replay = Callable[[], Callable[[], float]]
+LARGEST_INTEGER = 100
 _PERIOD = 100_003  # A prime, so that rows differ.
 
 
@@ -29,6 +29,7 @@ class Arena:
     method = "wall clock"
     # How much input the calls rotate over, so that they find the device's cache cold.
     rotation_bytes = 0
+    math: Any = np  # The functions that take what `wide` gives.
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -39,8 +40,11 @@ class Arena:
         return f"NumPy {np.__version__}"
 
     def random(self, shape: Sequence[int], dtype: DType) -> Any:
-        """Standard normal values, none of them subnormal."""
-        return normal(shape, dtype, int(self.generator.integers(2**32)))
+        """Standard normal values, none of them subnormal, or small integers."""
+        seed = int(self.generator.integers(2**32))
+        if dtype in INTEGER_TYPES:
+            return integers(shape, dtype, seed, LARGEST_INTEGER)
+        return normal(shape, dtype, seed)
 
     def for_rotation(self) -> Arena:
         """The arena that makes the inputs which are timed, but whose results are not checked."""
@@ -52,7 +56,7 @@ class Arena:
 
     def half_true(self, shape: Sequence[int]) -> Any:
         """Booleans, of which a random half are true."""
-        return self.array(self.generator.permutation(math.prod(shape)).reshape(shape) % 2 == 0)
+        return self.array(self.generator.permutation(np.prod(shape)).reshape(shape) % 2 == 0)
 
     def wide(self, array: Any) -> Any:
         """As float64, in a library that has NumPy's operators."""

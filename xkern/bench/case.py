@@ -15,6 +15,7 @@ class Case(NamedTuple):
     inputs: Callable[[Arena], Sequence[Any]]
     ours: Callable[..., Any]
     # By the framework whose arrays they take, then by name. The fastest is the one to beat.
+    # Those under "eager" are the sweep's: all that PyTorch offers without a compiler.
     peers: Mapping[str, Mapping[str, Callable[..., Any]]]
     is_right: Callable[[Arena, Sequence[Any], Any], bool]
     input_bytes: int
@@ -24,6 +25,8 @@ class Case(NamedTuple):
     # Where accuracy is part of the comparison: a result's relative error, as a root mean square.
     error: Callable[[Arena, Sequence[Any], Any], float] | None = None
     framework: str | None = None  # The one whose arrays it needs, if it cannot take any.
+    # Makes from the inputs those of PyTorch's peers, if it cannot take them. This is not timed.
+    for_peers: Callable[..., Sequence[Any]] = lambda *inputs: inputs
 
 
 class Result(NamedTuple):
@@ -38,3 +41,5 @@ class Result(NamedTuple):
     flops: int = 0
     bytes: int = 0
     notes: tuple[str, ...] = ()
+    op: str | None = None  # In a sweep: the group that it counts in, and how it was called.
+    interface: str | None = None

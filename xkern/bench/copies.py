@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import LARGEST, DType, bfloat16, float8_e4m3fn, float32
+from ..dtypes import (
+    LARGEST,
+    DType,
+    as_dtype,
+    bfloat16,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float16,
+    float32,
+    int8,
+)
 from ..ops import blocks
 from ..ops.blocks import Block
 from ..ops.convert import convert
@@ -16,13 +29,26 @@ from ..ops.copy import copy
 from ..ops.quantize import Quantized, dequantize, quantize, quantize_with_transpose
 from .arenas import Arena
 from .case import Case
-from .peers import eager_and_compiled
+from .copy_peers import torch_convert, torch_dequantize, torch_quantize
+from .peers import peers_of
+from .views import named, random_view
 
 Matrix = tuple[int, int]
 
 _FP8 = float8_e4m3fn
 _LARGEST = LARGEST[_FP8]
 _LEAST_SCALE = 2.0**-126
+# Half a step of each type: as a share of the value, and among the least values.
+_HALF_STEPS = {
+    float8_e4m3fn: (2**-4, 2**-10),
+    float8_e4m3fnuz: (2**-4, 2**-11),
+    float8_e5m2: (2**-3, 2**-17),
+    float8_e5m2fnuz: (2**-3, 2**-18),
+    int8: (0, 0.5),
+    float16: (2**-11, 2**-25),
+    bfloat16: (2**-8, 0),
+    float32: (0, 0),
+}
 _BLOCKS: list[Block] = [(1, 128), (1, None), None, (128, 128), (None, 1)]
 
 
@@ -57,26 +83,27 @@ def demo_cases(large: bool) -> list[Case]:
 
 def _case(
     op: str,
-    shape: Matrix,
+    shape: Sequence[int],
     ours: Callable[..., Any],
     peers: tuple[Callable[..., Any], Callable[..., Any]],
     is_right: Callable[[Arena, Sequence[Any], Any], bool],
     output_bytes: int,
     dtype: DType = bfloat16,
+    view: str = "",
 ) -> Case:
-    """Of one random matrix. `op` has {} for its type and shape; `peers` are PyTorch and NumPy."""
+    """Of one random array. `op` has {} for its type and shape; `peers` are PyTorch and NumPy."""
     return Case(
-        name=op.format(f"{dtype} {shape[0]}x{shape[1]}"),
-        inputs=lambda arena: (arena.random(shape, dtype),),
+        name=named(op.format(named(dtype, shape)), view),
+        inputs=lambda arena: (random_view(arena, shape, dtype, view),),
         ours=ours,
-        peers={"torch": eager_and_compiled(peers[0]), "numpy": {"NumPy": peers[1]}},
+        peers=peers_of(*peers),
         is_right=is_right,
         input_bytes=math.prod(shape) * dtype.size,
         output_bytes=output_bytes,
     )
 
 
-def pad_case(shape: Matrix, padded: Matrix) -> Case:
+def pad_case(shape: Matrix, padded: Matrix, dtype: DType = bfloat16) -> Case:
     rows, columns = shape
     below, right = padded[0] - rows, padded[1] - columns
 
@@ -91,83 +118,137 @@ def pad_case(shape: Matrix, padded: Matrix) -> Case:
         return not result.any()
 
     return _case(
-        f"pad {{}} to {padded[0]}x{padded[1]}",
+        f"pad {{}} to {named(padded)}",
         shape,
         lambda x: copy(x, shape=padded),
         (with_torch, lambda x: np.pad(x, [(0, below), (0, right)])),
         is_right,
-        math.prod(padded) * bfloat16.size,
+        math.prod(padded) * dtype.size,
+        dtype,
     )
 
 
-def transpose_case(shape: Matrix) -> Case:
+def transpose_case(shape: Sequence[int], dtype: DType = bfloat16, axes: Matrix = (0, 1)) -> Case:
+    """A dense copy of a view that has `axes` exchanged."""
+    case = packing_case(shape, dtype)
+    return case._replace(
+        name=named("transpose", dtype, shape, len(shape) > 2 and f"axes {axes[0]},{axes[1]}"),
+        inputs=lambda arena: (arena.random(shape, dtype).swapaxes(*axes),),
+    )
+
+
+def packing_case(shape: Sequence[int], dtype: DType, view: str = "") -> Case:
+    def with_torch(x: Any) -> Any:
+        import torch
+
+        return x.clone(memory_format=torch.contiguous_format)
+
     return _case(
-        "transpose {}",
+        "copy {}",
         shape,
-        lambda x: copy(x.T),
-        (lambda x: x.T.contiguous(), lambda x: x.T.copy()),
-        lambda arena, inputs, result: bool((arena.wide(result) == arena.wide(inputs[0]).T).all()),
-        math.prod(shape) * bfloat16.size,
+        copy,
+        (with_torch, lambda x: x.copy()),
+        lambda arena, inputs, result: bool((arena.wide(result) == arena.wide(inputs[0])).all()),
+        math.prod(shape) * dtype.size,
+        dtype,
+        view,
     )
 
 
-def masked_case(shape: Matrix) -> Case:
+def masked_case(shape: Matrix, dtype: DType = bfloat16, whole_rows: bool = True) -> Case:
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
         x, where = map(arena.wide, inputs)
         return bool((arena.wide(result) == x * where).all())
 
-    nbytes = math.prod(shape) * bfloat16.size
+    nbytes, mask = math.prod(shape) * dtype.size, (shape[0], 1) if whole_rows else shape
     return _case(
-        "copy {} with half the rows masked",
+        f"copy {{}} with half the {'rows' if whole_rows else 'elements'} masked",
         shape,
         lambda x, where: copy(x, where=where),
         (lambda x, where: x.where(where, 0), lambda x, where: np.where(where, x, x.dtype.type(0))),
         is_right,
         nbytes,
+        dtype,
     )._replace(
-        inputs=lambda arena: (arena.random(shape, bfloat16), arena.half_true((shape[0], 1))),
-        input_bytes=nbytes // 2,
+        inputs=lambda arena: (arena.random(shape, dtype), arena.half_true(mask)),
+        input_bytes=nbytes // 2 if whole_rows else nbytes + math.prod(mask),
     )
 
 
-def _is_rounded(data: Any, exact: Any) -> bool:
-    """Within half a step of e4m3, and the errors of the float32 arithmetic before it."""
-    return bool((abs(data - exact) <= (2**-4 + 2**-20) * abs(exact) + 2**-10).all())
+def lengths_case(shape: Sequence[int], dtype: DType) -> Case:
+    """Zeroes each sequence from its length on. PyTorch is handed the mask that says so."""
+
+    def inputs(arena: Arena) -> Sequence[Any]:
+        lengths = arena.generator.integers(shape[1] + 1, size=shape[0], dtype=np.int32)
+        return arena.random(shape, dtype), arena.array(lengths)
+
+    def with_mask(x: Any, lengths: Any) -> Sequence[Any]:
+        import torch
+
+        where = torch.arange(shape[1], device=x.device) < lengths[:, None]
+        return x, where.reshape(*shape[:2], *[1] * (len(shape) - 2))
+
+    masked = masked_case((shape[0], math.prod(shape[1:])), dtype)
+    return masked._replace(
+        name=named("copy", dtype, shape, "with lengths"),
+        inputs=inputs,
+        ours=lambda x, lengths: copy(x, lengths=lengths),
+        is_right=lambda arena, inputs, result: masked.is_right(arena, with_mask(*inputs), result),
+        for_peers=with_mask,
+        framework="torch",
+    )
 
 
-def _torch_fp8(x: Any) -> Any:
-    import torch
-
-    return x.to(torch.float8_e4m3fn)
+def _is_rounded(data: Any, exact: Any, dtype: DType) -> bool:
+    """Within half a step, and the errors of the float32 arithmetic before it."""
+    relative, least = _HALF_STEPS[dtype]
+    return bool((abs(data - exact) <= (relative + 2**-20) * abs(exact) + least).all())
 
 
 def _numpy_fp8(x: Any) -> Any:
     return x.clip(-_LARGEST, _LARGEST).astype(_FP8.numpy)
 
 
-def convert_case(shape: Matrix, dtype: DType = bfloat16) -> Case:
-    return _case(
-        "convert {} to fp8",
+def convert_case(
+    shape: Sequence[int],
+    dtype: DType = bfloat16,
+    to: DType = _FP8,
+    multiplier: float | None = None,
+    view: str = "",
+) -> Case:
+    def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
+        return _is_rounded(arena.wide(result), arena.wide(inputs[0]) * (multiplier or 1), to)
+
+    case = _case(
+        named("convert {} to", "fp8" if to == _FP8 else to, multiplier and "multiplied"),
         shape,
-        lambda x: convert(x, _FP8),
-        (_torch_fp8, lambda x: _numpy_fp8(x.astype(np.float32, copy=False))),
-        lambda arena, inputs, result: _is_rounded(arena.wide(result), arena.wide(inputs[0])),
-        math.prod(shape),
+        lambda x: convert(x, to, multiplier=multiplier),
+        (
+            lambda x: torch_convert(x * multiplier if multiplier else x, to),
+            lambda x: _numpy_fp8(x.astype(np.float32, copy=False)),
+        ),
+        is_right,
+        math.prod(shape) * to.size,
         dtype,
+        view,
     )
+    if dtype not in LARGEST:
+        return case
+    return case._replace(inputs=lambda arena: (convert(arena.random(shape, float32), dtype),))
 
 
 def _is_quantized(arena: Arena, x: Any, q: Quantized) -> bool:
     """The last block of each row may be short."""
-    shape = tuple(x.shape)
+    shape, dtype = tuple(x.shape), as_dtype(q.dtype, "dtype")
     rows, columns = blocks.sizes(q.block, shape)
     data, scale = arena.wide(q.data), arena.wide(q.scale).reshape(shape[0] // rows, 1, -1, 1)
 
     def is_right(first: int, count: int, width: int) -> bool:
         part = slice(first * columns, first * columns + count * width)
         codes, values = (each[:, part].reshape(-1, rows, count, width) for each in (data, x))
-        uses_the_range = bool((abs(codes) == _LARGEST).any(3).any(1).all())
-        return uses_the_range and _is_rounded(codes, values / scale[:, :, first : first + count])
+        uses_the_range = (abs(codes) == LARGEST[dtype]).any(3).any(1) | ~values.any(3).any(1)
+        exact = values / scale[:, :, first : first + count]
+        return bool(uses_the_range.all()) and _is_rounded(codes, exact, dtype)
 
     whole, short = divmod(shape[1], columns)
     return is_right(0, whole, columns) and (not short or is_right(whole, 1, short))
@@ -181,7 +262,7 @@ def _quantizers(shape: Matrix, block: Block) -> tuple[Callable[..., Any], Callab
         wide = x.float().reshape(in_blocks)
         scale = (wide.abs().amax((1, 3), keepdim=True) / _LARGEST).clamp(min=_LEAST_SCALE)
         # Converted before it is reshaped, or the compiler leaves that to a second kernel.
-        return _torch_fp8(wide * (1 / scale)).reshape(shape).contiguous(), scale
+        return torch_convert(wide * (1 / scale), _FP8).reshape(shape).contiguous(), scale
 
     def with_numpy(x: Any) -> Any:
         wide = x.astype(np.float32, order="C").reshape(in_blocks)
@@ -195,16 +276,30 @@ def _quantized_bytes(shape: Matrix, block: Block) -> int:
     return math.prod(shape) + math.prod(blocks.counts(block, shape)) * float32.size
 
 
-def quantize_case(shape: Matrix, block: Block) -> Case:
+def _block_name(block: Block) -> str:
     names: dict[Block, str] = {None: "one scale", (1, None): "by row", (None, 1): "by column"}
-    return _case(
-        f"quantize {{}} {names.get(block) or 'x'.join(map(str, block or ()))}",
+    return names.get(block) or named(block)
+
+
+def _with_eager_peer(case: Case, peer: Callable[..., Any]) -> Case:
+    """The code that compiles best takes more passes than eager PyTorch needs."""
+    return case._replace(peers={**case.peers, "eager": {"PyTorch": peer}})
+
+
+def quantize_case(
+    shape: Matrix, block: Block, dtype: DType = bfloat16, to: DType = _FP8, view: str = ""
+) -> Case:
+    case = _case(
+        named("quantize {}", to != _FP8 and f"to {to}", _block_name(block)),
         shape,
-        lambda x: quantize(x, block=block),
+        lambda x: quantize(x, to, block=block),
         _quantizers(shape, block),
         lambda arena, inputs, result: _is_quantized(arena, arena.wide(inputs[0]), result),
         _quantized_bytes(shape, block),
+        dtype,
+        view,
     )
+    return _with_eager_peer(case, lambda x: torch_quantize(x, to, block))
 
 
 def with_transpose_case(shape: Matrix, block: Block = (1, 128)) -> Case:
@@ -216,7 +311,7 @@ def with_transpose_case(shape: Matrix, block: Block = (1, 128)) -> Case:
         return _is_quantized(arena, x, result[0]) and _is_quantized(arena, x.T, result[1])
 
     with_torch, with_numpy = map(both, _quantizers(shape, block), _quantizers(shape[::-1], block))
-    return _case(
+    case = _case(
         "quantize {} with transpose",
         shape,
         lambda x: quantize_with_transpose(x, block=block),
@@ -224,33 +319,40 @@ def with_transpose_case(shape: Matrix, block: Block = (1, 128)) -> Case:
         is_right,
         2 * _quantized_bytes(shape, block),
     )
+    eager = functools.partial(torch_quantize, dtype=_FP8, block=block)
+    return _with_eager_peer(case, both(eager, lambda x: eager(x.contiguous())))
 
 
-def dequantize_case(shape: Matrix, width: int = 128) -> Case:
-    in_blocks = (shape[0], shape[1] // width, width)
+def dequantize_case(
+    shape: Matrix, block: Block = (1, 128), dtype: DType = _FP8, to: DType = bfloat16
+) -> Case:
+    """The blocks must divide `shape`."""
+    (rows, columns), (down, across) = blocks.sizes(block, shape), blocks.counts(block, shape)
 
     def scaled(data: Any, scale: Any) -> Any:
-        return (data.reshape(in_blocks) * scale[..., None]).reshape(shape)
-
-    def inputs(arena: Arena) -> Sequence[Any]:
-        q = quantize(arena.random(shape, bfloat16), block=(1, width))
-        return q.data, q.scale
+        in_blocks = data.reshape(down, rows, across, columns) * scale.reshape(down, 1, across, 1)
+        return in_blocks.reshape(shape)
 
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
-        exact = scaled(*map(arena.wide, inputs))
-        return bool((abs(arena.wide(result) - exact) <= (2**-8 + 2**-23) * abs(exact)).all())
+        exact = scaled(arena.wide(inputs[0].data), arena.wide(inputs[0].scale))
+        return _is_rounded(arena.wide(result), exact, to)
 
-    return _case(
-        f"dequantize {{}} 1x{width}",
+    case = _case(
+        named("dequantize {}", _block_name(block), to != bfloat16 and f"to {to}"),
         shape,
-        lambda data, scale: dequantize(Quantized(data, scale, (1, width)), bfloat16),
+        lambda q: dequantize(q, to),
         (
-            lambda data, scale: scaled(data.float(), scale).bfloat16(),
-            lambda data, scale: scaled(data.astype(np.float32), scale).astype(bfloat16.numpy),
+            lambda q: torch_convert(scaled(q.data.float(), q.scale), to),
+            lambda q: scaled(q.data.astype(np.float32), q.scale).astype(to.numpy),
         ),
         is_right,
-        math.prod(shape) * bfloat16.size,
-    )._replace(inputs=inputs, input_bytes=_quantized_bytes(shape, (1, width)))
+        math.prod(shape) * to.size,
+        dtype,
+    )._replace(
+        inputs=lambda arena: (quantize(arena.random(shape, bfloat16), dtype, block=block),),
+        input_bytes=_quantized_bytes(shape, block),
+    )
+    return _with_eager_peer(case, lambda q: torch_dequantize(q, to))
 
 
 def _host_cost() -> Case:

@@ -10,6 +10,17 @@ from typing import Any
 COMPILED = "(compiled peer)"
 
 
+def peers_of(
+    with_torch: Callable[..., Any], with_numpy: Callable[..., Any]
+) -> dict[str, dict[str, Callable[..., Any]]]:
+    """A case's peers, where the same code is the best both eager and compiled."""
+    return {
+        "torch": eager_and_compiled(with_torch),
+        "eager": {"PyTorch": with_torch},
+        "numpy": {"NumPy": with_numpy},
+    }
+
+
 def eager_and_compiled(function: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     """`function` takes tensors. PyTorch is not imported until the compiled one is called."""
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from .. import reference
-from ..dtypes import DType
+from ..dtypes import DType, as_dtype, bfloat16
 from ..ops import blocks
 from ..ops.quantize import Quantized
+from .copy_peers import torch_dequantize, torch_quantize
 from .peers import eager_and_compiled
 
 Peer = Callable[..., Any]
@@ -23,12 +24,11 @@ def torch_matmul(a: Any, b: Any) -> Any:
 def torch_tf32(a: Any, b: Any) -> Any:
     import torch
 
-    before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high")
     try:
         return a.matmul(b)
     finally:
-        torch.set_float32_matmul_precision(before)
+        torch.set_float32_matmul_precision("highest")
 
 
 def torch_int_mm(a: Any, b: Any) -> Any:
@@ -44,7 +44,32 @@ def torch_scaled_mm(a: Quantized, b: Quantized) -> Any:
     return torch._scaled_mm(a.data, b.data, a.scale, b.scale, out_dtype=torch.bfloat16)
 
 
-def torch_quantize_then_scaled_mm(in_blocks: bool) -> Peer:
+def torch_int_mm_then_scale(a: Quantized, b: Quantized) -> Any:
+    return (torch_int_mm(a.data, b.data) * a.scale).mul_(b.scale).bfloat16()
+
+
+def torch_int8_weights(a: Any, b: Quantized) -> Any:
+    import torch
+
+    return torch._weight_int8pack_mm(a, b.data.T, b.scale[0].to(a.dtype))
+
+
+def torch_widen_then_matmul(a: Any, b: Any) -> Any:
+    """For what PyTorch cannot multiply as it is. A column's scale is cheapest after the product."""
+    if isinstance(b, Quantized) and b.block == (None, 1):
+        return (_widened(a) @ b.data.bfloat16()).mul_(b.scale)
+    return _widened(a) @ _widened(b.T).T
+
+
+def _widened(operand: Any) -> Any:
+    return (
+        torch_dequantize(operand, bfloat16)
+        if isinstance(operand, Quantized)
+        else operand.bfloat16()
+    )
+
+
+def torch_quantize_then_scaled_mm(in_blocks: bool, compiled: bool = True) -> Peer:
     """PyTorch has no weight-only product of FP8, so `a` is quantized by row, or by 128 of a row."""
 
     def quantize(a: Any, dtype: Any, largest: float) -> tuple[Any, Any]:
@@ -53,21 +78,44 @@ def torch_quantize_then_scaled_mm(in_blocks: bool) -> Peer:
         data = (groups / scale[..., None]).clamp(-largest, largest).to(dtype).flatten(-2)
         return data, scale.T.contiguous().T if in_blocks else scale
 
-    compiled = eager_and_compiled(quantize)["torch.compile"]
+    def eagerly(a: Any, dtype: Any, largest: float) -> tuple[Any, Any]:
+        data, scale = torch_quantize(a, as_dtype(dtype, "dtype"), (1, 128 if in_blocks else None))
+        return data, scale.T.contiguous().T if in_blocks else scale
+
+    quantizer = eager_and_compiled(quantize)["torch.compile"] if compiled else eagerly
 
     def peer(a: Any, b: Quantized) -> Any:
         import torch
 
-        data, scale = compiled(a, b.dtype, torch.finfo(b.dtype).max)
+        data, scale = quantizer(a, b.dtype, torch.finfo(b.dtype).max)
         return torch._scaled_mm(data, b.data, scale, b.scale, out_dtype=a.dtype)
 
     return peer
 
 
-def torch_bias_and_relu(a: Any, b: Any, bias: Any) -> Any:
-    import torch
+def torch_layer(addend: str | None, activation: str | None) -> dict[str, Peer]:
+    """PyTorch fuses a bias with relu or with the tanh form of gelu, and no other activation."""
 
-    return torch._addmm_activation(bias, a, b)
+    def fused(a: Any, b: Any, bias: Any) -> Any:
+        import torch
+
+        return torch._addmm_activation(bias, a, b, use_gelu=activation != "relu")
+
+    def in_turn(a: Any, b: Any, added: Any = None) -> Any:
+        y = a @ b if added is None else added.addmm(a, b)
+        if not activation:
+            return y
+        from torch.nn import functional
+
+        if activation == "gelu_tanh":
+            return functional.gelu(y, approximate="tanh")
+        return getattr(functional, activation)(y)
+
+    if addend == "bias" and activation in ("relu", "gelu_tanh"):
+        return {"torch._addmm_activation": fused}
+    return {
+        ", ".join(filter(None, ["torch.addmm" if addend else "torch.matmul", activation])): in_turn
+    }
 
 
 def torch_gradients() -> Peer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..dtypes import (
@@ -22,6 +22,7 @@ from ..dtypes import (
 )
 from ..ops.blocks import Block
 from ..ops.convert import convert
+from ..ops.copy import copy
 from ..ops.matmul import matmul, matmul_reduce_k
 from ..ops.matmul_problem import OPERAND_TYPES
 from ..ops.quantize import Quantized, dequantize, quantize
@@ -29,6 +30,7 @@ from . import product_peers as peers
 from .arenas import Arena
 from .case import Case
 from .peers import COMPILED
+from .views import named, random_view
 
 LAYOUTS = ("nn", "nt", "tn", "tt")
 
@@ -74,6 +76,17 @@ _GRADIENTS = [(4096, 4096, 8192), (1024, 1024, 32768), (768, 768, 16384), (4096,
 _FOR_THE_HOST = [(64, 64, 64), (512, 512, 512), (1, 2048, 2048), (255, 257, 259)]
 _SMALL = (128, 128, 128)
 _ROUNDING = {float16: 2**-11, bfloat16: 2**-8, float32: 2**-24, float64: 2**-53, int32: 0}
+
+# An activation is its argument times a gate.
+_GATES: dict[str, Callable[[Any, Any], Any]] = {
+    "relu": lambda functions, x: x > 0,
+    "silu": lambda functions, x: (1 + functions.tanh(x / 2)) / 2,
+    "gelu": lambda functions, x: (1 + functions.erf(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda functions, x: (
+        (1 + functions.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    ),
+}
+_STEEPEST, _ACTIVATION_ERROR = 1.13, 2**-20
 
 
 def standard_cases(large: bool) -> list[Case]:
@@ -143,10 +156,12 @@ class _Kind(NamedTuple):
             return int32
         return bfloat16 if self.dtype in LARGEST else self.dtype
 
-    def operand(self, arena: Arena, name: str, shape: Sequence[int], order: str) -> Any:
+    def operand(
+        self, arena: Arena, name: str, shape: Sequence[int], order: str, view: str = ""
+    ) -> Any:
         if order == "t":
             shape = (*shape[:-2], shape[-1], shape[-2])
-        values = arena.random(shape, bfloat16 if self.dtype in LARGEST else self.dtype)
+        values = random_view(arena, shape, bfloat16 if self.dtype in LARGEST else self.dtype, view)
         if self.scales and not (self.weight_only and name == "a"):
             block = getattr(self.scales, name)
             values = quantize(
@@ -167,13 +182,16 @@ class _Kind(NamedTuple):
         is_short = self.fast or (self.dtype in FP8_TYPES and not self.weight_only)
         return math.sqrt(k) * 2**-22 + is_short * 2**-6 / math.sqrt(k)
 
-    def is_right(self, arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
-        """A third input is a bias, and relu follows it."""
+    def is_right(
+        self, arena: Arena, inputs: Sequence[Any], result: Any, activation: str | None = None
+    ) -> bool:
+        """A third input is added to the product."""
         a, b = (_wide(arena, each) for each in inputs[:2])
-        exact = a @ b
-        if len(inputs) > 2:
-            exact = (exact + arena.wide(inputs[2])).clip(min=0)
+        exact = sum((arena.wide(each) for each in inputs[2:]), a @ b)
         bound = self.summing_error(a.shape[-1]) * (abs(a) @ abs(b))
+        if activation:
+            bound = _STEEPEST * bound + _ACTIVATION_ERROR * abs(exact)
+            exact = exact * _GATES[activation](arena.math, exact)
         bound += _ROUNDING[self.result] * (abs(exact) + 2**-13)
         return bool((abs(arena.wide(result) - exact) <= bound).all())
 
@@ -186,6 +204,37 @@ class _Kind(NamedTuple):
         if self.dtype in LARGEST:
             return {"torch._int_mm": peers.torch_int_mm} if self.result == int32 else {}
         return {"torch.matmul": peers.torch_tf32 if self.fast else peers.torch_matmul}
+
+    def eager_peers(self) -> dict[str, peers.Peer]:
+        if self.dtype not in LARGEST:
+            return self.torch_peers()
+        widening = {"widen, torch.matmul": peers.torch_widen_then_matmul}
+        if not self.scales:
+            return self.torch_peers() or widening
+        if not self.weight_only:
+            if self.dtype == int8:
+                return {"torch._int_mm, scale": peers.torch_int_mm_then_scale, **widening}
+            return self.torch_peers() | widening
+        if self.dtype == int8:
+            return {"torch._weight_int8pack_mm": peers.torch_int8_weights, **widening}
+        in_blocks = self.scales == SCALES["weight-block"]
+        quantizing = peers.torch_quantize_then_scaled_mm(in_blocks, compiled=False)
+        return {"quantize, torch._scaled_mm": quantizing, **widening}
+
+    def rows_for_peers(self, m: int) -> int:
+        """PyTorch's products of int8, and of FP8 in blocks, refuse some numbers of rows."""
+        if self.dtype == int8 and not self.weight_only:
+            return max(m, 17)
+        return m + -m % 4 if self.scales and self.scales.b in ((128, 128), (128, 1)) else m
+
+
+def _padded(a: Any, rows: int) -> Any:
+    shape = (*a.shape[:-2], rows, a.shape[-1])
+    if shape == tuple(a.shape):
+        return a
+    if isinstance(a, Quantized):
+        return quantize(copy(dequantize(a), shape=shape), a.dtype, block=a.block)
+    return copy(a, shape=shape)
 
 
 def _wide(arena: Arena, operand: Any) -> Any:
@@ -204,53 +253,77 @@ def product(
     scales: str | None = None,
     fast: bool = False,
     invariant: bool = False,
+    view: str = "",
+    one_b: bool = False,
 ) -> Case:
-    """`shape` is any batch sizes, then M, N and K. `scales` is a key of SCALES; `fast` is TF32."""
+    """`shape` is any batch sizes, then M, N and K. `scales` is a key of SCALES; `fast` is TF32.
+
+    `view` says how a lies. With `one_b`, the whole batch shares b.
+    """
     if len(shape) < 3:
         raise ValueError(f"a product's shape is {'x'.join(map(str, shape))}; it must be MxNxK")
     require_dtype(dtype, LARGEST if scales else OPERAND_TYPES, "the dtype")
     kind = _Kind(dtype, SCALES[scales] if scales else None, fast)
     *batch, m, n, k = shape
     matrices = math.prod(batch)
-    words = ["matmul", "tf32" if fast else dtype.name, "x".join(map(str, shape)), layout]
-    words += [f"scales {scales}"] * bool(scales) + ["invariant"] * invariant
+    b_batch = () if one_b else batch
+    name = named("matmul", "tf32" if fast else dtype, shape, layout, scales and f"scales {scales}")
+    compiles = kind.weight_only and dtype in FP8_TYPES
     options: dict[str, Any] = {
         "precision": "fast" if fast else "full",
         "batch_invariant": invariant,
     }
     return Case(
-        name=" ".join(words + [COMPILED] * (kind.weight_only and dtype in FP8_TYPES)),
+        name=named(name, view, one_b and "one b", invariant and "invariant", compiles and COMPILED),
         inputs=lambda arena: (
-            kind.operand(arena, "a", (*batch, m, k), layout[0]),
-            kind.operand(arena, "b", (*batch, k, n), layout[1]),
+            kind.operand(arena, "a", (*batch, m, k), layout[0], view),
+            kind.operand(arena, "b", (*b_batch, k, n), layout[1]),
         ),
         ours=functools.partial(matmul, **options) if fast or invariant else matmul,
         peers={
             "torch": kind.torch_peers(),
+            "eager": kind.eager_peers(),
             "numpy": {"NumPy": functools.partial(peers.numpy_matmul, result=kind.result)},
         },
         is_right=kind.is_right,
-        input_bytes=matrices * (m * (2 if kind.weight_only else dtype.size) + n * dtype.size) * k,
+        input_bytes=matrices * m * k * (2 if kind.weight_only else dtype.size)
+        + math.prod(b_batch) * k * n * dtype.size,
         output_bytes=matrices * m * n * kind.result.size,
         flops=2 * matrices * m * n * k,
         error=_error if dtype == float32 else None,
+        for_peers=lambda a, *others: (_padded(a, kind.rows_for_peers(m)), *others),
     )
 
 
-def layer(shape: Sequence[int]) -> Case:
-    """A linear layer with a bias and relu."""
-    case = product(shape, "nt")
+def layer(
+    shape: Sequence[int],
+    dtype: DType = bfloat16,
+    addend: str | None = "bias",
+    activation: str | None = "relu",
+) -> Case:
+    """A linear layer. `addend` is "bias", "residual" or None."""
+    case = product(shape, "nt", dtype)
+    shapes = {"bias": [shape[1:2]], "residual": [shape[:2]], None: []}[addend]
+
+    def ours(a: Any, b: Any, added: Any = None) -> Any:
+        if addend == "residual":
+            return matmul(a, b, c=added, activation=activation)
+        return matmul(a, b, bias=added, activation=activation)
+
+    peer = peers.torch_layer(addend, activation)
     return case._replace(
-        name=f"{case.name} bias relu",
-        inputs=lambda arena: (*case.inputs(arena), arena.random(shape[1:2], bfloat16)),
-        ours=lambda a, b, bias: matmul(a, b, bias=bias, activation="relu"),
-        peers={"torch": {"torch._addmm_activation": peers.torch_bias_and_relu}},
+        name=named(case.name, addend, activation),
+        inputs=lambda arena: (*case.inputs(arena), *(arena.random(s, dtype) for s in shapes)),
+        ours=ours,
+        peers={"torch": peer, "eager": peer},
+        is_right=functools.partial(_Kind(dtype).is_right, activation=activation),
+        input_bytes=case.input_bytes + sum(map(math.prod, shapes)) * dtype.size,
     )
 
 
-def gradients(shape: Sequence[int]) -> Case:
+def gradients(shape: Sequence[int], dtype: DType = bfloat16) -> Case:
     """Those of a layer's weight and bias: `g.T @ x` and `g.sum(0)`."""
-    case = product(shape, "tn")
+    case = product(shape, "tn", dtype)
 
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
         a = arena.wide(inputs[0])
@@ -260,12 +333,16 @@ def gradients(shape: Sequence[int]) -> Case:
 
     def with_numpy(a: Any, b: Any) -> Any:
         a = a.astype(float32.numpy)
-        return peers.numpy_matmul(a, b, bfloat16), a.sum(-1)
+        return peers.numpy_matmul(a, b, dtype), a.sum(-1)
 
     return case._replace(
         name=f"{case.name.replace('matmul', 'matmul_reduce_k')} {COMPILED}",
         ours=matmul_reduce_k,
-        peers={"torch": {"torch.compile": peers.torch_gradients()}, "numpy": {"NumPy": with_numpy}},
+        peers={
+            "torch": {"torch.compile": peers.torch_gradients()},
+            "eager": {"PyTorch": lambda a, b: (a @ b, a.sum(-1))},
+            "numpy": {"NumPy": with_numpy},
+        },
         is_right=is_right,
     )
 

@@ -8,23 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType, bfloat16, float32, float64
+from ..dtypes import DType, bfloat16, float16, float32, float64, int32
 from ..ops.allreduce import allreduce
 from ..ops.reduce import reduce
 from ..ops.softmax import softmax
 from .arenas import Arena
 from .case import Case
-from .peers import eager_and_compiled
+from .peers import peers_of
+from .views import named, random_view
 
 _MATRIX = (16384, 7168)
-_ROUNDING = {bfloat16: 2**-8, float32: 2**-24, float64: 2**-53}
+_ROUNDING = {float16: 2**-11, bfloat16: 2**-8, float32: 2**-24, float64: 2**-53, int32: 0}
 _SOFTMAX_ERROR = 2**-15
+_SUBNORMAL_ROUNDING = {float16: 2**-25}
 
 
 def standard_cases(large: bool) -> list[Case]:
     if not large:
         return [
-            *(make((1024, 1024), axis) for make in (softmax_case, sum_case) for axis in (1, 0)),
+            *(make((1024, 1024), axis) for make in (softmax_case, reduce_case) for axis in (1, 0)),
             softmax_case((1024, 1024), 1, float32),
             softmax_case((32768, 32), 1),
             allreduce_case((1024, 1024), 64),
@@ -34,98 +36,145 @@ def standard_cases(large: bool) -> list[Case]:
         *(softmax_case(shape, 1) for shape in rows),
         softmax_case((8192, 8200), 1, float32),
         softmax_case((64, 1024, 1024), 1),
-        sum_case(_MATRIX, 1),
-        sum_case(_MATRIX, 0),
-        sum_case((8, 8388608), 1, float32),
+        reduce_case(_MATRIX, 1),
+        reduce_case(_MATRIX, 0),
+        reduce_case((8, 8388608), 1, float32),
         allreduce_case(_MATRIX, 64),
     ]
 
 
 def demo_cases(large: bool) -> list[Case]:
     shape = (4096, 4096) if large else (256, 256)
-    return [softmax_case(shape, 1), sum_case(shape, 0), allreduce_case(shape, 64)]
-
-
-def _name(op: str, dtype: DType, shape: Sequence[int]) -> str:
-    return f"{op} {dtype} {'x'.join(map(str, shape))}"
+    return [softmax_case(shape, 1), reduce_case(shape, 0), allreduce_case(shape, 64)]
 
 
 def softmax_case(
-    shape: Sequence[int], axis: int, dtype: DType = bfloat16, softcap: float | None = None
+    shape: Sequence[int],
+    axis: int,
+    dtype: DType = bfloat16,
+    softcap: float | None = None,
+    scale: float = 1.0,
+    log: bool = False,
+    view: str = "",
 ) -> Case:
-    """With a cap it has no peers."""
-
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
-        scores = arena.wide(inputs[0])
-        if softcap:  # The tangent, in operators that every library has.
-            scores = softcap * (1 - 2 / (math.e ** (2 * scores / softcap) + 1))
-        exact = math.e**scores  # Standard normal values cannot overflow it.
+        scores = scale * arena.wide(inputs[0])
+        if softcap:
+            scores = softcap * arena.math.tanh(scores / softcap)
+        exact = arena.math.exp(scores)  # Standard normal values cannot overflow it.
         exact /= exact.sum(axis, keepdims=True)
-        bound = (_ROUNDING[dtype] + _SOFTMAX_ERROR) * exact
+        if log:
+            exact = arena.math.log(exact)
+        bound = _rounding(exact, dtype) + _SOFTMAX_ERROR * (1 if log else exact)
         return bool((abs(arena.wide(result) - exact) <= bound).all())
+
+    def with_torch(x: Any) -> Any:
+        if softcap:
+            x = (x * (scale / softcap)).tanh_().mul_(softcap)
+        elif scale != 1:
+            x = x * scale
+        return x.log_softmax(axis) if log else x.softmax(axis)
 
     def with_numpy(x: Any) -> Any:
         wide = x.astype(np.float32, copy=False)
         weights = np.exp(wide - wide.max(axis, keepdims=True))
         return (weights / weights.sum(axis, keepdims=True)).astype(x.dtype, copy=False)
 
-    peers = {"torch": eager_and_compiled(lambda x: x.softmax(axis)), "numpy": {"NumPy": with_numpy}}
+    peers = peers_of(with_torch, with_numpy)
+    is_plain = scale == 1 and not softcap and not log
+    op = named(softcap and "capped", scale != 1 and "scaled", log and "log", "softmax")
     nbytes = math.prod(shape) * dtype.size
     return Case(
-        name=f"{_name('capped softmax' if softcap else 'softmax', dtype, shape)} axis {axis}",
-        inputs=lambda arena: (arena.random(shape, dtype),),
-        ours=lambda x: softmax(x, axis=axis, softcap=softcap),
-        peers={} if softcap else peers,
+        name=named(op, dtype, shape, f"axis {axis}", view),
+        inputs=lambda arena: (random_view(arena, shape, dtype, view),),
+        ours=lambda x: softmax(x, axis=axis, scale=scale, softcap=softcap, log=log),
+        peers=peers if is_plain else {"eager": peers["eager"]},
         is_right=is_right,
         input_bytes=nbytes,
         output_bytes=nbytes,
     )
 
 
-def sum_case(shape: Sequence[int], axis: int, dtype: DType = bfloat16) -> Case:
-    def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
-        x = arena.wide(inputs[0])
-        exact = x.sum(axis)
-        # The errors of random terms mostly cancel. The worst case's bound would pass anything.
-        bound = 2**-21 * abs(x).sum(axis) + _ROUNDING[dtype] * abs(exact)
-        return bool((abs(arena.wide(result) - exact) <= bound).all())
+def _rounding(exact: Any, dtype: DType) -> Any:
+    return _ROUNDING[dtype] * abs(exact) + _SUBNORMAL_ROUNDING.get(dtype, 0)
 
-    nbytes = math.prod(shape) * dtype.size
+
+def _fold(functions: Any, op: str, x: Any, axis: Any, **options: Any) -> Any:
+    """In NumPy or PyTorch, whichever `functions` is."""
+    if op == "absmax":
+        return functions.amax(abs(x), axis, **options)
+    return getattr(functions, "sum" if op == "sum" else f"a{op}")(x, axis, **options)
+
+
+def _torch_fold(op: str, x: Any, axis: Any, keepdim: bool = False) -> Any:
+    import torch
+
+    if op == "absmax" and x.is_floating_point():
+        return torch.linalg.vector_norm(x, math.inf, axis, keepdim)
+    return _fold(torch, op, x, axis, keepdim=keepdim)
+
+
+def _is_folded(arena: Arena, op: str, x: Any, axis: Any, result: Any, dtype: DType) -> bool:
+    """`x` and `result` are wide, and `result` has the rank of `x`."""
+    exact = _fold(arena.math, op, x, axis, keepdims=True)
+    if op != "sum" or dtype == int32:
+        return bool((result == exact).all())
+    # The errors of random terms mostly cancel. The worst case's bound would pass anything.
+    bound = 2**-21 * abs(x).sum(axis, keepdims=True) + _rounding(exact, dtype)
+    return bool((abs(result - exact) <= bound).all())
+
+
+def reduce_case(
+    shape: Sequence[int],
+    axis: int | tuple[int, ...] | None,
+    dtype: DType = bfloat16,
+    op: str = "sum",
+    view: str = "",
+) -> Case:
+    axes = tuple(range(len(shape))) if axis is None else tuple(np.atleast_1d(axis).tolist())
+    kept = [1 if index in axes else size for index, size in enumerate(shape)]
+
+    def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
+        folded = arena.wide(result).reshape(kept)
+        return _is_folded(arena, op, arena.wide(inputs[0]), axes, folded, dtype)
+
     return Case(
-        name=f"{_name('reduce sum', dtype, shape)} axis {axis}",
-        inputs=lambda arena: (arena.random(shape, dtype),),
-        ours=lambda x: reduce(x, axis=axis),
-        peers={
-            "torch": eager_and_compiled(lambda x: x.sum(axis)),
-            "numpy": {"NumPy": lambda x: x.astype(np.float32).sum(axis).astype(x.dtype)},
-        },
+        name=named("reduce", op, dtype, shape, f"axis {','.join(map(str, axes))}", view),
+        inputs=lambda arena: (random_view(arena, shape, dtype, view),),
+        ours=lambda x: reduce(x, op, axis=axis),
+        peers=peers_of(
+            (lambda x: x.sum(axes)) if op == "sum" else lambda x: _torch_fold(op, x, axes),
+            lambda x: _fold(np, op, x.astype(np.float32), axes).astype(x.dtype),
+        ),
         is_right=is_right,
-        input_bytes=nbytes,
-        output_bytes=nbytes // shape[axis],
+        input_bytes=math.prod(shape) * dtype.size,
+        output_bytes=math.prod(kept) * dtype.size,
     )
 
 
-def allreduce_case(shape: Sequence[int], width: int, dtype: DType = bfloat16) -> Case:
+def allreduce_case(
+    shape: Sequence[int], width: int, dtype: DType = bfloat16, op: str = "max"
+) -> Case:
     """`width` must divide the last axis."""
 
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
-        x, tops = (arena.wide(each).reshape(-1, width) for each in (inputs[0], result))
-        is_greatest = (tops >= x).all() and (tops == x).any(1).all()
-        return bool(is_greatest and (tops == tops[:, :1]).all())
+        x, folded = (arena.wide(each).reshape(-1, width) for each in (inputs[0], result))
+        return _is_folded(arena, op, x, 1, folded, dtype) and bool((folded == folded[:, :1]).all())
 
     def with_torch(x: Any) -> Any:
-        return x.view(-1, width).amax(1, keepdim=True).expand(-1, width).reshape(x.shape)
+        folded = _torch_fold(op, x.view(-1, width), 1, keepdim=True)
+        return folded.expand(-1, width).contiguous().view(x.shape)
 
     def with_numpy(x: Any) -> Any:
-        tops = x.astype(np.float32).reshape(-1, width).max(1).astype(x.dtype)
-        return np.repeat(tops, width).reshape(x.shape)
+        folded = _fold(np, op, x.astype(np.float32).reshape(-1, width), 1).astype(x.dtype)
+        return np.repeat(folded, width).reshape(x.shape)
 
     nbytes = math.prod(shape) * dtype.size
     return Case(
-        name=f"{_name('allreduce max', dtype, shape)} width {width}",
+        name=named("allreduce", op, dtype, shape, f"width {width}"),
         inputs=lambda arena: (arena.random(shape, dtype),),
-        ours=lambda x: allreduce(x, "max", width=width),
-        peers={"torch": eager_and_compiled(with_torch), "numpy": {"NumPy": with_numpy}},
+        ours=lambda x: allreduce(x, op, width=width),
+        peers=peers_of(with_torch, with_numpy),
         is_right=is_right,
         input_bytes=nbytes,
         output_bytes=nbytes,

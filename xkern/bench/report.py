@@ -28,10 +28,21 @@ def rate(result: Result) -> str:
     return f"{giga / 1e3:.3g} T{unit}" if giga >= 999.5 else f"{giga:.3g} G{unit}"
 
 
-def as_table(results: Sequence[Result], arena: Arena) -> str:
-    def number(value: float | None, digits: int) -> str:
-        return "" if value is None else f"{value:.{digits}f}"
+def number(value: float | None, digits: int) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
 
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    """A table whose first row is its heading."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    return "\n".join(
+        "| " + " | ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) + " |"
+        for row in [rows[0], rule, *rows[1:]]
+    )
+
+
+def as_table(results: Sequence[Result], arena: Arena, method: str | None = None) -> str:
     rows = [["case", "xkern, us", "rate", "peer", "peer, us", "speed-up"]]
     rows += [
         [
@@ -44,25 +55,20 @@ def as_table(results: Sequence[Result], arena: Arena) -> str:
         ]
         for result in results
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    lines = [
-        "| " + " | ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) + " |"
-        for row in rows
-    ]
     device = arena.device
-    heading = f"{device.name} ({device.description}), {arena.description}, {arena.method}"
+    heading = f"{device.name} ({device.description}), {arena.description}, {method or arena.method}"
     notes = [f"- {result.name}: {note}" for result in results for note in result.notes]
-    return "\n".join([heading, "", *lines, *(["", *notes] if notes else [])])
+    return "\n".join([heading, "", markdown(rows), *(["", *notes] if notes else [])])
 
 
-def as_json(results: Sequence[Result], arena: Arena) -> str:
+def as_json(results: Sequence[Result], arena: Arena, **facts: object) -> str:
     document = {
         "xkern": version("xkern"),
         "device": arena.device.name,
         "hardware": arena.device.description,
         "arrays": arena.description,
         "method": arena.method,
+        **facts,
         "results": [result._asdict() for result in results],
     }
     return json.dumps(document, indent=2)

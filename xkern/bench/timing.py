@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..runtime.devices import use
@@ -23,10 +23,11 @@ _WARM_UP_TURNS = 2
 class Series(NamedTuple):
     replay: Replay
     calls: int
+    replays: int = _REPLAYS_PER_TURN
 
     def turn(self) -> Callable[[], float]:
         """Queue one turn, and return a function that waits for its seconds a call."""
-        pending = [self.replay() for _ in range(_REPLAYS_PER_TURN)]
+        pending = [self.replay() for _ in range(self.replays)]
         return lambda: statistics.median(seconds() for seconds in pending) / self.calls
 
 
@@ -53,15 +54,17 @@ def record(
     return rounds(count) if count > 1 else once
 
 
-def alternate(sides: Sequence[Series], pairs: int) -> list[list[float]]:
+def alternate(
+    sides: Sequence[Series], pairs: int, warm_ups: int = _WARM_UP_TURNS
+) -> list[list[float]]:
     """Each side's seconds a call in every turn. The order of the sides swaps from turn to turn."""
     pending: list[list[Callable[[], float]]] = [[] for _ in sides]
     order = list(range(len(sides)))
-    for _ in range(_WARM_UP_TURNS + pairs):
+    for _ in range(warm_ups + pairs):
         for side in order:
             pending[side].append(sides[side].turn())
         order.reverse()
-    return [[seconds() for seconds in turns[_WARM_UP_TURNS:]] for turns in pending]
+    return [[seconds() for seconds in turns[warm_ups:]] for turns in pending]
 
 
 def input_sets(case: Case, arena: Arena) -> list[Sequence[Any]]:
@@ -85,9 +88,10 @@ def measure(case: Case, arena: Arena, pairs: int, with_peers: bool = True) -> Re
         if not case.is_right(arena, sets[0], case.ours(*sets[0])):
             return Result(case.name, right=False)
         own_series, peers, notes = record(arena, case.ours, sets, case.on_host), {}, []
+        peer_sets = [case.for_peers(*each) for each in sets] if arena.framework == "torch" else sets
         for name, function in case.peers.get(arena.framework, {}).items() if with_peers else ():
             try:
-                peers[name] = record(arena, function, sets, case.on_host)
+                peers[name] = record(arena, function, peer_sets, case.on_host)
             except Exception as error:  # Peers refuse many shapes, each in its own way.
                 notes.append(failure(name, error))
                 continue
@@ -98,12 +102,17 @@ def measure(case: Case, arena: Arena, pairs: int, with_peers: bool = True) -> Re
                 notes.append(f"the relative error is {own:.2e}, and that of {name} {theirs:.2e}")
         ours, *others = alternate([own_series, *peers.values()], pairs)
 
-    result = Result(case.name, microseconds=1e6 * statistics.median(ours), notes=tuple(notes))
+    return compared(case, ours, dict(zip(peers, others, strict=True)))._replace(notes=tuple(notes))
+
+
+def compared(case: Case, ours: Sequence[float], peers: Mapping[str, Sequence[float]]) -> Result:
+    """From each side's seconds a call in every turn."""
+    result = Result(case.name, microseconds=1e6 * statistics.median(ours))
     if not case.on_host:
         result = result._replace(flops=case.flops, bytes=case.input_bytes + case.output_bytes)
     if not peers:
         return result
-    peer, times = min(zip(peers, others, strict=True), key=lambda each: statistics.median(each[1]))
+    peer, times = min(peers.items(), key=lambda each: statistics.median(each[1]))
     return result._replace(
         peer=peer,
         peer_microseconds=1e6 * statistics.median(times),

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from ..plugin import Device
 from ..runtime.devices import default_device, find_device
+
+_MOST_DEFAULT_JOBS = 16  # A container may see far more cores than it has memory to compile on.
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +17,21 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def device(arguments: argparse.Namespace) -> Device:
     return find_device(arguments.device) if arguments.device else default_device()
+
+
+def add_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS),
+        help="compiles at a time; default: %(default)s",
+    )
+
+
+def jobs(arguments: argparse.Namespace) -> int:
+    if arguments.jobs < 1:
+        raise ValueError(f"--jobs is {arguments.jobs}; it must be at least 1")
+    return int(arguments.jobs)
 
 
 def sizes(text: str) -> tuple[int, ...]:

@@ -18,9 +18,8 @@ from ..runtime import cache, entries
 from ..runtime.devices import default_device, find_target
 from ..runtime.kernel import Kernel
 from ..runtime.target_names import exact_name
+from . import options
 from .rehearsal import Needs, rehearse
-
-_MOST_DEFAULT_JOBS = 16  # A container may see far more cores than it has memory to compile on.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,17 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="a folder for XKERN_PRECOMPILED, which all can read; default: your own cache",
     )
-    parser.add_argument(
-        "--jobs",
-        type=int,
-        default=min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS),
-        help="compiles at a time; default: %(default)s",
-    )
+    options.add_jobs(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if arguments.jobs < 1:
-        raise ValueError(f"--jobs is {arguments.jobs}; it must be at least 1")
+    jobs = options.jobs(arguments)
     if not arguments.script.is_file():
         raise ValueError(f"the script {arguments.script} is not a file")
     targets = {name: _compiling(name) for name in arguments.target or [_own_target()]}
@@ -65,7 +58,7 @@ def main(arguments: argparse.Namespace) -> int:
                 f"{arguments.script} launches no kernel; it must call xkern, and name no device"
             )
         missing = [kernel for kernel in kernels if not store.has(kernel, target)]
-        _compile_all(missing, target, store, arguments.jobs)
+        _compile_all(missing, target, store, jobs)
         print(
             f"{name}: {calls} calls, {len(kernels)} kernels, {len(missing)} of them new,"
             f" by {kernels[0].cache_key(target)[1].compiler}"
