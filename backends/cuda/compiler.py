@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib.util
+import os
 import re
 import threading
 from collections.abc import Mapping
@@ -13,7 +15,7 @@ from typing import Any
 
 from xkern.plugin import BackendUnavailable, CodeReport, CompileError, read_headers
 
-from .installation import bindings, missing
+from .installation import EXTRAS, bindings, missing
 
 # NVRTC is two libraries. A thread that met the first half loaded would compile without the second.
 _loading = threading.Lock()
@@ -39,19 +41,39 @@ def library() -> tuple[ModuleType, Path]:
 def build() -> str:
     """What tells this NVRTC from any other. It reports no patch release, but those differ in size.
 
-    Loading it would double the time of a first call that the disk cache serves, so until it is
-    loaded it is taken to be the wheel's. A binary is always stored under the build that made it.
+    Loading it takes several times as long as a first call that the disk cache serves, so that is
+    left until a compile if there is no doubt which file it will be.
     """
-    wheels = [] if library.cache_info().currsize else _wheel_libraries()
-    path = max(wheels, key=lambda each: each.name) if wheels else library()[1]
+    path = (not library.cache_info().currsize and _certain_library()) or library()[1]
+    return _described(path)
+
+
+def _described(path: Path) -> str:
     return f"{path.name} of {path.stat().st_size} bytes"
 
 
 @functools.cache
+def _certain_library() -> Path | None:
+    """cuda-python takes a wheel's, unless the process has loaded another."""
+    wheels = _wheel_libraries()
+    if len(set(map(_described, wheels))) != 1:
+        return None
+    loaded = {_handle(f"libnvrtc.so.{major}") for major in EXTRAS}
+    return wheels[0] if loaded <= {None, *map(_handle, map(str, wheels))} else None
+
+
 def _wheel_libraries() -> list[Path]:
     package = importlib.util.find_spec("nvidia")
     folders = (package and package.submodule_search_locations) or []
     return [path for folder in folders for path in Path(folder).glob("cu*/lib/libnvrtc.so.*")]
+
+
+def _handle(name: str) -> int | None:
+    """Of a library, if it is loaded already."""
+    try:
+        return ctypes.CDLL(name, os.RTLD_NOLOAD)._handle
+    except OSError:
+        return None
 
 
 @functools.cache

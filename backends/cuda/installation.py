@@ -10,11 +10,11 @@ from types import ModuleType
 from xkern.plugin import BackendUnavailable, NoHardware
 
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-_EXTRAS = {12: "cuda12", 13: "cuda"}
+EXTRAS = {12: "cuda12", 13: "cuda"}
 
 
 def missing(what: str, cuda_major: int = 13) -> BackendUnavailable:
-    extra = _EXTRAS[min(cuda_major, max(_EXTRAS))]
+    extra = EXTRAS[min(cuda_major, max(EXTRAS))]
     return BackendUnavailable(f"{what}; install xkern with its extra [{extra}]")
 
 
@@ -40,9 +40,9 @@ def require_driver_and_bindings() -> None:
     major = version.value // 1000
     if not major:
         raise NoHardware("only a stub of the NVIDIA driver is installed")
-    if major < min(_EXTRAS):
+    if major < min(EXTRAS):
         raise BackendUnavailable(
-            f"the NVIDIA driver supports CUDA {major}; update it to CUDA {min(_EXTRAS)} or later"
+            f"the NVIDIA driver supports CUDA {major}; update it to CUDA {min(EXTRAS)} or later"
         )
     built_for = bindings("driver", major).CUDA_VERSION // 1000
     if built_for > major:
