@@ -40,7 +40,8 @@ def test_a_report_for_nvidia_lists_every_launch(capsys):
     [
         "reduce 4096x4096 --set axis=0 --set op=max --set keepdims=true",
         "allreduce 4096x4096 --set width=64",
-        "softmax 8x131072 --set log=True",
+        "softmax 8x131072 --set log=True --set softcap=30",
+        "paged_attention 1x1x8x64 9x16x8x64 9x16x8x64 1x4:int32 1:int32 --set causal=true",
     ],
 )
 def test_other_ops_and_their_options(capsys, call):
@@ -77,8 +78,8 @@ def test_epilogues_keep_to_their_registers(capsys, call, target):
         ("8x8 8,8 --target hip:gfx942", "must be like 8x64"),
         ("8x8 9x8 --target hip:gfx942", "with 9 rows; it needs 8"),
         ("8x8 8x8 --target hip:gfx9", "no kernels for the architecture"),
-        ("8x8 8x8 --target hip:gfx942 --set axis=0", "no option 'axis'; it has out_dtype"),
-        ("8x8 8x8 --target cpu", "compiles no kernels"),
+        ("8x8 8x8 --target hip:gfx942 --set axis=0", "no option 'axis'; it has bias, activation"),
+        ("8x8 8x8 --target cpu", "launches no kernels"),
         ("8x8 8x8 --target amd:gfx942", "must start with one of"),
     ],
 )

@@ -225,10 +225,9 @@ class TestLaunches:
             runtime = stand_in.Runtime(library, "gfx942")
             from xkern.commands.inspect import parse_array, plan_call
             from xkern.dtypes import float16
-            from xkern.ops.matmul import FUSED_MATMUL
             device = xk.devices()[0]
             plan = plan_call("matmul", [parse_array("8x8", float16)] * 2, device.target)
-            memory = [device.allocate(128) for _ in FUSED_MATMUL.arrays]
+            memory = [device.allocate(128) for _ in ("a", "b", "out")]
             plan.load(device)(2**40, [each.pointer for each in memory])
             array = xk.asarray(np.ones(3, "f2"))
             array.__dlpack__(stream=2**41)

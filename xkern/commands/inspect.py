@@ -4,56 +4,36 @@ from __future__ import annotations
 
 import argparse
 import ast
-import importlib
+import inspect
 import math
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..arrays.array import Array
 from ..dtypes import DType, as_dtype, float32
 from ..errors import BackendUnavailable
 from ..layout import Layout
 from ..ops.blocks import as_block, new_scales
-from ..ops.matmul_options import factors
+from ..ops.explain import explain, public_ops
+from ..ops.quantize import Quantized
 from ..plans.recipe import Recipe, Step
 from ..plugin import Target
-from ..runtime.choice import choose_plan
-from ..runtime.devices import default_device, find_target
-from ..runtime.op import Op
+from ..runtime.choice import Choice, require_plan
+from ..runtime.devices import default_device, find_device, find_target, use
 
-_PRODUCT: dict[str, object] = {
-    "out_dtype": None,
-    "a.block": None,
-    "b.block": None,
-    "activation": None,
-    "precision": "full",
-    "batch_invariant": False,
-    "tile": None,
-    "split_k": None,
-    "alpha": 1.0,
-    "beta": 1.0,
+_OUTPUTS = ("out", "add_sums_to")
+_ARRAY_OPTIONS = ("bias", "c", "kv_offsets", "lengths", "mask", "multiplier", "q_offsets", "where")
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "convert": {"dtype": "float8_e4m3fn"},
+    "mla_decode": {"scale": 1.0},
 }
-# The options of a plain call, in the order that each op's `resolve` takes them. The op of xk.name
-# is NAME in that function's module, or FUSED_NAME if that takes more.
-OPS: dict[str, dict[str, object]] = {
-    "matmul": _PRODUCT,
-    "matmul_reduce_k": {**_PRODUCT, "operand": "a"},
-    "reduce": {"op": "sum", "axis": -1, "keepdims": False, "out_dtype": None},
-    "allreduce": {"op": "sum", "width": None},
-    "softmax": {"axis": -1, "positive_scale": True, "capped": False, "log": False},
-    "copy": {"shape": None, "fill": None, "out_dtype": None},
-    "convert": {"dtype": "float8_e4m3fn", "saturate": True, "multiplies": False, "in_order": False},
-    "quantize": {"dtype": None, "block": None},
-    "quantize_with_transpose": {"dtype": None, "block": (1, 128), "transposed_block": (1, 128)},
-    "dequantize": {"dtype": None, "block": None},
-}
-# Inputs that a call may lack. They are given as options are.
-_OPTIONAL_ARRAYS = ("where", "lengths", "scales", "multiplier", "a.scale", "b.scale", "bias", "c")
 
 _ARRAY = re.compile(r"(?P<shape>\d+(?:x\d+)*)(?P<swapped>\.t)?(?::(?P<dtype>\w+))?")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("op", type=str.lower, choices=OPS)
+    parser.add_argument("op", type=str.lower, choices=public_ops())
     parser.add_argument(
         "arrays",
         nargs="+",
@@ -103,34 +83,16 @@ def _parse_option(text: str) -> tuple[str, object]:
 
 
 def plan_call(
-    name: str, layouts: list[Layout], target: Target, changed: dict[str, object] | None = None
+    name: str, layouts: Sequence[Layout], target: Target, options: Mapping[str, Any] | None = None
 ) -> Recipe:
-    """The launches of a call with arrays of these layouts, chosen as they are for a real one."""
-    function = getattr(importlib.import_module("xkern"), name)
-    module = importlib.import_module(function.__module__)
-    op: Op = getattr(module, f"FUSED_{name.upper()}", None) or getattr(module, name.upper())
-    options = {**OPS[name], **(changed or {})}
-    given = {
-        each: parse_array(str(options.pop(each)), float32)
-        for each in _OPTIONAL_ARRAYS
-        if each in options and each in op.arrays
-    }
-    if unknown := options.keys() - OPS[name].keys():
-        raise ValueError(f"{name} has no option {min(unknown)!r}; it has {', '.join(OPS[name])}")
-    names = [each for each in op.arrays if each not in _OPTIONAL_ARRAYS]
-    needed = len(names) - len(op.output_slots)
-    if not needed <= len(layouts) <= len(names):
-        raise ValueError(
-            f"{name} takes the arrays {', '.join(names)}, of which the first {needed} are needed;"
-            f" {len(layouts)} given"
-        )
-    given.update(zip(names, layouts, strict=False))
-    if op.name == "matmul":
-        _complete_product(given, options)
-    problem, outputs, _ = op.resolve(*map(given.get, op.arrays), *options.values())
-    if not any(layout.size for layout in outputs):
+    """The launches of xk.NAME on arrays of these layouts, with options as `--set` gives them."""
+    op = public_ops()[name]
+    with use("cpu"):
+        arguments = _arguments(name, layouts, {**_DEFAULTS.get(name, {}), **(options or {})})
+        choice = explain(op, target=target, **arguments)
+    if choice == Choice.of_empty_result(name):
         return Recipe("the result is empty, so nothing runs")
-    plan = choose_plan(op.name, problem, target)
+    plan = require_plan(choice)
     if not isinstance(plan, Recipe):
         raise BackendUnavailable(
             f"{target.backend} launches no kernels for this call; name a GPU with --target"
@@ -138,14 +100,40 @@ def plan_call(
     return plan
 
 
-def _complete_product(arrays: dict[str, Layout], options: dict[str, Any]) -> None:
-    """Give an operand that has blocks the scales that xk.quantize would."""
-    for name in "ab":
-        if block := options[f"{name}.block"]:
-            block = options[f"{name}.block"] = as_block(block)
-            arrays.setdefault(f"{name}.scale", new_scales(block, arrays[name].shape))
-    # A plan knows only what kind of numbers these are.
-    _, options["alpha"], options["beta"] = factors(options["alpha"], options["beta"], "c" in arrays)
+def _arguments(name: str, layouts: Sequence[Layout], options: dict[str, Any]) -> dict[str, Any]:
+    """The op's, by name. "a.block" makes `a` a Quantized, with the scales of xk.quantize."""
+    parameters = inspect.signature(public_ops()[name]).parameters
+    inputs = [
+        each.name
+        for each in parameters.values()
+        if each.default is each.empty and each.name not in _DEFAULTS.get(name, ())
+    ]
+    arrays = [*inputs, *(each for each in _OUTPUTS if each in parameters)]
+    if not len(inputs) <= len(layouts) <= len(arrays):
+        raise ValueError(
+            f"{name} takes the arrays {', '.join(arrays)}, of which the first {len(inputs)} are"
+            f" needed; {len(layouts)} given"
+        )
+    arguments: dict[str, Any] = {}
+    for each, layout in zip(arrays, layouts, strict=False):
+        arguments[each] = _unread(layout)
+        if f"{each}.block" in options:
+            block = as_block(options.pop(f"{each}.block"))
+            scales = _unread(new_scales(block, layout.shape))
+            arguments[each] = Quantized(arguments[each], scales, block)
+    known = [each for each in parameters if each not in arrays]
+    for each, value in options.items():
+        if each not in known:
+            listed = ", ".join([*known, f"and {inputs[0]}.block for a quantized {inputs[0]}"])
+            raise ValueError(f"{name} has no option {each!r}; it has {listed}")
+        is_array = each in _ARRAY_OPTIONS and not isinstance(value, float)
+        arguments[each] = _unread(parse_array(str(value), float32)) if is_array else value
+    return arguments
+
+
+def _unread(layout: Layout) -> Array:
+    """An array with no memory, which is enough for a call that is only planned."""
+    return Array(0, layout, find_device("cpu"), owner=None)
 
 
 def _describe(step: Step, target: Target) -> list[str]:

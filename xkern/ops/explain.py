@@ -23,11 +23,8 @@ def explain(
     The call is validated and planned. Nothing is compiled, computed or written. With a `target`
     such as "BACKEND:ARCH", it is planned for that chip, which this machine need not have.
     """
-    import xkern
-
     name = getattr(op, "__name__", "")
-    is_op = name in xkern.__all__ and getattr(xkern, name) is op and ".ops." in op.__module__
-    if not is_op or op in (explain, xkern.asarray, xkern.Quantized):
+    if name not in public_ops() or public_ops()[name] is not op:
         raise TypeError(f"op is {op!r}; it must be one of xkern's ops, such as xk.matmul")
     token = chosen.set(Question(named_device(), None if target is None else find_target(target)))
     try:
@@ -37,4 +34,13 @@ def explain(
         return choice
     finally:
         chosen.reset(token)
-    return Choice(name, "an empty result", None, None, {})
+    return Choice.of_empty_result(name)
+
+
+def public_ops() -> dict[str, Callable[..., Any]]:
+    """The functions of `xk` that plan and launch, by name."""
+    import xkern
+
+    names = (name for name in xkern.__all__ if name not in ("Quantized", "asarray", "explain"))
+    found = {name: getattr(xkern, name) for name in names}
+    return {name: each for name, each in found.items() if each.__module__.startswith("xkern.ops.")}

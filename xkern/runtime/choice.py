@@ -23,6 +23,11 @@ class Choice(NamedTuple):
     outranked: tuple[str, ...] = ()  # Those that were never asked.
     unsupported: str | None = None  # What the target's capabilities leave out.
 
+    @classmethod
+    def of_empty_result(cls, op: str) -> Choice:
+        """No implementation is asked about a call that has nothing to compute."""
+        return cls(op, "an empty result", None, None, {})
+
     @property
     def tile(self) -> tuple[int, ...] | None:
         """Of a plan that works in tiles. A product's is (m, n, k)."""

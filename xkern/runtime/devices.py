@@ -13,6 +13,8 @@ from ..plugin import Backend, Device, Memory, Target
 from .discovery import lock, registry
 from .in_use import Question, chosen
 
+_MOST_DEVICES = 64  # In a target's name, a larger number is an architecture's.
+
 _opened: dict[str, Device] = {}
 _warned: set[str] = set()
 
@@ -57,7 +59,7 @@ def find_device(name: str | Device) -> Device:
 
 
 def find_target(name: str | Device | Target) -> Target:
-    """A device's target, or the target "BACKEND:ARCH", which this machine need not have.
+    """The target of a device or its name, or "BACKEND:ARCH", which this machine need not have.
 
     Facts of one chip may follow, as in "BACKEND:ARCH,units=114".
     """
@@ -66,10 +68,14 @@ def find_target(name: str | Device | Target) -> Target:
     from .target_names import with_facts
 
     family, *facts = str(name).lower().split(",")
-    backend, _, arch = family.strip().partition(":")
+    backend, colon, arch = family.strip().partition(":")
     if not arch and backend not in registry().backends:
-        raise ValueError(f"target is {name!r}; it must be BACKEND:ARCH")
-    return with_facts(_backend(backend, name).target(arch), facts)
+        raise ValueError(
+            f"target is {name!r}; it must be BACKEND:ARCH, such as cuda:sm_90a or hip:gfx942"
+        )
+    names_device = not colon or (arch.isdecimal() and int(arch) < _MOST_DEVICES)
+    target = find_device(family).target if names_device else _backend(backend, name).target(arch)
+    return with_facts(target, facts)
 
 
 def named_device() -> Device | None:

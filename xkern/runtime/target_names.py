@@ -16,6 +16,8 @@ def with_facts(typical: Target, facts: list[str]) -> Target:
     changes: dict[str, Any] = {}
     for fact in facts:
         name, _, text = map(str.strip, fact.partition("="))
+        if ":" in name:
+            raise ValueError(f"the target goes on with {name!r}; name one target at a time")
         if name not in FACTS:
             raise ValueError(f"a target has no fact {name!r}; it has {', '.join(FACTS)}")
         kind, least = type(getattr(typical, name)), 0 if name == "cache_bytes" else 1

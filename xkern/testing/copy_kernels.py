@@ -16,7 +16,7 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("copy", "{}.T", {"where": "1024:bool", "out_dtype": "float8_e5m2fnuz"}),
     ("convert", "{}:float32", {"dtype": "int8"}),
     ("convert", "{}", {"multiplier": "{}"}),
-    ("dequantize", "{}:float8_e4m3fn 1024x1:float32", {"block": (1, None)}),
+    ("dequantize", "{}:float8_e4m3fn", {"q.block": (1, None)}),
     ("quantize", "{}", {"block": (1, None)}),
     ("quantize", "{}", {"block": (1, 32)}),
     ("quantize", "{}", {"block": (3, 5)}),
