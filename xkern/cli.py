@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from .commands import bench, cache, demo, info, inspect, precompile
 from .errors import XkernError
@@ -22,6 +23,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="xkern", description="Cross-vendor GPU kernels.")
+    parser.add_argument("--version", action="version", version=f"xkern {version('xkern')}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
         command.add_arguments(

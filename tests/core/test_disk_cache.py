@@ -309,7 +309,8 @@ class TestSize:
         assert cache.size_limit() == size
 
     @pytest.mark.parametrize("text", ["much", "-1", "1e400", "5X"])
-    def test_a_bad_size_is_named(self, monkeypatch, text):
+    def test_a_bad_size_is_named_though_nothing_is_stored(self, monkeypatch, text):
+        compiles()
         monkeypatch.setenv("XKERN_CACHE_SIZE", text)
         with pytest.raises(ValueError, match=f"XKERN_CACHE_SIZE is '{text}'"):
             compiles()
@@ -321,10 +322,10 @@ class TestCommand:
         entry_of("c", folder).write_text("damaged")
         assert main(["cache"]) == 0
         assert capsys.readouterr().out.splitlines() == [
-            f"{folder} (cache, of at most 1024.0 MiB): 4 kernels, 0.0 MiB",
-            "  toy:t1 by toy 1: 2 kernels, 0.0 MiB",
-            "  toy:t1 by toy 2: 1 kernel, 0.0 MiB",
-            "  unusable: 1 kernel, 0.0 MiB",
+            f"{folder} (cache, of at most 1,024.0 MiB): 4 kernels, 1 KiB",
+            "  toy:t1 by toy 1: 2 kernels, 1 KiB",
+            "  toy:t1 by toy 2: 1 kernel, 1 KiB",
+            "  unusable (damaged, or not trusted): 1 kernel, 1 KiB",
         ]
 
     def test_it_clears_only_our_files_in_our_cache(self, folder, tmp_path, monkeypatch, capsys):
@@ -346,3 +347,10 @@ class TestCommand:
     def test_a_folder_that_is_not_there_is_empty_and_is_not_made(self, folder, action, capsys):
         assert main(["cache", action]) == 0
         assert "0 kernels" in capsys.readouterr().out and not folder.exists()
+
+    def test_it_names_precompiled_folders_that_cannot_serve(self, monkeypatch, capsys):
+        monkeypatch.setenv("XKERN_PRECOMPILED", os.pathsep.join([__file__, "absent"]))
+        assert main(["cache"]) == 0
+        _, file, absent = capsys.readouterr().out.splitlines()
+        assert file.endswith("cannot be read: Not a directory")
+        assert absent.endswith("there is no such folder")

@@ -27,10 +27,11 @@ CHOSEN = r"xkern: reduce on cpu:host: .*\n  \w+ accepted\n  for ReduceProblem\(.
     ("setting", "expected"),
     [
         ("", "False"),
+        ("WARNING", "False"),
         ("info", f"{COMPILED}True"),
         ("Debug", f"{COMPILED}{CHOSEN}xkern: read scale for toy:t1 from disk\nTrue"),
     ],
-    ids=["off", "info", "debug"],
+    ids=["unset", "warning", "info", "debug"],
 )
 def test_each_level(python, pytestconfig, tmp_path, setting, expected):
     settings = {"PYTHONPATH": pytestconfig.rootpath, "XKERN_CACHE_DIR": tmp_path}
@@ -46,5 +47,5 @@ def test_a_programs_own_logging_hears_of_each_plan_once(caplog):
 
 def test_a_bad_level_is_named(monkeypatch):
     monkeypatch.setenv("XKERN_LOG", "loud")
-    with pytest.raises(ValueError, match="XKERN_LOG is 'loud'; it must be info or debug"):
+    with pytest.raises(ValueError, match="XKERN_LOG is 'loud'; it must be info, debug or off"):
         xk.softmax(np.ones(3, np.float32))

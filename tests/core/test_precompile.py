@@ -31,6 +31,7 @@ import numpy as np, xkern as xk
 for dtype in ("uint8", "uint16", "uint32", "uint64"):
     xk.copy(np.empty((64, 64), dtype).T)
 """
+ON_THE_CPU = "import numpy as np, xkern as xk; xk.use('cpu'); xk.copy(np.ones(3))"
 
 
 @pytest.fixture
@@ -47,22 +48,27 @@ def script(install, tmp_path, monkeypatch):
 
 
 def test_a_server_starts_without_compiling(script, python, capsys):
-    command = ["precompile", "--target", "SIM:gfx942", "--output", "kernels", script(SERVER), "40"]
-    assert main(command) == 0
+    command = ["precompile", "--target", "SIM:gfx942", "--output", "all/kernels", script(SERVER)]
+    before = os.umask(0o077)
+    try:
+        assert main([*command, "--jobs", "2", "--", "40", "--quiet"]) == 0
+    finally:
+        os.umask(before)
     printed = capsys.readouterr()
-    assert "1 calls, 2 kernels, 2 of them new, by ziglang" in printed.out
+    assert "1 call, 2 kernels, 2 of them new, by ziglang" in printed.out
     assert "[1/2] " in printed.err and "[2/2] " in printed.err
-    assert [path.stat().st_mode & 0o777 for path in Path("kernels").iterdir()] == [0o644] * 2
+    made = [Path("all"), *sorted(Path("all").rglob("*"))]
+    assert [path.stat().st_mode & 0o777 for path in made] == [0o755, 0o755, 0o644, 0o644]
     serve = """
         import os, runpy, sys
         from xkern.backends.sim.runtime import worker
         worker.start()  # The simulator's own runtime comes from the tests' cache.
-        os.environ.update(XKERN_CACHE_DIR="unused", XKERN_PRECOMPILED="kernels")
+        os.environ.update(XKERN_CACHE_DIR="unused", XKERN_PRECOMPILED="all/kernels")
         sys.argv[1:] = ["40"]
         print(runpy.run_path("a script.py")["results"][0], os.path.exists("unused"))
     """
     assert python(serve, XKERN_DEVICE="sim:gfx942") == "[ 7. 40. 40.] False"
-    assert main(command) == 0
+    assert main([*command, "40"]) == 0
     assert "2 kernels, 0 of them new" in capsys.readouterr().out
 
 
@@ -116,6 +122,11 @@ def test_the_example_plans_with_no_memory_for_its_arrays(python, pytestconfig):
     [
         ("", [], "cpu runs no kernels; name a GPU with --target"),
         ("", ["--target", "sm_90"], "it must be BACKEND:ARCH"),
+        ("", ["--target", "cpu"], "the cpu backend compiles no kernels"),
+        ("", ["--target", "cuda:63"], "cuda:63"),
+        ("", ["--target", "sim:gfx942,sim:gfx950"], "one target at a time"),
+        ("", ["--target", "sim:gfx942", "--output", ""], "--output is empty"),
+        (ON_THE_CPU, ["--target", "sim:gfx942"], "the script names a cpu device"),
         ("", ["--target", "hip:gfx1"], "no kernels for the architecture 'gfx1'"),
         ("", ["--target", "sim:gfx942,lanes=3"], "no fact 'lanes'"),
         ("", ["--target", "sim:gfx942,units=0"], "units is '0'"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 from collections import defaultdict
 from pathlib import Path
 
@@ -35,19 +36,31 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _show(title: str, folder: Path, shared: bool) -> None:
+    try:
+        found = list(entries.files(folder))
+    except OSError as error:
+        print(f"{folder} ({title}): cannot be read: {error.strerror}")
+        return
     groups = defaultdict(list)
-    for path, status in entries.files(folder):
+    for path, status in found:
         label = entries.label_of(path, shared)
-        name = f"{label.target} by {label.compiler}" if label else "unusable"
+        name = (
+            f"{label.target} by {label.compiler}" if label else "unusable (damaged, or not trusted)"
+        )
         groups[name].append(status.st_size)
-    print(f"{folder} ({title}): {_amount([size for sizes in groups.values() for size in sizes])}")
+    total = _amount([status.st_size for _, status in found])
+    print(f"{folder} ({title}): {total}{'' if folder.exists() else '; there is no such folder'}")
     for name, sizes in sorted(groups.items()):
         print(f"  {name}: {_amount(sizes)}")
 
 
 def _amount(sizes: list[int]) -> str:
-    return f"{len(sizes)} kernel{'s' * (len(sizes) != 1)}, {_size(sum(sizes))}"
+    return f"{counted(len(sizes), 'kernel')}, {_size(sum(sizes))}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _size(nbytes: int) -> str:
-    return f"{nbytes / 2**20:.1f} MiB"
+    return f"{nbytes / 2**20:,.1f} MiB" if nbytes >= 2**20 else f"{math.ceil(nbytes / 2**10)} KiB"

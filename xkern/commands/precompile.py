@@ -19,6 +19,7 @@ from ..runtime.devices import default_device, find_target
 from ..runtime.kernel import Kernel
 from ..runtime.target_names import exact_name
 from . import options
+from .cache import counted
 from .rehearsal import Needs, rehearse
 
 
@@ -28,7 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="a Python file that makes the calls, on host arrays. They are planned, and not run",
     )
-    parser.add_argument("arguments", nargs="*", help="for the script; write -- before any option")
+    # With nargs="*", argparse would settle on none as soon as an option follows the script.
+    parser.add_argument(
+        "arguments", nargs="+", default=[], help="any for the script; write -- before an option"
+    ).required = False
     parser.add_argument(
         "--target",
         action="append",
@@ -37,7 +41,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--output",
-        type=Path,
         metavar="FOLDER",
         help="a folder for XKERN_PRECOMPILED, which all can read; default: your own cache",
     )
@@ -48,8 +51,11 @@ def main(arguments: argparse.Namespace) -> int:
     jobs = options.jobs(arguments)
     if not arguments.script.is_file():
         raise ValueError(f"the script {arguments.script} is not a file")
+    if arguments.output == "":  # As a shell gives for a variable that is not set.
+        raise ValueError("--output is empty; it must name a folder")
+    cache.size_limit()  # Raises now, and not after the planning, if its setting is bad.
     targets = {name: _compiling(name) for name in arguments.target or [_own_target()]}
-    store = _Store(arguments.output.expanduser() if arguments.output else None)
+    store = _Store(Path(arguments.output).expanduser() if arguments.output else None)
     for name, target in targets.items():
         print(f"{name}: planning the calls of {arguments.script}", file=sys.stderr)
         calls, kernels = _in_new_process(str(arguments.script), arguments.arguments, name)
@@ -60,8 +66,8 @@ def main(arguments: argparse.Namespace) -> int:
         missing = [kernel for kernel in kernels if not store.has(kernel, target)]
         _compile_all(missing, target, store, jobs)
         print(
-            f"{name}: {calls} calls, {len(kernels)} kernels, {len(missing)} of them new,"
-            f" by {kernels[0].cache_key(target)[1].compiler}"
+            f"{name}: {counted(calls, 'call')}, {counted(len(kernels), 'kernel')},"
+            f" {len(missing)} of them new, by {kernels[0].cache_key(target)[1].compiler}"
         )
     store.require_all_kept()
     print(f"the kernels are in {store.folder}")

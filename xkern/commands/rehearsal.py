@@ -53,6 +53,7 @@ class _Rehearsal(plugin.Backend):
         # An equal target, which `is` tells from the one that the other plugins are asked about.
         self.device = _IdleDevice(_NAME, "plans, and computes nothing", target._replace())
         self.calls = 0
+        self.bypassed_for: set[str] = set()  # The backends on which the script has run calls.
         self.kernels: dict[str, Kernel] = {}
 
     def detect(self) -> Sequence[plugin.Device]:
@@ -69,6 +70,13 @@ class _Rehearsal(plugin.Backend):
     def xkern_implementations(self, op: str, target: Target) -> Iterable[Implementation]:
         if target is self.device.target:
             yield Implementation(_NAME, lambda problem, _: self._note(op, problem), sys.maxsize)
+        elif target is not self.target_planned_for and target.backend not in self.bypassed_for:
+            self.bypassed_for.add(target.backend)
+            print(
+                f"warning: the script names a {target.backend} device; its calls there are run,"
+                " and nothing is precompiled for them",
+                file=sys.stderr,
+            )
 
     def _note(self, op: str, problem: Hashable) -> Plan:
         plan = choose_plan(op, problem, self.target_planned_for)

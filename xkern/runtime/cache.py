@@ -53,6 +53,7 @@ def key_of(*parts: str) -> str:
 
 def read(key: str) -> Entry | None:
     """The entry of `key`, if there is one that is whole and can be trusted."""
+    size_limit()  # A bad setting fails a process as it starts, and not at some later compile.
     for root in precompiled_folders():
         if entry := _read(entries.path_of(root, key), shared=True):
             return entry

@@ -81,7 +81,11 @@ def _require_trusted(status: os.stat_result, other_owner: int) -> None:
 
 
 def make_folder(folder: Path, shared: bool = False) -> None:
-    folder.mkdir(mode=0o755 if shared else 0o700, parents=True, exist_ok=True)
+    """All can enter the new folders on the way to a `shared` one, whatever the umask."""
+    new = [each for each in (folder, *folder.parents) if shared and not each.exists()]
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for each in new:
+        each.chmod(0o755)
 
 
 def store(path: Path, entry: Entry, shared: bool = False) -> None:

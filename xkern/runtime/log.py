@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from logging import Logger
 
-_LEVELS = {"info": "INFO", "debug": "DEBUG", "1": "DEBUG", "0": None, "": None}
+_LEVELS = {"info": "INFO", "debug": "DEBUG", "1": "DEBUG"}
+_SILENT = ("", "0", "off", "warn", "warning", "error", "critical")  # No record is that severe.
 
 
 def logger() -> Logger | None:
     """None if nobody can be listening, since importing `logging` would slow the first call."""
     setting = os.environ.get("XKERN_LOG", "").strip().lower()
-    if setting not in _LEVELS:
-        raise ValueError(f"XKERN_LOG is {setting!r}; it must be info or debug")
-    level = _LEVELS[setting]
+    level = _LEVELS.get(setting)
+    if not level and setting not in _SILENT:
+        raise ValueError(f"XKERN_LOG is {setting!r}; it must be info, debug or off")
     return _configured(level) if level or "logging" in sys.modules else None
 
 
