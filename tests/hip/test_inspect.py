@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.sweeps import sweep
 from xkern.cli import main
 
 pytest.importorskip("ziglang")
@@ -61,7 +62,10 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("target", ["hip:gfx942", "hip:gfx1201", "cuda:sm_80", "cuda:sm_90a"])
+@pytest.mark.parametrize(
+    "target",
+    sweep(["hip:gfx942", "hip:gfx1201", "cuda:sm_80", "cuda:sm_90a"], always=["cuda:sm_90a"]),
+)
 @pytest.mark.parametrize("call", PRODUCTS.values(), ids=PRODUCTS)
 def test_epilogues_keep_to_their_registers(capsys, call, target):
     if target.startswith("cuda"):

@@ -16,7 +16,13 @@ pytest.importorskip("ziglang")
 
 # One architecture for each way to load fragments.
 CASES = [
-    pytest.param(arch, tile, chunked, id=f"{arch}-{'x'.join(map(str, tile[:3]))}")
+    pytest.param(
+        arch,
+        tile,
+        chunked,
+        id=f"{arch}-{'x'.join(map(str, tile[:3]))}",
+        marks=[] if arch in ("gfx942", "gfx1201") else pytest.mark.thorough,
+    )
     for arch in ("gfx942", "gfx950", "gfx936", "gfx1100", "gfx1201")
     for chunked in (True, False)
     for tile in float16_tiles(arch, chunked)
