@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from xkern.plugin import BackendUnavailable, Compiler, Target, read_headers
 
+# The hardware counts a grid in threads, with 32 bits an axis.
+MAX_THREADS_PER_AXIS = 2**32 - 1
 _KIB = 1024
 _MIB = 1024 * _KIB
 

@@ -8,19 +8,17 @@ Code is built for the bare architecture. It then loads whatever a device's xnack
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import os
 import subprocess
 import sys
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from xkern.plugin import BackendUnavailable, CodeReport, CompileError
 
-from . import architectures
+from . import architectures, zig
 from .installation import hiprtc_path
 
 _EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
@@ -129,22 +127,15 @@ class ZigClang(CodeObjectCompiler):
     _DEVICE_ALONE = ("--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc")
 
     def files(self) -> Sequence[Path]:
-        spec = importlib.util.find_spec("ziglang")
-        if not (spec and spec.origin):
-            raise BackendUnavailable("ziglang is not installed; install xkern with its extra [sim]")
-        return [Path(spec.origin).with_name("zig")]
+        return [zig.program()]
 
     def build(self, source: str, headers: Mapping[str, str], options: Sequence[str]) -> bytes:
-        (zig,) = self.files()
-        with tempfile.TemporaryDirectory(prefix="xkern-") as folder:
-            for name, text in headers.items():
-                path = Path(folder, "include", name)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(text, encoding="utf-8")
+        program = zig.program()
+        with zig.workspace(headers) as folder:
             unlinked, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
-            flags = [*self._DEVICE_ALONE, *self._KEYWORDS, *options, f"-I{folder}/include"]
+            flags = [*self._DEVICE_ALONE, *self._KEYWORDS, *options, f"-I{folder}"]
             # clang's own link step wants an lld on the PATH, so stop before it.
             flags += ["-S", "-Xclang", "-emit-obj"]
-            self._run([zig, "clang", "-x", "hip", *flags, "-", "-o", unlinked], source)
-            self._run([zig, "ld.lld", "-shared", "--no-undefined", unlinked, "-o", linked], "")
+            self._run([program, "clang", "-x", "hip", *flags, "-", "-o", unlinked], source)
+            self._run([program, "ld.lld", "-shared", "--no-undefined", unlinked, "-o", linked], "")
             return linked.read_bytes()

@@ -7,10 +7,9 @@ from collections.abc import Callable
 
 from xkern.plugin import Arguments, Geometry, Limits
 
+from .architectures import MAX_THREADS_PER_AXIS
 from .runtime import call, failure, hip
 
-# The hardware counts a grid in threads, with 32 bits an axis.
-MAX_THREADS_PER_AXIS = 2**32 - 1
 # The marks in the list by which a launch takes its arguments as one buffer.
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..hip import architectures
+from ..hip import architectures, zig
 from . import alignment, intrinsics, toolchain, translate
 
 _FAMILY_MACROS = {
@@ -64,7 +64,7 @@ class HostCompiler:
 
     def compile(self, source: str, headers: Mapping[str, str]) -> bytes:
         prelude = _generic_builtins(source, *headers.values()) + "#include <sim/hip.h>\n"
-        with toolchain.workspace({**headers, "kernel.hip": source}) as folder:
+        with zig.workspace({**headers, "kernel.hip": source}) as folder:
 
             def clang(text: str, *step: str) -> str:
                 return toolchain.run(folder, "clang", *self._options(), *step, "-", text=text)

@@ -12,13 +12,13 @@ from xkern.plans.assertions import SYMBOL, Assertions
 from xkern.plugin import Arguments, Device, DeviceError, Function, Geometry, Limits, Target
 
 from ..hip import architectures
+from ..hip.architectures import MAX_THREADS_PER_AXIS
 from . import runtime, toolchain
 from .compiler import HostCompiler
 
 # With few units, problems that are quick to simulate get the tiles and schedules of large ones.
 _UNITS = 4
 _MAX_THREADS = 1024
-_MAX_THREADS_ALONG_AXIS = 2**32 - 1  # Of a whole grid: AMD's dispatch packet counts in 32 bits.
 _ORDERS = ("forward", "reverse", "shuffle")  # As xk_sim::Order numbers them.
 
 
@@ -75,7 +75,7 @@ class SimFunction:
         return Limits(
             min(self.entry.max_threads, _MAX_THREADS),
             self.device.target.shared_bytes,
-            threads_along_axis=_MAX_THREADS_ALONG_AXIS,
+            threads_along_axis=MAX_THREADS_PER_AXIS,
         )
 
     def bind(self, geometry: Geometry, arguments: Arguments) -> Callable[[int], None]:
@@ -126,10 +126,10 @@ class SimFunction:
             return f"a block has {threads} threads; the limit is {_MAX_THREADS}"
         if threads > self.entry.max_threads:
             return f"a block has {threads} threads; __launch_bounds__ is {self.entry.max_threads}"
-        if any(a * b > _MAX_THREADS_ALONG_AXIS for a, b in zip(grid, block, strict=True)):
+        if any(a * b > MAX_THREADS_PER_AXIS for a, b in zip(grid, block, strict=True)):
             return (
                 f"the grid {grid} of blocks {block} is too long; the limit is"
-                f" {_MAX_THREADS_ALONG_AXIS} threads along an axis"
+                f" {MAX_THREADS_PER_AXIS} threads along an axis"
             )
         if not 0 <= geometry.shared_bytes <= limit:
             return f"the launch asks for {geometry.shared_bytes} bytes of LDS; the limit is {limit}"

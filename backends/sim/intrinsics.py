@@ -12,8 +12,14 @@ from collections.abc import Iterator
 from ..hip.architectures import ARCHITECTURES
 from .matrices import INSTRUCTIONS
 
-_BUFFER_TYPES = {8: "u8", 16: "u16", 32: "u32", 64: "Vec<u32, 2>", 96: "Vec<u32, 3>"}
-_BUFFER_TYPES[128] = "Vec<u32, 4>"
+_BUFFER_TYPES = {
+    8: "u8",
+    16: "u16",
+    32: "u32",
+    64: "Vec<u32, 2>",
+    96: "Vec<u32, 3>",
+    128: "Vec<u32, 4>",
+}
 
 # By architectures and families. A name without a prefix gets "__builtin_amdgcn_". Parameters named
 # w, x, y and z are encoded in the instruction, so they must be constants.

@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from xkern.plans import Kernel
 from xkern.plugin import Target
 
+from ..hip import zig
 from . import intrinsics, matrices, toolchain
 
 _CANCEL_AGAIN_SECONDS = 0.01
@@ -66,7 +67,7 @@ class RuntimeCompiler:
         return {**toolchain.own_headers(), "sim/builtins.h": intrinsics.declarations()}
 
     def compile(self, source: str, headers: Mapping[str, str]) -> bytes:
-        with toolchain.workspace(headers) as folder:
+        with zig.workspace(headers) as folder:
             return toolchain.build_library(folder, self.options, source)
 
 

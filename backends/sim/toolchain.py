@@ -12,11 +12,12 @@ import importlib.util
 import platform
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from xkern.plugin import BackendUnavailable, CompileError, read_headers
+
+from ..hip import zig
 
 # By `platform.machine()`. Both sets fuse multiplies with adds and convert float16, as GPUs do.
 _MACHINE_OPTIONS = {
@@ -42,16 +43,6 @@ _OPTIONS = [
 
 
 @functools.cache
-def _zig() -> Path:
-    spec = importlib.util.find_spec("ziglang")
-    if spec is None or spec.origin is None:
-        raise BackendUnavailable(
-            "the simulator needs a compiler: install xkern with the extra `sim`"
-        )
-    return Path(spec.origin).with_name("zig")
-
-
-@functools.cache
 def require_host() -> None:
     """Raise unless this machine can build and run the simulator."""
     system, machine = platform.system(), platform.machine()
@@ -61,7 +52,7 @@ def require_host() -> None:
         )
     if machine == "x86_64" and "avx2" not in Path("/proc/cpuinfo").read_text().split():
         raise BackendUnavailable("the simulator needs a processor with AVX2")
-    _zig()
+    zig.program()
 
 
 def options(machine: str | None = None) -> list[str]:
@@ -80,21 +71,10 @@ def own_headers() -> Mapping[str, str]:
     return read_headers("xkern.backends.sim", "csrc", prefix="sim/")
 
 
-@contextmanager
-def workspace(files: Mapping[str, str]) -> Iterator[Path]:
-    """A temporary folder that holds the texts in `files`."""
-    with tempfile.TemporaryDirectory(prefix="xkern-sim-") as name:
-        for path, text in files.items():
-            file = Path(name, path)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text, encoding="utf-8")
-        yield Path(name)
-
-
 def run(folder: Path, tool: str, *arguments: str, text: str = "") -> str:
     """What `tool` prints when given `text`."""
     done = subprocess.run(
-        [_zig(), tool, *arguments],
+        [zig.program(), tool, *arguments],
         cwd=folder,
         input=text,
         capture_output=True,

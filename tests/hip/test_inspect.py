@@ -42,6 +42,9 @@ def test_a_report_for_nvidia_lists_every_launch(capsys):
         "reduce 4096x4096 --set axis=0 --set op=max --set keepdims=true",
         "allreduce 4096x4096 --set width=64",
         "softmax 8x131072 --set log=True --set softcap=30",
+        "copy 8x8 --set shape=9,9 --set fill=-inf",
+        "convert 8x8 --set multiplier=2",
+        "dequantize 8x8:int8",
         "paged_attention 1x1x8x64 9x16x8x64 9x16x8x64 1x4:int32 1:int32 --set causal=true",
     ],
 )

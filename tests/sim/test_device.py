@@ -58,7 +58,7 @@ def test_without_the_compiler(python):
         except xk.BackendUnavailable as error:
             print(error)
     """
-    assert "with the extra `sim`" in python(script)
+    assert "with its extra [sim]" in python(script)
 
 
 def test_on_another_system(monkeypatch):

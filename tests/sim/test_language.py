@@ -5,6 +5,7 @@ import struct
 
 import numpy as np
 import pytest
+from xkern.backends.hip import zig
 from xkern.backends.sim import intrinsics, runtime, toolchain
 from xkern.backends.sim.compiler import HostCompiler
 
@@ -152,7 +153,7 @@ def test_builtins_are_those_that_clang_builds_for_the_real_chip(arch):
     options = ["--target=amdgcn-amd-amdhsa", f"-mcpu={arch}", "-nogpulib", "-nogpuinc", "-I."]
     options += ["-flax-vector-conversions=none", "-fno-crash-diagnostics", "-xc++", "-"]
 
-    with toolchain.workspace(toolchain.own_headers()) as folder:
+    with zig.workspace(toolchain.own_headers()) as folder:
 
         def build(names):
             text = "#include <sim/abi.h>\nusing namespace xk_sim;\n" + "".join(

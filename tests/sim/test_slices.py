@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from xkern.backends.hip.function import MAX_THREADS_PER_AXIS
+from xkern.backends.hip.architectures import MAX_THREADS_PER_AXIS
 
 import xkern as xk
 from xkern.commands.inspect import parse_array, plan_call

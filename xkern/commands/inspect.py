@@ -23,9 +23,10 @@ from ..runtime.choice import Choice, require_plan
 from ..runtime.devices import default_device, find_device, find_target, use
 
 _OUTPUTS = ("out", "add_sums_to")
-_ARRAY_OPTIONS = ("bias", "c", "kv_offsets", "lengths", "mask", "multiplier", "q_offsets", "where")
+_ARRAY_OPTIONS = ("bias", "c", "kv_offsets", "lengths", "mask", "q_offsets", "where")
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "convert": {"dtype": "float8_e4m3fn"},
+    "dequantize": {"q.block": None},
     "mla_decode": {"scale": 1.0},
 }
 
@@ -79,7 +80,7 @@ def _parse_option(text: str) -> tuple[str, object]:
     try:
         return name, ast.literal_eval(value.title())
     except (ValueError, SyntaxError):  # A bare word, such as max or float32.
-        return name, value
+        return name, float(value) if value.lower().lstrip("+-") in ("inf", "nan") else value
 
 
 def plan_call(
@@ -126,7 +127,7 @@ def _arguments(name: str, layouts: Sequence[Layout], options: dict[str, Any]) ->
         if each not in known:
             listed = ", ".join([*known, f"and {inputs[0]}.block for a quantized {inputs[0]}"])
             raise ValueError(f"{name} has no option {each!r}; it has {listed}")
-        is_array = each in _ARRAY_OPTIONS and not isinstance(value, float)
+        is_array = each in _ARRAY_OPTIONS or (each == "multiplier" and isinstance(value, str))
         arguments[each] = _unread(parse_array(str(value), float32)) if is_array else value
     return arguments
 
