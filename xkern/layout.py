@@ -138,13 +138,6 @@ def alignment_of(offset: int) -> int:
     return math.gcd(offset, VECTOR_BYTES)
 
 
-def without_repeats(values: NDArray[Any]) -> NDArray[Any]:
-    """A view in which each axis that is broadcast has one element."""
-    if not values.size:  # NumPy gives an empty array strides of 0.
-        return values
-    return values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
-
-
 def merge_axes(*layouts: Layout) -> list[Layout]:
     """The same walk over arrays of one shape, in as few axes as all their strides allow."""
     shape: list[int] = []

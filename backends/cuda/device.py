@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from xkern.plans.assertions import SYMBOL, Assertions
+from xkern.plans.staging import Staging
 from xkern.plugin import (
     Allocation,
     BackendUnavailable,
@@ -170,13 +171,21 @@ class CudaDevice(Device):
         else:
             self._call(cu.cuMemFreeAsync, pointer, 0)
 
+    @functools.cached_property
+    def _staging(self) -> Staging:
+        return Staging(
+            lambda nbytes: int(self._call(cu.cuMemHostAlloc, nbytes, 0)),
+            functools.partial(self._call, cu.cuMemcpyHtoD),
+            functools.partial(self._call, cu.cuMemcpyDtoH),
+        )
+
     def upload(self, pointer: int, host_pointer: int, nbytes: int) -> None:
         if nbytes:
-            self._call(cu.cuMemcpyHtoD, pointer, host_pointer, nbytes)
+            self._staging.upload(pointer, host_pointer, nbytes)
 
     def download(self, host_pointer: int, pointer: int, nbytes: int) -> None:
         if nbytes:
-            self._call(cu.cuMemcpyDtoH, host_pointer, pointer, nbytes)
+            self._staging.download(host_pointer, pointer, nbytes)
         self._assertions.check()
 
     def synchronize(self) -> None:

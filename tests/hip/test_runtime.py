@@ -196,6 +196,7 @@ class TestLaunches:
             for size in [(33, 65, 17), (16, 16, 16384), (1024, 1024, 1025)]:
                 multiply(*size, "hip:0")
             gc.collect()
+            xk.arrays.reserve.release(xk.devices()[0])
             print(sorted({{name for name, *_ in runtime.launches}}), runtime.allocations)
         """)
         assert launched == "['xk_copy', 'xk_matmul', 'xk_sum_splits'] {}"

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..dtypes import DType
-from ..layout import MAX_RANK, Layout, Shape, without_repeats
+from ..layout import MAX_RANK, Layout, Shape
 from ..plugin import HOST, Device, Memory
-from . import dlpack
+from . import dlpack, reserve
+from .transfer import Transfer
 
 _NEGLIGIBLE_BYTES = 1 << 16  # They come down in about the time of a launch.
 
@@ -33,28 +34,28 @@ class Array:
         self._owner = owner
 
     @classmethod
-    def allocate(cls, layout: Layout, device: Device) -> Array:
-        """New memory for a layout that has no negative strides."""
-        pointer, owner = device.allocate(layout.span[1])
-        return cls(pointer, layout, device, owner)
+    def allocator(cls, layout: Layout, device: Device) -> Callable[[], Array]:
+        """A function that makes new arrays of a layout that has no negative strides."""
+        allocate = reserve.allocator(device, layout.span[1])
+
+        def new_array() -> Array:
+            pointer, owner = allocate()
+            return cls(pointer, layout, device, owner)
+
+        return new_array
 
     @classmethod
     def empty(cls, shape: Sequence[int], dtype: DType, device: Device) -> Array:
-        return cls.allocate(Layout.dense(shape, dtype), device)
+        return cls.allocator(Layout.dense(shape, dtype), device)()
 
     @classmethod
     def upload(cls, values: NDArray[Any], dtype: DType, device: Device) -> Array:
         """A copy that keeps the order of the axes in memory, and what is broadcast."""
-        stored = without_repeats(values)
-        if not stored.flags.forc:
-            stored = stored.copy(order="K")
-        pointer, owner = device.allocate(stored.nbytes)
-        device.upload(pointer, stored.ctypes.data, stored.nbytes)
-        layout = Layout(stored.shape, Layout.of_numpy(stored, dtype).strides, dtype)
-        repeats = stored.shape != values.shape
-        if repeats:
-            layout = layout.broadcast_to(values.shape)
-        return cls(pointer, layout, device, owner, writable=not repeats)
+        transfer = Transfer(Layout.of_numpy(values, dtype), device)
+        array = cls.allocator(transfer.layout, device)()
+        transfer.upload(array.pointer, values.ctypes.data)
+        array.writable = transfer.nbytes == values.nbytes
+        return array
 
     def download(self, values: NDArray[Any]) -> None:
         """Fill a NumPy array of this shape and element size with this array's bits."""

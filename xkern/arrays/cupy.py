@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ _MEMORY_KIND = 10 if cupy.cuda.runtime.is_hip else 2
 
 class CuPyLibrary(Library):
     noun = "a CuPy array"
-    pointer = staticmethod(lambda array: array.data.ptr)
+    pointer = operator.attrgetter("data.ptr")
 
     @staticmethod
     def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
@@ -54,13 +55,16 @@ class CuPyLibrary(Library):
         strides = tuple(stride * layout.dtype.size for stride in layout.strides)
         number, current = beside.device.id, cupy.cuda.runtime.getDevice
 
+        is_plain = not nbytes or layout == Layout.dense(shape, layout.dtype)
+        ndarray, alloc = cupy.ndarray, cupy.cuda.alloc
+
         def allocate() -> Any:
             if current() != number:
                 with cupy.cuda.Device(number):
                     return allocate()
-            if not nbytes:
-                return cupy.ndarray(shape, dtype)
-            return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), strides)
+            return (
+                ndarray(shape, dtype) if is_plain else ndarray(shape, dtype, alloc(nbytes), strides)
+            )
 
         return allocate
 

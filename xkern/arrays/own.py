@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -22,11 +21,15 @@ class OwnLibrary(Library):
 
     @staticmethod
     def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
-        key += [
-            None if each is None else (type(each), each.layout, each.device, each.writable)
-            for each in arrays
-        ]
-        return [0 if each is None else each.pointer for each in arrays]
+        pointers = []
+        for array in arrays:
+            if array is None:
+                pointers.append(0)
+                key.append(None)
+            else:
+                pointers.append(array.pointer)
+                key += (type(array), array.layout, array.device, array.writable)
+        return pointers
 
     def layout(self, array: Array, name: str) -> Layout:
         return array.layout
@@ -35,7 +38,7 @@ class OwnLibrary(Library):
         return HOST if type(array) is Borrowed and array.device.name == "cpu" else array.device
 
     def allocator(self, layout: Layout, beside: Array) -> Callable[[], Array]:
-        return functools.partial(Array.allocate, layout, beside.device)
+        return Array.allocator(layout, beside.device)
 
     def scalar(self, value: float, beside: Array) -> Array:
         return Array.upload(np.array(value, np.float32), float32, beside.device)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..arrays import Library, Place, library_of
-from ..arrays.array import Array
+from ..arrays import Library, Place, library_of, reserve
+from ..arrays.transfer import Transfer
 from ..dtypes import uint8
 from ..layout import Layout
 from ..plugin import HOST, Device, Runner
@@ -14,6 +14,8 @@ from .choice import choose_plan
 from .devices import default_device, device_of, find_device, named_device
 from .op import Call, Dispatch, Op, Resolved
 from .overlap import overlap_check, require_distinct_elements
+
+_PART_ALIGNMENT = 256
 
 
 def detour(op: Op, arrays: list[Any], options: tuple[Any, ...], dispatch: Dispatch) -> Call | None:
@@ -59,7 +61,7 @@ def prepare(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], dispatch: D
     if not any(layout.size for layout in outputs):
         runner = _do_nothing
     elif device.memory != HOST and place in (None, HOST):
-        runner = _through_device(op, layouts, resolved, options, device, dispatch)
+        runner = _through_device(op, layouts, resolved, options, device)
     else:
         plan = choose_plan(op.name, problem, device.target)
         runner = plan.load(device)
@@ -170,21 +172,40 @@ def _through_device(
     resolved: Resolved,
     options: tuple[Any, ...],
     device: Device,
-    dispatch: Dispatch,
 ) -> Runner:
     """For host arrays on a device with memory of its own: copy there, run, copy back."""
+    transfers = {slot: Transfer(layout, device) for slot, layout in enumerate(layouts) if layout}
+    uploads = [
+        (slot, transfer.upload)
+        for slot, transfer in transfers.items()
+        if slot not in op.output_slots or resolved.reads_outputs
+    ]
+    there = op.resolve(
+        *(each and transfers[slot].layout for slot, each in enumerate(layouts)), *options
+    )
+    for slot, host, made in zip(op.output_slots, resolved.outputs, there.outputs, strict=True):
+        transfers.setdefault(slot, Transfer(host, device, made))
+    plan = choose_plan(op.name, there.problem, device.target)
+    launch = plan.load(device)
 
-    def stage(slot: int, layout: Layout, pointer: int) -> Array:
-        if slot in op.output_slots and not resolved.reads_outputs:
-            return Array.empty(layout.shape, layout.dtype, device)
-        return Array.upload(layout.view(pointer), layout.dtype, device)
+    # One block of memory holds every array, and then the scratch.
+    offsets, end = {}, 0
+    for slot, transfer in transfers.items():
+        offsets[slot] = end
+        end += transfer.nbytes + -transfer.nbytes % _PART_ALIGNMENT
+    allocate = reserve.allocator(device, end + plan.scratch_bytes)
 
     def runner(stream: int, values: Sequence[Any]) -> None:
-        arrays: list[Any] = [
-            layout and stage(slot, layout, values[slot]) for slot, layout in enumerate(layouts)
-        ]
-        dispatch(op, arrays, options, tuple(values[len(layouts) :]))
-        for slot, layout in zip(op.output_slots, resolved.outputs, strict=True):
-            arrays[slot].download(layout.view(values[slot]))
+        block, _owner = allocate()
+        on_device = list(values)
+        for slot, offset in offsets.items():
+            on_device[slot] = block + offset
+        if plan.scratch_bytes:
+            on_device.append(block + end)
+        for slot, upload in uploads:
+            upload(on_device[slot], values[slot])
+        launch(0, on_device)
+        for slot in op.output_slots:
+            transfers[slot].download(values[slot], on_device[slot])
 
     return runner

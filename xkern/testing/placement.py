@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..arrays.array import Array
 from ..dtypes import as_dtype
-from ..layout import VECTOR_BYTES, without_repeats
+from ..layout import VECTOR_BYTES
 from ..ops.asarray import asarray
 from ..plans.arguments import round_up
 from ..plugin import Device
@@ -72,7 +72,7 @@ TIGHT = Placement(pitch="dense", margin=0)
 
 def place(values: NDArray[Any], device: Device, placement: Placement = ROWS) -> Array:
     """`values` on `device`, amid NaN. Axes that are broadcast stay so."""
-    stored = without_repeats(values)
+    stored = _without_repeats(values)
     allocation = placement.allocation(stored.shape, values.dtype, _POISON_BYTE)
     placement.view(allocation, stored.shape)[...] = stored
     view: Array = placement.view(asarray(allocation, device), stored.shape)
@@ -107,3 +107,10 @@ class Output:
                 f" at offsets {np.flatnonzero(strays)[:8] - start} from its first"
             )
         return np.array(self._placement.view(after, self.array.shape))
+
+
+def _without_repeats(values: NDArray[Any]) -> NDArray[Any]:
+    """A view in which each axis that is broadcast has one element."""
+    if not values.size:  # NumPy gives an empty array strides of 0.
+        return values
+    return values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
