@@ -62,7 +62,7 @@ def test_the_examples_timer_and_the_benchmarks_case_run(python, device):
         runpy.run_module("time_rmsnorm_fp8")
     """
     assert python(script, XKERN_DEVICE=device.name).endswith("of copy")
-    assert measure(kernels.launch_case(), OwnArena(device), 1, with_peers=False).right
+    assert measure(kernels.launch_case(), OwnArena(device), 1).right
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_75", "cuda:sm_90a", "hip:gfx942"])

@@ -80,7 +80,7 @@ def failure(who: str, error: Exception) -> str:
     return f"{who} failed: {type(error).__name__}: {first_line}"
 
 
-def measure(case: Case, arena: Arena, pairs: int, with_peers: bool = True) -> Result:
+def measure(case: Case, arena: Arena, pairs: int) -> Result:
     if case.framework not in (None, arena.framework):
         return Result(case.name, notes=(f"not timed: it needs {case.framework} on this device",))
     with use(arena.device):
@@ -89,7 +89,7 @@ def measure(case: Case, arena: Arena, pairs: int, with_peers: bool = True) -> Re
             return Result(case.name, right=False)
         own_series, peers, notes = record(arena, case.ours, sets, case.on_host), {}, []
         peer_sets = [case.for_peers(*each) for each in sets] if arena.framework == "torch" else sets
-        for name, function in case.peers.get(arena.framework, {}).items() if with_peers else ():
+        for name, function in case.peers.get(arena.framework, {}).items():
             try:
                 peers[name] = record(arena, function, peer_sets, case.on_host)
             except Exception as error:  # Peers refuse many shapes, each in its own way.
