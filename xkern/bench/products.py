@@ -145,6 +145,7 @@ class _Kind(NamedTuple):
     dtype: DType = bfloat16
     scales: Scales | None = None
     fast: bool = False
+    b_dtype: DType | None = None  # If it is another FP8 format than a's.
 
     @property
     def weight_only(self) -> bool:
@@ -164,9 +165,8 @@ class _Kind(NamedTuple):
         values = random_view(arena, shape, bfloat16 if self.dtype in LARGEST else self.dtype, view)
         if self.scales and not (self.weight_only and name == "a"):
             block = getattr(self.scales, name)
-            values = quantize(
-                values, self.dtype, block=block and block[:: -1 if order == "t" else 1]
-            )
+            dtype = self.b_dtype if name == "b" and self.b_dtype else self.dtype
+            values = quantize(values, dtype, block=block and block[:: -1 if order == "t" else 1])
         elif self.dtype in LARGEST and not self.scales:
             values = convert(values, self.dtype, multiplier=32)
         return values.swapaxes(-1, -2) if order == "t" else values
@@ -255,6 +255,7 @@ def product(
     invariant: bool = False,
     view: str = "",
     one_b: bool = False,
+    b_dtype: DType | None = None,
 ) -> Case:
     """`shape` is any batch sizes, then M, N and K. `scales` is a key of SCALES; `fast` is TF32.
 
@@ -263,11 +264,18 @@ def product(
     if len(shape) < 3:
         raise ValueError(f"a product's shape is {'x'.join(map(str, shape))}; it must be MxNxK")
     require_dtype(dtype, LARGEST if scales else OPERAND_TYPES, "the dtype")
-    kind = _Kind(dtype, SCALES[scales] if scales else None, fast)
+    kind = _Kind(dtype, SCALES[scales] if scales else None, fast, b_dtype)
     *batch, m, n, k = shape
     matrices = math.prod(batch)
     b_batch = () if one_b else batch
-    name = named("matmul", "tf32" if fast else dtype, shape, layout, scales and f"scales {scales}")
+    name = named(
+        "matmul",
+        "tf32" if fast else dtype,
+        b_dtype and f"by {b_dtype}",
+        shape,
+        layout,
+        scales and f"scales {scales}",
+    )
     compiles = kind.weight_only and dtype in FP8_TYPES
     options: dict[str, Any] = {
         "precision": "fast" if fast else "full",

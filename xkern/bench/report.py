@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 from .arenas import Arena
 from .case import Result
@@ -72,3 +73,12 @@ def as_json(results: Sequence[Result], arena: Arena, **facts: object) -> str:
         "results": [result._asdict() for result in results],
     }
     return json.dumps(document, indent=2)
+
+
+def from_json(path: Path) -> tuple[list[Result], str]:
+    """The results that `as_json` wrote, and the hardware that they came from."""
+    try:
+        document = json.loads(path.read_text())
+        return [Result(**fields) for fields in document["results"]], str(document["hardware"])
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(f"{path} is not what `xkern bench --json` writes: {error!r}") from None

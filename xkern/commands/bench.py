@@ -91,6 +91,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write JSON to FILE, or in place of the table",
     )
+    parser.add_argument(
+        "--chart", type=Path, metavar="FILE", help="draw the speed-ups, as .svg, .png or .pdf"
+    )
+    parser.add_argument(
+        "--load",
+        type=Path,
+        metavar="FILE",
+        help="with --chart, draw the results that --json saved, and time nothing",
+    )
 
 
 class _Run(NamedTuple):
@@ -111,6 +120,16 @@ def main(arguments: argparse.Namespace) -> int:
         raise ValueError("--seed and --through describe --sweep; give that too")
     if arguments.sweep and arguments.shape:
         raise ValueError("--sweep draws its own shapes; leave out --shape")
+    if arguments.load and (
+        not arguments.chart or arguments.json or arguments.shape or arguments.sweep
+    ):
+        raise ValueError("--load only draws saved results; give --chart, and nothing to time")
+    draw = _chart_drawer(arguments.chart) if arguments.chart else None
+    if draw and arguments.load:
+        saved, hardware = report.from_json(arguments.load)
+        names = set(_matching(dict.fromkeys(result.name for result in saved), arguments))
+        draw([result for result in saved if result.name in names], hardware)
+        return 0
     run = (_sweep if arguments.sweep else _standard)(arguments, options.device(arguments))
     if arguments.list:
         print(*run.names, sep="\n")
@@ -128,7 +147,22 @@ def main(arguments: argparse.Namespace) -> int:
                 print(report.as_json(results, run.arena(), **facts), file=file, flush=True)
             if results and arguments.json != "-":
                 print(_as_text(results, run.arena()), flush=True)
+    if draw:
+        draw(results, run.arena().device.description)
     return 0 if all(result.right for result in results) else 1
+
+
+def _chart_drawer(path: Path) -> Callable[[list[Result], str], None]:
+    """What would stop the drawing is refused now, and not after minutes of timing."""
+    if path.suffix.lower() not in (".svg", ".png", ".pdf") or not path.parent.is_dir():
+        raise ValueError(
+            f"--chart is {path}; it must be a .svg, .png or .pdf in a folder that exists"
+        )
+    if not importlib.util.find_spec("matplotlib"):
+        raise BackendUnavailable("--chart needs Matplotlib; pip install 'xkern[chart]'")
+    from ..bench import chart
+
+    return functools.partial(chart.draw, path=path)
 
 
 def _as_text(results: list[Result], arena: Arena) -> str:

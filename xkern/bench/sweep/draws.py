@@ -137,7 +137,8 @@ def _quantized_product(draw: Draw, kinds: Sequence[tuple[DType, str | None]]) ->
     n, k = (128, 512) if "block" in (scales or "") else (16, 16)
     if layer.outputs % n or layer.inputs % k:
         return None
-    return products.product(shape, "nt", dtype, scales)
+    weights = float8_e4m3fn if dtype == float8_e5m2 else None  # As gradients meet them in training.
+    return products.product(shape, "nt", dtype, scales, b_dtype=weights)
 
 
 def _byte_product(draw: Draw) -> Case | None:

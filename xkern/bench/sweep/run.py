@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
+import queue
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -58,15 +60,18 @@ class Sweep:
         started = time.perf_counter()
         with ExitStack() as stack, warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # Of each kernel that refuses a case.
-            threads = [ThreadPoolExecutor(1) for _ in range(jobs)]
-            for thread in threads:
-                stack.callback(thread.shutdown, cancel_futures=True)
-            work = [(threads[index % jobs], *each) for index, each in enumerate(cases)]
-            usable = [thread.submit(self._first_calls, case) for thread, _, case in work]
-            for number, peers in enumerate(usable, 1):
-                peers.result()
-                _progress("compiled", number, len(work), started)
-            for number, ((thread, op, case), peers) in enumerate(zip(work, usable, strict=True), 1):
+            idle: queue.SimpleQueue[ThreadPoolExecutor] = queue.SimpleQueue()
+            for _ in range(jobs):
+                idle.put(stack.enter_context(ThreadPoolExecutor(1)))
+            work = []
+            for number, (op, case) in enumerate(cases, 1):
+                thread = idle.get()
+                peers = thread.submit(self._first_calls, case)
+                peers.add_done_callback(functools.partial(lambda own, _: idle.put(own), thread))
+                work.append((op, case, thread, peers))
+                _progress("compiling", number, len(cases), started)
+            wait([peers for *_, peers in work])
+            for number, (op, case, thread, peers) in enumerate(work, 1):
                 for result in thread.submit(self._measure, case, peers.result()).result():
                     yield result._replace(op=op)
                 _progress("timed", number, len(work), started)

@@ -14,7 +14,7 @@ INTERFACES = {
     "torch": "PyTorch tensors, wall clock",
     "cupy": "CuPy arrays, wall clock",
     "xk.Array": "xk.Array, wall clock",
-    "numpy": "NumPy arrays, wall clock with the copies",
+    "numpy": "NumPy and its copies, wall clock",
 }
 LOSSES = (1.0, 0.85)
 _WORST_SHOWN = 8
