@@ -165,7 +165,6 @@ def results(recipe: Recipe, product: Product, splits: int) -> Iterator[Results]:
 class KSums(NamedTuple):
     """Where a main loop stores the parts of an operand's sums over k."""
 
-    cpp: str
     field: Field
 
 
@@ -179,15 +178,14 @@ def k_sums(recipe: Recipe, product: Product, parts: int) -> Iterator[KSums]:
     out = Operand(product.sums.address, as_row.stored)
     scales = _unless_along_k(product.a_scales if product.sums_of_a else product.b_scales)
     epilogue = Epilogue(b_scales=scales, c=out if product.problem.adds_sums else None)
-    cpp = f"xk::KSums<{product.sum_type.cpp}>"
 
     dense = Layout.dense(as_row.shape, product.sum_type).broadcast_to(as_row.shape)
     if parts == 1 and epilogue.is_plain and dense[:3] == as_row[:3]:  # Nothing is left to do.
-        yield KSums(cpp, record(data=out.address, strides=i64(0, as_row.shape[-1])))
+        yield KSums(record(data=out.address, strides=i64(0, as_row.shape[-1])))
         return
     partials = _partials(recipe, as_row, product.sum_type, parts)
     address, layout = partials.operand
-    yield KSums(cpp, record(data=address, strides=i64(partials.split_stride, layout.strides[-2])))
+    yield KSums(record(data=address, strides=i64(partials.split_stride, layout.strides[-2])))
     _add_up(recipe, partials, parts, Results(out, product.sum_type, epilogue))
 
 
