@@ -25,6 +25,16 @@ def heads(queries=1, keys=1, dim=64):
     return huge(1, queries, 1, dim), *[huge(1, keys, 1, dim)] * 2
 
 
+def pages(count, *slot):
+    cache = huge(1, 1, *slot)
+    return (
+        huge(1, 1, 1, slot[-1]),
+        *[cache] * len(slot),
+        huge(1, count, dtype="i4"),
+        huge(1, dtype="i4"),
+    )
+
+
 LIMITS = {
     "copy rank": (xk.copy, lambda n: [apart(n)], 8),
     "reduce rank": (xk.reduce, lambda n: [apart(n)], 8),
@@ -37,6 +47,7 @@ LIMITS = {
     "int8 k": (xk.matmul, lambda n: dot(n, "int8"), 131071),
     "keys": (xk.attention, lambda n: heads(keys=n), 2**29),
     "queries": (xk.attention, lambda n: heads(queries=n), 2**29),
+    "paged keys": (xk.paged_attention, lambda n: pages(n, 1, 64), 2**29),
     "head size": (xk.attention, lambda n: heads(dim=n), 256),
 }
 each_target = pytest.mark.parametrize("target", ["cuda:sm_90a", "sim:gfx942"])
@@ -53,6 +64,18 @@ def test_a_limit_is_where_it_is_said_to_be(op, arrays, limit, target):
     assert xk.explain(op, *arrays(limit), target=target).plan.steps
     with pytest.raises(ValueError, match=rf"\b{limit}\b"):
         xk.explain(op, *arrays(limit + 1), target=target)
+
+
+@each_target
+def test_the_limits_that_options_reach(target):
+    def plan(dim=576, value_dim=512, split_k=1024):
+        xk.explain(xk.mla_decode, *pages(1, dim), scale=1, value_dim=value_dim, target=target)
+        return xk.explain(xk.matmul, *dot(2**20), split_k=split_k, target=target).plan
+
+    assert "1024 splits" in plan().summary
+    for name, limit in {"dim": 576, "value_dim": 512, "split_k": 1024}.items():
+        with pytest.raises(ValueError, match=rf"\b{limit}\b"):
+            plan(**{name: limit + 1})
 
 
 @each_target

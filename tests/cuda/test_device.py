@@ -70,6 +70,15 @@ def test_running_out_of_memory_is_an_exception_that_harms_nothing():
     multiply()
 
 
+def test_running_out_of_memory_for_scratch_leaves_out_as_it_was(gpu):
+    a = xk.asarray(np.broadcast_to(np.ones(2**17, np.float16), (2**13, 2**17)))
+    out = xk.copy(a[:, : 2**13])
+    with pytest.raises(xk.DeviceError, match="OUT_OF_MEMORY"):
+        xk.matmul(a, a.T, out=out, split_k=1024)  # 256 GiB of partial sums.
+    assert xk.reduce(out, "max", axis=None).item() == 1
+    multiply()
+
+
 def test_a_binary_that_the_driver_rejects_is_an_exception(gpu):
     with pytest.raises(xk.DeviceError, match="cuModuleLoadData failed with CUDA_ERROR"):
         gpu.load(b"not a kernel\0", "nothing")

@@ -170,6 +170,13 @@ def test_scratch_is_given_back(torch, operands, size):
     assert torch.cuda.memory_allocated() <= before
 
 
+def test_running_out_of_memory_is_pytorchs_exception_and_harms_nothing(torch, operands):
+    a, b = operands(*SIZES["split"])
+    with pytest.raises(torch.OutOfMemoryError):
+        xk.matmul(a[:1, :1].expand(2**20, 1), b[:1, :1].expand(1, 2**20))
+    assert xk.matmul(a, b).equal(product(a, b))
+
+
 def test_a_row_stride_past_32_bit_offsets(torch, integers):
     require_memory(torch, 5)
     storage = torch.empty(2**31 + 256, device="cuda", dtype=torch.float16)

@@ -1,10 +1,10 @@
-"""Offsets past 32 bits in products and conversions. The other ops' own files have theirs."""
+"""Offsets past 32 bits in products, conversions and caches. The other ops have their own."""
 
 import numpy as np
 
 import xkern as xk
 
-from .. import assert_same_bits, check_k_sums, check_matmul, integers
+from .. import assert_same_bits, check_attention, check_k_sums, check_matmul, integers, normal
 from .test_reduce import rows_far_apart
 
 
@@ -33,3 +33,14 @@ class TestFarRows:
         scales = np.array([[1], [2], [4]], np.float32)
         q = xk.Quantized(rows_far_apart(device, x.astype(np.int8)), xk.asarray(scales), (1, None))
         assert (xk.dequantize(q).numpy() == x * scales).all()
+
+    def test_the_pages_of_a_cache(self, device):
+        x, q = normal((3, 16 * 128), "float16", 1), normal((1, 1, 2, 128), "float16", 2)
+        far = rows_far_apart(device, x)
+        layout = far.layout.with_axes([(3, 2**30), (16, 128), (128, 1)])
+        cache, keys = xk.Array(far.pointer, layout, device, far), x[::-1].reshape(1, 48, 1, 128)
+        pages = xk.asarray(np.int32([[2, 1, 0]])), xk.asarray(np.int32([48]))
+        out = xk.paged_attention(xk.asarray(q), cache[:, :, None], cache[:, :, None], *pages)
+        check_attention(out.numpy(), None, q, keys, keys)
+        out = xk.mla_decode(xk.asarray(q), cache, *pages, scale=0.1, value_dim=128)
+        check_attention(out.numpy(), None, q, keys, keys, scale=0.1)

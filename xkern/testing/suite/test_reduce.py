@@ -93,8 +93,9 @@ class TestLanes:
         assert (allreduce(device, ones, width=width, view=DENSE, out=DENSE) == width).all()
 
     @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-    def test_absmax_drops_no_operand(self, device, dtype):
-        orders = np.array(list(itertools.permutations([1, 2, -100])), normal((), dtype).dtype)
+    @pytest.mark.parametrize("largest", [100, -100])
+    def test_absmax_drops_no_operand(self, device, dtype, largest):
+        orders = np.array(list(itertools.permutations([1, 2, largest])), normal((), dtype).dtype)
         assert (reduce(device, orders, "absmax") == 100).all()
 
 
