@@ -19,6 +19,8 @@ def pytest_addoption(parser):
     parser.addoption(
         "--thorough", action="store_true", help="also repeat tests on further chips, as CI does"
     )
+    parser.addoption("--stress", action="store_true", help="run tests/stress in full, on the GPU")
+    parser.addoption("--stress-seed", type=int, default=0, help="of its random calls")
 
 
 def pytest_configure(config):

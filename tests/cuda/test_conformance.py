@@ -1,31 +1,14 @@
 """The suite on the GPU's own kernels, and on those of older architectures, built as PTX."""
 
-import functools
-import os
-from unittest import mock
-
 import pytest
-from xkern.backends.cuda import CudaBackend
-from xkern.backends.cuda.architectures import parse
 
+from tests.cuda.architectures import built_for
 from tests.products import KINDS, check_every_code, check_every_tile
 from xkern.dtypes import FP8_TYPES
-from xkern.runtime.devices import find_device
 from xkern.testing.suite import *
 from xkern.testing.suite.test_accumulator import TestAccumulator  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("gpu")
-
-
-@functools.cache
-def built_for(arch):
-    own = find_device("cuda:0")
-    if arch == "native":
-        return own
-    if parse(arch) > parse(own.arch):
-        pytest.skip(f"no GPU that runs {arch}")
-    with mock.patch.dict(os.environ, XKERN_CUDA_ARCH=arch):
-        return CudaBackend().detect()[0]
 
 
 device = device_fixture("native", "sm_75", "sm_80", "sm_89", find=built_for)

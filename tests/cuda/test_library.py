@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xkern as xk
-from tests.cuda.test_conformance import built_for
+from tests.cuda.architectures import built_for
 from tests.product_example import check_product_example
 from xkern.testing import integers
 from xkern.testing.suite import device_fixture

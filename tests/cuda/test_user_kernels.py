@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xkern as xk
-from tests.cuda.test_conformance import built_for
+from tests.cuda.architectures import built_for
 from tests.rmsnorm import check_rmsnorm
 from xkern.testing.suite import device_fixture
 from xkern.testing.suite.test_kernel import TestKernel  # noqa: F401
