@@ -1,5 +1,4 @@
-// What a warpgroup does with each stage of the ring. from_registers.h and few_rows.h have one more
-// each. All have:
+// What a warpgroup does with each stage of the ring. from_registers.h has one more. All have:
 //   begin()                              before a tile's first step
 //   step(stage, release, meanwhile)      `release(index)` gives a stage back to the loader, and
 //                                        `meanwhile()` is work to do while the tensor cores are

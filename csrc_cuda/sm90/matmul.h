@@ -7,7 +7,6 @@
 #pragma once
 
 #include <backend/sm90/feed.h>
-#include <backend/sm90/few_rows.h>
 #include <backend/sm90/from_registers.h>
 #include <backend/sm90/main_loops.h>
 #include <backend/sm90/row_store.h>

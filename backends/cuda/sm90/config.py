@@ -57,6 +57,11 @@ def resident_clusters(size: int, target: Target) -> int:
     return max(1, (target.units if size <= 2 else target.units * 10 // 11) // size)
 
 
+def half_unit_bytes(target: Target) -> int:
+    """The shared memory of a block that leaves room for the next kernel's."""
+    return target.unit_shared_bytes // 2 - _RESERVED_BYTES
+
+
 class Shape(NamedTuple):
     """What of a product the choice of a configuration depends on."""
 
@@ -173,7 +178,7 @@ class Block(NamedTuple):
         each_stage = stage_bytes + _LAPS_OF_SCALES * round_up(scales, VECTOR_BYTES) + _BARRIER_BYTES
         room = target.shared_bytes - (_ROOM_FOR_SUMS if config.splits > 1 else 0)
         if config.overlaps:
-            room = target.unit_shared_bytes // 2 - _RESERVED_BYTES
+            room = half_unit_bytes(target)
 
         groups = config.m // GROUP_ROWS
         if groups > 2 and (scales or turns > 1):  # Too few registers are left for either.

@@ -27,7 +27,6 @@ from .tensor_map import BATCH_RANK, TensorMap
 
 # Operands smaller than this push nothing of value out of the cache.
 _STREAMED_BYTES = 12_000_000
-_FEW_ROWS = 16
 _ABSENT = i32(0)
 
 
@@ -80,21 +79,18 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             scales=_scale_feeds(product, method),
             row_sums=row_sums,
         )
-        kernel = _kernel(method, block, out, product.problem.batch_invariant)
+        kernel = _kernel(method, block, out)
         blocks = clusters * config.cluster
         recipe.launch(kernel, params, blocks, block.threads, block.shared_bytes, config.cluster)
     return recipe
 
 
-def _kernel(method: Method, block: Block, out: Results, is_invariant: bool) -> Kernel:
+def _kernel(method: Method, block: Block, out: Results) -> Kernel:
     m, n = block.a.rows, block.b.rows
     tiles = f"{block.a.cpp}, {block.b.cpp}, {int(method.sums_rows)}"
     loop = f"xk::sm90::Accumulating<{tiles}>"
     if method.a_in_registers:
-        # FewRows adds in an order of its own, so a row's bits would depend on how many there are.
-        has_few = method.widens and n == _FEW_ROWS and block.b.k_major and not is_invariant
-        name = "FewRows" if has_few else "FromRegisters"
-        loop = f"xk::sm90::{name}<{block.a.cpp}, {block.b.cpp}, {m * method.scales_a}>"
+        loop = f"xk::sm90::FromRegisters<{block.a.cpp}, {block.b.cpp}, {m * method.scales_a}>"
     elif method.promotes:
         pieces = "xk::sm90::ThreePieces" if method.splits_floats else "xk::sm90::OnePiece"
         scales = f"{m * method.scales_a}, {method.scales_of_b(n)}"

@@ -10,6 +10,7 @@ from xkern.plans.arguments import ceil_div, round_up
 from xkern.plans.product import Product
 from xkern.plugin import Declined, MatmulProblem, Target
 
+from . import few_rows
 from .config import GROUP_ROWS, THIN_ROWS, Block, Config, Shape, resident_clusters
 from .cost import microseconds
 from .launch import build
@@ -41,6 +42,8 @@ def plan(problem: MatmulProblem, target: Target) -> Recipe:
     if not problem.k or max(problem.m, problem.n, problem.k) > _MAX_EXTENT:
         raise Declined(f"TMA takes extents from 1 to {_MAX_EXTENT}")
     product = Product.of(problem)
+    if recipe := few_rows.plan(product, target):
+        return recipe
     best = min(choices(product, target), key=lambda choice: choice[0], default=None)
     if best is None:
         return _with_portable_tile(product, target)
