@@ -1,10 +1,10 @@
-// The product of up to 16 rows of 16-bit activations with a large matrix of weights, as in decoding.
-// Memory sets its time, and so does the pause between two launches. So every unit takes an equal
-// share of the weights' rows, and needs no other unit's sums.
+// The product of up to 16 rows of 16-bit activations with a large matrix of weights, as in
+// decoding. Memory sets its time, and so does the pause between two launches. So every unit takes
+// an equal share of the weights' rows, and needs no other unit's sums.
 //
-// A block takes bands of up to 128 rows, a wave to each 16. Where a band is narrow, several teams of
-// waves share out k. They use mma.sync, since so narrow a wgmma is slower than memory. That also lets
-// a lane take k in any order, and so read whole chunks of both operands.
+// A block takes bands of rows, a wave to each 16, and several such teams of waves share out k.
+// They use mma.sync, since so narrow a wgmma is slower than memory. That also lets a lane take k
+// in any order, and so read whole chunks of both operands.
 #pragma once
 
 #include <backend/mma_sync.h>
@@ -29,7 +29,8 @@ struct FewRows {
   static constexpr int TileRows = 16, Atoms = Columns / 8, LineBytes = 128;
   static constexpr int Growth = sizeof(Activation) / sizeof(Weight);
 
-  // Both maps cut k into lines, which are their third axis. A step has a line of the weights for each team.
+  // Both maps cut k into lines, which are their third axis. A step has a line of the weights for
+  // each team.
   struct Params {
     TensorMap weights, activations;
     u32 columns, lines, steps;
@@ -57,7 +58,8 @@ struct FewRows {
   };
 
   XK_DEVICE static void run(const Params& params) {
-    auto* const wave_sums = reinterpret_cast<WaveSums*>(shared_memory() + params.stages * params.stage_bytes);
+    auto* const wave_sums =
+        reinterpret_cast<WaveSums*>(shared_memory() + params.stages * params.stage_bytes);
     const Ring ring{shared_address(wave_sums + 1), params.stages, params.stage_bytes,
                     shared_address(shared_memory())};
     const u32 wave = wave_index();
@@ -102,7 +104,8 @@ struct FewRows {
         const Barrier full = ring.full(ring.stage);
         ring.wait_until_empty();
         full.arrive_expecting(params.copied_bytes);
-        params.weights.copy({0, row, {step * teams}}, ring.tiles + activation_bytes(params), full, 0, streamed);
+        params.weights.copy({0, row, {step * teams}}, ring.tiles + activation_bytes(params), full,
+                            0, streamed);
         params.activations.copy({0, 0, {step * teams * Growth}}, ring.tiles, full, 0, kept);
       }
     }

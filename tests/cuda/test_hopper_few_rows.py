@@ -42,7 +42,13 @@ def check(hopper, monkeypatch):
 @pytest.mark.parametrize(("activation", "weight", "block"), WEIGHTS, ids=str)
 def test_ragged_bands_and_steps(check, activation, weight, block):
     # One band a unit or several; fewer steps than stages, than waves, or many.
-    for m, n, k in [(1, 1031, 2432), (8, 17001, 384), (9, 4300, 1664), (16, 2200, 640), (16, 300, 128)]:
+    for m, n, k in [
+        (1, 1031, 2432),
+        (8, 9001, 512),
+        (9, 4300, 1664),
+        (16, 2200, 640),
+        (16, 6000, 896),
+    ]:
         a, b = integers((m, k), activation, seed=1), integers((k, n), weight, seed=2)
         check(a, with_scales(b, block) if block else b, out=TIGHT if m % 2 else ROWS)
 

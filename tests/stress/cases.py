@@ -132,7 +132,8 @@ HOPPER_PRODUCTS = {
         Config(64, 64), 72, 70, 204, layout=(TURNED, TURNED), precision="fast", **FLOATS
     ),
     "weights from registers": hopper(Config(64, 32, transposed=True), 20, 200, 528, **WEIGHTS),
-    "few rows": hopper(Config(64, 16, cluster_splits=2, transposed=True), 3, 70, 1040, **WEIGHTS),
+    "few rows": Case(product(3, 170, 1664, **WEIGHTS), with_facts(units=2)),
+    "few rows in teams": Case(product(13, 31, 1728, bias=(31,)), with_facts(units=3)),
 }
 
 

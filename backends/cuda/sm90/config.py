@@ -18,11 +18,13 @@ WAVE_ROWS = 16
 THIN_ROWS = 32  # So few rows are stored sooner with no detour.
 # About what memory can deliver while one kernel drains and the next one starts.
 PREFETCH_BYTES = 8_600_000
+# Operands smaller than this push nothing of value out of the cache.
+STREAMED_BYTES = 12_000_000
 MAX_SUMMING_COLUMNS = 8  # Of tiles, which take turns at the sums of a's rows.
 _SWIZZLE_LINES = 8
 _MIN_STAGES, _MAX_STAGES = 3, 32
 _LAPS_OF_SCALES = 2
-_BARRIER_BYTES = 16  # A stage's two.
+BARRIER_BYTES = 16  # A stage's two.
 _RESERVED_BYTES = 1024  # Of a unit's shared memory, for each block on it.
 # What a ring leaves of a unit, so that the kernel that adds the splits can wait beside it.
 _ROOM_FOR_SUMS = 24 * 1024
@@ -175,7 +177,7 @@ class Block(NamedTuple):
         # wgmma reads a whole tile of a, loaded or not.
         stage_bytes = max(a.nbytes + b.nbytes, config.m * LINE_BYTES)
         scales = 4 * (config.m * method.scales_a + method.scales_of_b(config.n))
-        each_stage = stage_bytes + _LAPS_OF_SCALES * round_up(scales, VECTOR_BYTES) + _BARRIER_BYTES
+        each_stage = stage_bytes + _LAPS_OF_SCALES * round_up(scales, VECTOR_BYTES) + BARRIER_BYTES
         room = target.shared_bytes - (_ROOM_FOR_SUMS if config.splits > 1 else 0)
         if config.overlaps:
             room = half_unit_bytes(target)

@@ -8,7 +8,7 @@ from xkern.plans.epilogue import results
 from xkern.plans.product import Product, Scales
 from xkern.plugin import Target, bfloat16, float16
 
-from .config import BARRIER_BYTES, MAX_STAGES, STREAMED_BYTES, WAVE_ROWS, half_unit_bytes
+from .config import BARRIER_BYTES, STREAMED_BYTES, WAVE_ROWS, half_unit_bytes
 from .method import LINE_BYTES
 from .tensor_map import TensorMap, can_read
 from .wgmma import PTX_TYPES
@@ -83,7 +83,7 @@ def _build(product: Product, target: Target) -> Recipe:
     # The last team reads whole tiles, past the rows that were copied.
     stage_bytes = round_up(copied_bytes + -box_rows % WAVE_ROWS * LINE_BYTES, _SWIZZLE_BYTES)
     sum_bytes = 4 * _MATH_WAVES * box_columns * (WAVE_ROWS + 4)
-    stages = min(MAX_STAGES, (half_unit_bytes(target) - sum_bytes) // (stage_bytes + BARRIER_BYTES))
+    stages = (half_unit_bytes(target) - sum_bytes) // (stage_bytes + BARRIER_BYTES)
     step_bytes = target.units * teams * box_rows * LINE_BYTES
 
     recipe = Recipe(f"hopper few rows, {bands} bands, {teams} teams")

@@ -15,6 +15,7 @@ from . import wgmma
 from .config import (
     MAX_SUMMING_COLUMNS,
     PREFETCH_BYTES,
+    STREAMED_BYTES,
     Block,
     Config,
     Shape,
@@ -25,8 +26,6 @@ from .method import Method
 from .operands import readable_lines
 from .tensor_map import BATCH_RANK, TensorMap
 
-# Operands smaller than this push nothing of value out of the cache.
-_STREAMED_BYTES = 12_000_000
 _ABSENT = i32(0)
 
 
@@ -129,7 +128,7 @@ def _feed(
     is_streamed = (
         users <= 2
         and size == operand.layout.nbytes
-        and size + other_size > _STREAMED_BYTES
+        and size + other_size > STREAMED_BYTES
         and (size >= other_size or config.splits > 1)
         and not method.splits_floats
     )

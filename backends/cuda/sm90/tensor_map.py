@@ -35,7 +35,9 @@ class TensorMap(Field):
     size = 128
     alignment = 64
 
-    def __init__(self, lines: Operand, box_length: int, box_lines: int, box_matrices: int = 1) -> None:
+    def __init__(
+        self, lines: Operand, box_length: int, box_lines: int, box_matrices: int = 1
+    ) -> None:
         self.lines = lines
         self.box = (box_length, box_lines, box_matrices, *[1] * (BATCH_RANK - 1))
 
