@@ -90,15 +90,44 @@ def test_numbers_that_change_between_compiled_calls(compiled):
         assert_equal(function(x, *numbers), call(x, *numbers))
 
 
-def test_a_numpy_scalar_breaks_the_graph_or_is_named(compiled):
+def test_numpy_scalars_are_options_of_a_whole_graph(compiled):
+    def call(x, number, size, flag):
+        q = x.bfloat16().view(1, -1, 4, 64)
+        return (
+            xk.softmax(x, scale=1 / np.sqrt(x.shape[0]), softcap=number, axis=size % 2, log=flag),
+            xk.matmul(x, x.T, alpha=1 / number, split_k=size),
+            xk.convert(x, "bfloat16", multiplier=number),
+            xk.copy(x, shape=(size, 300), fill=number),
+            xk.dequantize(xk.quantize(x, scale=number)),
+            xk.dequantize(xk.quantize(x, block=size)),
+            *xk.attention(q, q, q, scale=number, window=(size, None), return_lse=flag),
+        )
+
+    function = compiled(call, dynamic=True)
+    # One thing changes at a time, and each must be noticed.
+    for rows, number, size, flag in [
+        (5, 0.3, 2, True),
+        (6, 0.3, 2, True),
+        (6, 4, 2, True),
+        (6, 4, 3, True),
+        (6, 4, 3, False),
+    ]:
+        arguments = matrix(rows, "cpu"), np.float32(number), np.int32(size), np.bool_(flag)
+        assert_equal(function(*arguments), call(*arguments))
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        function(arguments[0], np.float32(number), np.int32(size), np.bool_(flag))
+
+
+def test_an_option_that_is_computed_from_an_array_breaks_the_graph_or_is_named(compiled):
     def call(x):
-        return xk.softmax(x, scale=1 / np.sqrt(x.shape[1]))
+        return xk.softmax(x, scale=x.numpy().max())
 
     x = matrix(5, "cpu")
-    with pytest.raises(RuntimeError, match="scale is a NumPy scalar"):
+    with pytest.raises(RuntimeError, match="an option is computed from an array"):
         compiled(call)(x)
     torch.compiler.reset()
-    assert_equal(compiled(call, fullgraph=False)(x), call(x))
+    function = compiled(call, fullgraph=False)
+    assert_equal([function(x), function(x / 2)], [call(x), call(x / 2)])
 
 
 @pytest.mark.parametrize("operand", "aB")

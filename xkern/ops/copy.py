@@ -13,7 +13,7 @@ from ..problems import CopyProblem
 from ..runtime.dispatch import run
 from ..runtime.op import Op, Resolved
 from .convert import CONVERTED_TYPES
-from .options import is_integer, is_sequence, require_integers
+from .options import is_integer, is_sequence, require_integers, untraced
 from .results import result_layout
 
 _BOOL = DTYPES["bool"]
@@ -49,6 +49,7 @@ def copy(
 
 def _as_key(fill: Any) -> int | str | None:
     """Floats go as text, since -0.0 equals 0.0 and NaN equals nothing."""
+    fill = untraced(fill)
     if isinstance(fill, np.generic):
         fill = fill.item()
     if isinstance(fill, float):

@@ -15,6 +15,17 @@ _SMALLEST, _LARGEST = 1e-18, 1e18
 _NUMBERS = (numbers.Number, np.generic)
 
 
+def untraced(value: Any) -> Any:
+    """torch.compile makes an array of a NumPy scalar. This makes a number of that again."""
+    if is_traced() and isinstance(value, np.ndarray) and not value.ndim:
+        from ..torch.numpy_scalars import as_constant
+
+        value = as_constant(value)
+        if isinstance(value, np.ndarray):
+            raise TypeError("an option is computed from an array, so a graph cannot hold it")
+    return value
+
+
 def is_integer(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
@@ -29,6 +40,7 @@ def require_integers(value: Any, name: str) -> None:
 
 def is_number(value: Any) -> bool:
     """The scalars of ml_dtypes are no `numbers.Real`."""
+    value = untraced(value)
     return isinstance(value.item() if isinstance(value, np.generic) else value, numbers.Real)
 
 
@@ -36,10 +48,11 @@ def is_sequence(value: Any) -> bool:
     """The usual types are settled first, since torch.compile cannot trace NumPy's test."""
     if isinstance(value, list | tuple):
         return True
-    return not isinstance(value, int | str) and np.iterable(value)
+    return not isinstance(untraced(value), int | str) and np.iterable(value)
 
 
 def as_flag(value: Any, name: str) -> bool:
+    value = untraced(value)
     if not is_number(value) or value not in (True, False):
         raise TypeError(f"{name} is {value!r}; it must be True or False")
     return bool(value)
@@ -54,9 +67,8 @@ def as_choice(value: Any, choices: Sequence[str], name: str) -> str:
 
 
 def as_float(value: Any, name: str) -> float:
-    if isinstance(value, np.ndarray) and not value.ndim:  # What torch.compile makes of a scalar.
-        if is_traced():
-            raise TypeError(f"{name} is a NumPy scalar; a compiled graph needs a Python number")
+    value = untraced(value)
+    if isinstance(value, np.ndarray) and not value.ndim:  # A graph break leaves a scalar so.
         value = value[()]
     if not is_number(value):
         raise TypeError(f"{name} is {value!r}; it must be a number")

@@ -119,7 +119,7 @@ def _as_array(scale: Any, beside: Any, name: str) -> Any:
         return scale
     if not _LEAST_SCALE <= as_float(scale, "scale") <= _GREATEST_SCALE:
         raise ValueError(f"scale is {scale}; it must be from 2**-126 to 2**126")
-    return library_of(beside, name).scalar(float(scale), beside)
+    return library_of(beside, name).scalar(as_float(scale, "scale"), beside)
 
 
 def quantize(

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from ..dtypes import DTYPES, DType, as_dtype
+from ..ops.options import untraced
 
 SCHEMA = "str options, SymInt[] integers, float[] floats"
 Encoded = tuple[str, list[Any], list[float]]
@@ -29,6 +30,7 @@ def encode(options: tuple[Any, ...]) -> Encoded:
 
 
 def _literal(value: Any, integers: list[Any], floats: list[float]) -> str:
+    value = untraced(value)
     if value is None or isinstance(value, str):
         return repr(value)
     if isinstance(value, bool | torch.SymBool):
