@@ -142,29 +142,13 @@ def test_conversions():
     torch.testing.assert_close(ours, *gradients(torch.Tensor.half, x))
 
 
-def test_a_gradient_that_pytorch_will_round_to_fp8_gets_a_warning():
-    x = torch.ones(3, requires_grad=True)
-    for call in (lambda: xk.convert(x, FP8), lambda: xk.copy(x, out_dtype=FP8)):
-        with pytest.warns(UserWarning, match="small gradients become 0"):
-            result = call()
-        assert not torch.autograd.grad(result.float().sum() * 1e-4, x)[0].any()
-
-
-@pytest.mark.filterwarnings("ignore:PyTorch holds the gradient")
-def test_an_infinity_that_saturates_leaves_the_multipliers_gradient_finite():
-    multiplier = torch.ones((), requires_grad=True)
-    xk.convert(torch.tensor([3, torch.inf]), FP8, multiplier=multiplier).float().sum().backward()
-    assert multiplier.grad == 3
-
-
-@pytest.mark.filterwarnings("ignore:PyTorch holds the gradient")
-def test_what_saturates_has_no_gradient():
-    x = torch.tensor([1.0, 224, 300, -1000], requires_grad=True)
-    for result, expected in [
-        (xk.convert(x, "float8_e4m3fn", multiplier=2), [2, 2, 0, 0]),
-        (xk.copy(x, out_dtype="float8_e4m3fn"), [1, 1, 1, 0]),
-    ]:
-        assert torch.autograd.grad(result.float().sum(), x)[0].tolist() == expected
+@pytest.mark.parametrize(("operands", "grad"), [(2.0**10, 2.0**-30), (2.0**-10, 2.0**20)])
+def test_a_wide_results_gradient_need_not_fit_in_float16(device, operands, grad):
+    a, b = (torch.full((4, 4), operands, device=device).half().requires_grad_() for _ in "ab")
+    for other, inputs in [(b, [a, b]), (xk.quantize(b.detach()), [a])]:
+        result = xk.matmul(a, other, out_dtype=torch.float32)
+        for each in torch.autograd.grad(result.sum() * grad, inputs):
+            assert (each == 4 * operands * grad).all()
 
 
 def test_a_product_keeps_only_what_its_backward_pass_reads():
@@ -185,6 +169,11 @@ REFUSED = {
     ),
     "an FP8 operand": (lambda x: xk.matmul(x.to(FP8), x.detach().to(FP8).T), "a is torch.float8"),
     "an FP8 result": (lambda x: xk.matmul(x, x.T, out_dtype=FP8), "the result is torch.float8"),
+    "convert to FP8": (lambda x: xk.convert(x, FP8), "the result is torch.float8"),
+    "copy to FP8": (lambda x: xk.copy(x, out_dtype=FP8), "the result is torch.float8"),
+    "convert from FP8": (lambda x: xk.convert(x.to(FP8), x.dtype), "x is torch.float8"),
+    "copy of FP8": (lambda x: xk.copy(x.to(FP8)), "src is torch.float8"),
+    "a multiplier of FP8": (lambda x: xk.convert(x.detach(), FP8, multiplier=x), "the result is"),
     "an integer result": (lambda x: xk.convert(x, "int8"), "torch.int8 cannot carry"),
     "out": (lambda x: xk.softmax(x, out=torch.empty_like(x)), "writes to an array"),
     "sums": (lambda x: xk.matmul_reduce_k(x, x.T, add_sums_to=torch.ones(5)), "writes to an array"),

@@ -8,14 +8,12 @@ itself, and is made of differentiable calls, so it has a backward pass too.
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..dtypes import LARGEST, as_dtype
 from ..ops.allreduce import allreduce
 from ..ops.copy import copy
 from ..ops.reduce import reduce
@@ -85,52 +83,23 @@ def _to_extremes(grad: Tensor, x: Tensor, op: str, fold: Callable[..., Tensor]) 
 
 
 def of_copy(call: Finished) -> Derivative:
-    src, where, lengths, _, out = call.arrays.values()
-    _warn_of_fp8(src, out)
-    shape, largest = tuple(src.shape), _saturates_at(out) if out.dtype != src.dtype else None
+    shape = tuple(call.arrays["src"].shape)
 
-    def backward(grad: Tensor, where: Any, lengths: Any, src: Tensor | None) -> Gradients:
-        grad = copy(grad, shape=shape, where=where, lengths=lengths)
-        return {"src": grad if src is None else _unsaturated(grad.float(), src.float(), largest)}
+    def backward(grad: Tensor, where: Any, lengths: Any) -> Gradients:
+        return {"src": copy(grad, shape=shape, where=where, lengths=lengths)}
 
-    return (where, lengths, src if largest else None), backward
+    return (call.arrays["where"], call.arrays["lengths"]), backward
 
 
 def of_convert(call: Finished) -> Derivative:
-    x, _, _, multiplier, out = call.arrays.values()
-    _warn_of_fp8(x, out)
-    largest = _saturates_at(out) if call.options[1] else None
+    x, _, _, multiplier, _ = call.arrays.values()
     number, of_multiplier = (*call.scalars, 1.0)[0], "multiplier" in call.wanted
 
     def backward(grad: Tensor, x: Any, multiplier: Any) -> Gradients:
-        factor, grad = number if multiplier is None else multiplier, grad.float()
-        if largest:
-            grad = _unsaturated(grad, x.float() * factor, largest)
-        gradients = {"x": grad * factor}
+        grad = grad.float()
+        gradients = {"x": grad * (number if multiplier is None else multiplier)}
         if of_multiplier:
-            # An infinity that saturated has no gradient, but would make a NaN of this one.
-            x = _unsaturated(x.float(), x.float() * factor, largest) if largest else x.float()
-            gradients["multiplier"] = (grad * x).sum_to_size(multiplier.shape)
+            gradients["multiplier"] = (grad * x.float()).sum_to_size(multiplier.shape)
         return gradients
 
-    return (x if largest or of_multiplier else None, multiplier), backward
-
-
-def _warn_of_fp8(x: Tensor, out: Tensor) -> None:
-    """Autograd rounds a gradient to its tensor's type before any backward pass sees it."""
-    if out.element_size() == 1 < x.element_size():
-        warnings.warn(
-            f"PyTorch holds the gradient of a {out.dtype} result in that type, with no scale, so"
-            " small gradients become 0; to round values in training, use"
-            " x + (rounded - x).detach(), or xkern.torch.Linear",
-            stacklevel=1,
-        )
-
-
-def _saturates_at(out: Tensor) -> float | None:
-    return LARGEST.get(as_dtype(out.dtype, "the dtype of out"))
-
-
-def _unsaturated(grad: Tensor, values: Tensor, largest: float | None) -> Tensor:
-    """What was clamped has no gradient."""
-    return grad.masked_fill(values.abs() > largest, 0)
+    return (x if of_multiplier else None, multiplier), backward

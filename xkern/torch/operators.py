@@ -172,6 +172,9 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
                 " carry; detach it, or call under torch.no_grad()"
             )
         arrays = dict(zip(operator.op.arrays, tensors[: operator.inputs] + outputs, strict=True))
+        _require_wide(
+            {name: arrays[name] for name in sorted(ctx.wanted)} | {"the result": outputs[0]}
+        )
         kept, ctx.gradients = operator.derivative(Finished(arrays, options, scalars, ctx.wanted))
         ctx.save_for_backward(*kept)
         return results
@@ -181,6 +184,17 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
         gradients = ctx.gradients(*grads, *ctx.saved_tensors)
         of_tensors = [gradients[name] if name in ctx.wanted else None for name in ctx.names]
         return None, None, None, None, *of_tensors
+
+
+def _require_wide(carriers: dict[str, Tensor]) -> None:
+    """Autograd rounds a gradient to its tensor's type, before any backward pass can scale it."""
+    for name, tensor in carriers.items():
+        if tensor.element_size() == 1:
+            raise ValueError(
+                f"{name} is {tensor.dtype} and needs a gradient, which PyTorch would round to that"
+                " type, losing small values; gradients need 16 bits or more. Detach the input, or"
+                " train in FP8 with xkern.torch.Linear"
+            )
 
 
 def _layout(tensor: Tensor) -> Layout:

@@ -17,12 +17,6 @@ from .derivatives import Derivative, Finished, Gradients, wide
 
 def of_product(call: Finished) -> Derivative:
     arrays, wanted = call.arrays, call.wanted
-    for name in ("out", *wanted):
-        if arrays[name].element_size() == 1:
-            raise ValueError(
-                f"{'the result' if name == 'out' else name} is {arrays[name].dtype}, and a product"
-                " carries gradients only in 16 bits or more; xkern.torch.Linear trains in FP8"
-            )
     backward = _Backward(call)
     kept = {"a": ("b", "b.scale"), "b": ("a", "a.scale")}
     names = {name for operand in wanted for name in kept.get(operand, ())}
@@ -45,6 +39,10 @@ class _Backward:
         self.shapes = {name: each.shape for name, each in call.arrays.items() if each is not None}
         a, b = call.arrays["a"], call.arrays["b"]
         self.dtype = (a if a.element_size() > 1 else b).dtype
+        # The gradient of a wider result may lie far outside float16's range.
+        self.widens = self.dtype == torch.float16 and call.arrays["out"].dtype != self.dtype
+        if self.widens:
+            self.dtype = torch.float32
         self.b_is_transposed = b.ndim == 2 and b.stride(0) == 1 and b.stride(1) != 1
         self.accuracy = {"precision": options.precision, "batch_invariant": options.batch_invariant}
 
@@ -74,6 +72,8 @@ class _Backward:
     def _of_operands(self, grad: Tensor, a: Any, b: Any) -> Gradients:
         """With the bias's too, where the pass for `b` gives it."""
         a_shape, b_shape = self.shapes["a"], self.shapes["b"]
+        if self.widens:
+            a, b = _in_float32(a), _in_float32(b)
         exact, grad = grad.dtype == self.dtype, grad.to(self.dtype)
         if len(b_shape) == 1:
             grad, b, b_shape = grad[..., None], self._as_matrix(b, -1), (*b_shape, 1)
@@ -111,6 +111,12 @@ class _Backward:
         if torch.broadcast_shapes(left.shape[:-2], right.shape[:-2]) == shape[:-2]:
             return product()
         return product(out_dtype=torch.promote_types(self.dtype, torch.float32)).sum_to_size(shape)
+
+
+def _in_float32(operand: Any) -> Any:
+    if isinstance(operand, Quantized):
+        return dequantize(operand)
+    return None if operand is None else operand.float()
 
 
 def _through(activation: str, grad: Tensor, before: Tensor) -> Tensor:
