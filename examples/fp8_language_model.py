@@ -39,14 +39,6 @@ def generate(model, prompt, count, compiled):
     return tokens, count / (time.perf_counter() - start)
 
 
-def sensitive_modules(model, blocks):
-    """Where rounding costs most: the output layer, and next the first and last block."""
-    modules = {module: name for name, module in model.named_modules()}
-    stack = max((each for each in modules if isinstance(each, torch.nn.ModuleList)), key=len)
-    ends = [stack[0], stack[-1]] if blocks else []
-    return [modules[each] for each in (model.get_output_embeddings(), *ends)]
-
-
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
@@ -58,10 +50,6 @@ def main():
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument(
         "--compile", action="store_true", help="without this, Python sets the speed on a GPU"
-    )
-    parser.add_argument("--all-blocks", action="store_true", help="the first and last too")
-    parser.add_argument(
-        "--quantize-inputs", action="store_true", help="long inputs run faster, with more error"
     )
     arguments = parser.parse_args()
     if arguments.new_tokens < 1:
@@ -90,8 +78,7 @@ def main():
         )
 
     report("bfloat16")
-    skip = sensitive_modules(model, blocks=not arguments.all_blocks)
-    convert_model(model, fp8="inference", skip=skip, weight_only=not arguments.quantize_inputs)
+    convert_model(model, fp8="inference")
     model.set_attn_implementation(register_attention())
     report("FP8")
 

@@ -25,7 +25,9 @@ each_mode = pytest.mark.parametrize("fp8", MODES)
 def pair(fp8, device="cpu", dtype=torch.bfloat16, bias=True):
     torch.manual_seed(0)
     peer = nn.Linear(200, 136, bias, device, dtype)
-    return convert_model(copy.deepcopy(peer), fp8=fp8), peer
+    ours = convert_model(copy.deepcopy(peer), fp8=fp8)
+    ours.weight_only_rows = 64  # As in a large layer, so that both products are reached.
+    return ours, peer
 
 
 def sample(*shape, device="cpu", dtype=torch.bfloat16):
@@ -160,7 +162,7 @@ def test_a_tangent_is_refused(fp8):
 
 def test_inference_quantizes_the_input_only_past_a_few_rows(device):
     layer, _ = pair("inference", device, bias=False)
-    weight = xk.Quantized(layer.weight, layer.weight_scale_inv, (128, 128)).T
+    weight = xk.Quantized(layer.state_dict()["weight"], layer.weight_scale_inv, (128, 128)).T
     few, many = (sample(2, rows, device=device).detach() for rows in (32, 33))
     assert_equal(layer(few), xk.matmul(few, weight))
     assert_equal(layer(many), xk.matmul(xk.quantize(many, block=(1, 128)), weight))
@@ -168,6 +170,11 @@ def test_inference_quantizes_the_input_only_past_a_few_rows(device):
     assert_equal(layer(many), xk.matmul(many, weight))
     with pytest.raises(ValueError, match="weight_only is for fp8='inference'"):
         convert_model(layer, weight_only=True)
+
+
+def test_a_small_layer_needs_more_rows_to_pay_for_quantizing_them():
+    for size, rows in [(1024, 1024), (4096, 64), (8192, 64)]:
+        assert Linear(size, size, device="meta", fp8="inference").weight_only_rows == rows
 
 
 def test_inference_keeps_no_16_bit_weight():
@@ -181,16 +188,16 @@ def test_inference_keeps_no_16_bit_weight():
 
 def test_casts_and_copies_leave_an_fp8_weight_as_it_is(device):
     layer, _ = pair("inference")
-    expected = [layer.weight, layer.weight_scale_inv]
+    expected = list(layer.buffers())
     for change in (
         lambda layer: layer.to(device, torch.float16),
         lambda layer: layer.type(torch.float64),
         lambda layer: copy.deepcopy(layer.float().requires_grad_()),
     ):
         changed = change(copy.deepcopy(layer))
-        assert changed.bias.dtype != torch.bfloat16
+        assert changed.weight.dtype == changed.bias.dtype != torch.bfloat16
         assert changed.weight.device == changed.bias.device
-        assert_equal([changed.weight.cpu(), changed.weight_scale_inv.cpu()], expected)
+        assert_equal([each.cpu() for each in changed.buffers()], expected)
 
 
 @each_mode
@@ -199,12 +206,6 @@ def test_a_layer_is_pickled(fp8):
     loaded = pickle.loads(pickle.dumps(layer))
     assert loaded.fp8 == fp8
     assert_equal(*(list(each.state_dict().values()) for each in (loaded, layer)))
-
-
-def test_a_model_that_casts_to_the_weights_type_is_told_the_remedy():
-    layer, _ = pair("inference")
-    with pytest.raises(TypeError, match="skip this layer"):
-        layer(sample(3).to(layer.weight.dtype))
 
 
 @each_mode

@@ -91,6 +91,4 @@ def test_a_real_model_keeps_its_perplexity_in_fp8(run):
     assert after == pytest.approx(before, rel=0.02)
     assert printed.count("France is Paris") == 2
     before, after = map(int, re.findall(r"(\d+) MB", printed))
-    assert (
-        after < 0.65 * before
-    )  # The embedding and two blocks, 26% of the weights, stay as they are.
+    assert after < 0.61 * before  # The embedding, 21% of the weights, stays as it is.

@@ -109,3 +109,59 @@ def test_a_model_is_converted_saved_and_loaded(tmp_path, name, layers):
     assert sum(isinstance(each, Linear) for each in ours.modules()) == layers
     assert_near(ours(TOKENS)[0], exact(TOKENS)[0], 0.15)
     assert load_checkpoint(fresh, tmp_path)(TOKENS)[0].equal(ours(TOKENS)[0])
+
+
+def language_model(name, device="cpu"):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(name, **CONFIGS[name])
+    return transformers.AutoModelForCausalLM.from_config(config).to(device).eval()
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+@torch.no_grad()
+def test_a_language_model_is_rounded_for_its_own_text(device, name):
+    exact, tokens = language_model(name, device), TOKENS.to(device)
+    exact.generation_config.num_beams = 3
+    random_state = torch.get_rng_state()
+    ours, again, nearest = (
+        convert_model(copy.deepcopy(exact), fp8="inference", calibration=calibration)
+        for calibration in (None, None, False)
+    )
+    assert torch.get_rng_state().equal(random_state)
+    assert ours.generation_config.num_beams == 3
+    assert ours(tokens).logits.equal(again(tokens).logits)
+    error, plain = ((each(tokens).logits - exact(tokens).logits).norm() for each in (ours, nearest))
+    assert error < 0.9 * plain
+
+
+@torch.no_grad()
+def test_a_saved_model_names_its_format_and_is_loaded_with_no_16_bit_weight(tmp_path):
+    ours = language_model("llama")
+    convert_model(ours, fp8="inference", calibration=False).save_pretrained(tmp_path)
+    saved = transformers.AutoConfig.from_pretrained(tmp_path)
+    assert saved.quantization_config == {
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [128, 128],
+        "modules_to_not_convert": ["lm_head"],
+    }
+    with torch.device("meta"):
+        fresh = transformers.AutoModelForCausalLM.from_config(saved)
+    assert load_checkpoint(fresh, tmp_path)(TOKENS).logits.equal(ours(TOKENS).logits)
+
+
+def test_a_model_that_cannot_generate_is_told_the_remedy():
+    model = language_model("llama")
+    model.model.norm = None
+    with pytest.raises(RuntimeError, match="or calibration=False"):
+        convert_model(model, fp8="inference")
+    assert not any(isinstance(each, Linear) for each in model.modules())
+
+
+@torch.no_grad()
+def test_t5_casts_to_the_type_of_a_weight():
+    torch.manual_seed(0)
+    config = transformers.T5Config(vocab_size=50, d_model=64, d_ff=96, d_kv=16, num_layers=1)
+    exact = transformers.T5EncoderModel(config).eval()
+    ours = convert_model(copy.deepcopy(exact), fp8="inference")
+    assert_near(ours(TOKENS)[0], exact(TOKENS)[0], 0.15)

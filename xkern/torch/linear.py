@@ -13,9 +13,12 @@ from ..ops.matmul import matmul
 from ..ops.options import as_choice
 from ..ops.quantize import Quantized, dequantize, quantize, unchecked
 from . import fp8_training, stored
+from .weight_view import WeightView, view_of
 
 _HALF_TYPES = (torch.bfloat16, torch.float16)
 _FP8_INPUT_TYPES = (*_HALF_TYPES, torch.float32)
+# Multiply-adds that take some 3 us on an H100. FP8 could save half of that, less than a launch.
+_SHORT_PRODUCT = 2**30
 
 
 def as_mode(fp8: Any) -> str | None:
@@ -29,12 +32,18 @@ class Linear(nn.Linear):  # type: ignore[misc]
     block-scaled FP8. With `fp8="inference"` the layer holds its weight in FP8 alone, as the buffers
     `weight` and `weight_scale_inv`. It multiplies up to `weight_only_rows` rows as they are, and
     quantizes more. Every mode loads the state_dict of every other, and that of `nn.Linear`.
+
+    The attribute `weight` always has the weight's values. For inference it is a read-only view,
+    which dequantizes whenever it is used.
     """
 
     _version = stored.VERSION
     fp8: str | None = None
-    # Up to here the weight's bytes set the time, and quantizing x would only add a launch.
+    # Up to here the weight's bytes set the time, and quantizing x would only add a launch. A small
+    # layer has a higher limit of its own.
     weight_only_rows = 64
+    # The type that an FP8 weight had, or has been cast to since.
+    _weight_dtype = torch.bfloat16
 
     def __init__(
         self,
@@ -48,17 +57,51 @@ class Linear(nn.Linear):  # type: ignore[misc]
     ) -> None:
         mode = as_mode(fp8)
         super().__init__(in_features, out_features, bias, device, dtype)
-        self.fp8 = mode
         if mode == "inference":
             self.hold(stored.quantized(self.weight))
+        self.fp8 = mode
 
     def hold(self, weight: Quantized) -> None:
         """Become a layer for inference with this weight, which is in the stored form."""
+        if not stored.is_8_bit(self.weight):
+            self._weight_dtype = self.weight.dtype
         del self.weight
         # Buffers, so that optimizers, requires_grad_() and FSDP's mixed precision pass them by.
         self.register_buffer("weight", weight.data)
         self.register_buffer(stored.SCALE, weight.scale)
         self.fp8 = "inference"
+        if "weight_only_rows" not in vars(self):
+            short = _SHORT_PRODUCT // max(weight.data.numel(), 1)
+            self.weight_only_rows = max(self.weight_only_rows, short)
+
+    def _held(self) -> Quantized:
+        return unchecked(self._buffers["weight"], self._buffers[stored.SCALE], stored.BLOCK)
+
+    def __getattr__(self, name: str) -> Any:
+        """Without their scales, the bytes would give wrong results to code that reads them."""
+        if name == "weight" and self.fp8 == "inference":
+            return view_of(self._held(), self._weight_dtype)
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight" or self.fp8 != "inference" or stored.is_8_bit(value):
+            super().__setattr__(name, value)
+        elif value is not None and not isinstance(value, Tensor):
+            raise TypeError(f"weight is a {type(value).__name__}; it must be a tensor")
+        elif value is None or isinstance(value, nn.Parameter) or value.requires_grad:
+            del self.weight  # One that is tied or trained must stay the tensor that it is.
+            super().__setattr__(name, value)
+        else:
+            stored.require_shape("", value, (self.out_features, self.in_features))
+            shared = value.stored if isinstance(value, WeightView) else None
+            self.hold(shared or stored.quantized(value))
+
+    def __delattr__(self, name: str) -> None:
+        """What takes the place of an FP8 weight is an ordinary one."""
+        super().__delattr__(name)
+        if name == "weight" and self.fp8 == "inference":
+            del self._buffers[stored.SCALE]
+            self.fp8 = None
 
     def reset_parameters(self) -> None:
         if self.fp8 != "inference":
@@ -68,7 +111,7 @@ class Linear(nn.Linear):  # type: ignore[misc]
         self.load_state_dict(nn.Linear(*sizes, device=self.weight.device).state_dict())
 
     def forward(self, input: Tensor) -> Tensor:
-        x, weight, bias = input, self.weight, self.bias
+        x, bias = input, self.bias
         if not isinstance(x, Tensor) or x.layout != torch.strided or x.is_nested:
             kind = getattr(x, "layout", type(x).__name__)
             raise TypeError(f"the input is {kind}; it must be a dense tensor, and not a nested one")
@@ -78,21 +121,16 @@ class Linear(nn.Linear):  # type: ignore[misc]
             )
         dtype = _autocast_type(x)
         if self.fp8 is None:
+            weight = self.weight
             if dtype:
                 x, weight = x.to(dtype), weight.to(dtype)
             return matmul(x, weight.T) if bias is None else matmul(x, weight.T, bias=bias)
 
         if x.dtype not in _FP8_INPUT_TYPES:
-            advice = (
-                ". If the model casts it to the weight's type, skip this layer in convert_model"
-            )
-            raise TypeError(
-                f"the input is {x.dtype}; it must be bfloat16, float16 or float32"
-                + (advice if x.dtype == stored.DTYPE else "")
-            )
+            raise TypeError(f"the input is {x.dtype}; it must be bfloat16, float16 or float32")
         dtype, rows = dtype or x.dtype, math.prod(x.shape[:-1])
         if self.fp8 == "training":
-            return fp8_training.linear(x, weight, bias, dtype)
+            return fp8_training.linear(x, self.weight, bias, dtype)
 
         # Quantizing has no derivative, so a gradient for x needs the weight-only product too.
         operand: Any
@@ -100,7 +138,8 @@ class Linear(nn.Linear):  # type: ignore[misc]
             operand = x.to(dtype if dtype in _HALF_TYPES else torch.bfloat16)
         else:
             operand = quantize(x, block=fp8_training.RUN)
-        transposed = unchecked(weight.T, self.weight_scale_inv.T, stored.BLOCK)
+        held = self._buffers
+        transposed = unchecked(held["weight"].T, held[stored.SCALE].T, stored.BLOCK)
         return matmul(operand, transposed, bias=bias, out_dtype=dtype)
 
     def extra_repr(self) -> str:
@@ -110,19 +149,22 @@ class Linear(nn.Linear):  # type: ignore[misc]
         """`pickle` writes an FP8 tensor that it cannot read back, so the weight goes as bytes."""
         state: dict[str, Any] = super().__getstate__()
         if self.fp8 == "inference":
-            state["_buffers"] = self._buffers | {"weight": self.weight.view(torch.uint8)}
+            state["_buffers"] = self._buffers | {"weight": self._held().data.view(torch.uint8)}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self.fp8 == "inference":
-            self._buffers["weight"] = self.weight.view(stored.DTYPE)
+            self._buffers["weight"] = self._held().data.view(stored.DTYPE)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """`to`, `half` and the like move an FP8 weight and its scales, but keep their types."""
+        if self.fp8 != "inference":
+            return super()._apply(fn, recurse)
+        held = self._held()
 
         def keeping_types(tensor: Tensor) -> Tensor:
-            if tensor is not self.weight and tensor is not self.weight_scale_inv:
+            if tensor is not held.data and tensor is not held.scale:
                 return fn(tensor)
             bits = tensor.view(torch.uint8 if stored.is_8_bit(tensor) else torch.int32)
             moved = fn(bits)
@@ -130,7 +172,8 @@ class Linear(nn.Linear):  # type: ignore[misc]
                 moved.view(tensor.dtype) if moved.dtype == bits.dtype else tensor.to(moved.device)
             )
 
-        return super()._apply(keeping_types if self.fp8 == "inference" else fn, recurse)
+        self._weight_dtype = fn(held.scale.new_empty(0, dtype=self._weight_dtype)).dtype
+        return super()._apply(keeping_types, recurse)
 
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *reports: Any

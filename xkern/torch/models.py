@@ -16,8 +16,11 @@ import torch
 from torch import Tensor, nn
 
 from ..ops.options import as_flag
-from . import stored
+from . import pretrained, stored
+from .calibration import as_batch, show_inputs
 from .linear import Linear, as_mode
+from .pretrained import is_conv1d
+from .rounding import quantized_for
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -28,19 +31,27 @@ def convert_model(
     fp8: str | None = None,
     skip: str | Iterable[str] = (),
     weight_only: bool = False,
+    calibration: Any = None,
 ) -> Model:
     """Turn each `nn.Linear` of `model` into a `Linear`, in place, and return the model.
 
     `skip` has the names of modules to leave, or patterns such as "*.router". Subclasses of
-    `nn.Linear` are left too. For inference, so is a layer whose weight another module shares or a
-    hook computes, and the Conv1D layers of GPT-2 are converted. With `weight_only`, they quantize
-    no input, however many rows it has.
+    `nn.Linear` are left too. For inference, so are the output layer of a model of transformers and
+    a layer whose weight another module shares or a hook computes, and the Conv1D layers of GPT-2
+    are converted. With `weight_only`, they quantize no input, however many rows it has.
+
+    For inference, weights are rounded so that their errors cancel on a batch that the model is run
+    on. `calibration` is that batch: a tensor, a tuple of arguments or a dict of keywords. By
+    default a causal language model of transformers generates its own. For another model with no
+    batch, and with `calibration=False`, each weight goes to the nearest value and nothing is run.
     """
     mode, patterns = as_mode(fp8), [skip] if isinstance(skip, str) else list(skip)
     if as_flag(weight_only, "weight_only") and mode != "inference":
         raise ValueError(f"weight_only is for fp8='inference', but fp8 is {fp8!r}")
+    if calibration is not None and mode != "inference":
+        raise ValueError(f"calibration is for fp8='inference', but fp8 is {fp8!r}")
     modules = dict(model.named_modules(remove_duplicate=False))
-    skipped: set[nn.Module] = set()
+    skipped = set(pretrained.output_layers(model) if mode == "inference" else ())
     for pattern in patterns:
         names = [name for name in modules if name == pattern or fnmatch.fnmatchcase(name, pattern)]
         if not names:
@@ -52,8 +63,7 @@ def convert_model(
         convertible = _with_own_weights(model, layers)
         for name, layer in convertible.items():
             _require_forward_of_its_class(name, layer)
-        for layer in convertible.values():
-            _hold(layer, stored.quantized(layer.weight.T if _is_conv1d(layer) else layer.weight))
+        _quantize(model, list(convertible.values()), calibration)
         for layer in layers.values():
             if weight_only and isinstance(layer, Linear):
                 layer.weight_only_rows = sys.maxsize
@@ -61,7 +71,7 @@ def convert_model(
         layers = {name: each for name, each in layers.items() if type(each) in (nn.Linear, Linear)}
         for name, layer in layers.items():
             _require_forward_of_its_class(name, layer)
-            if stored.is_8_bit(layer.weight):
+            if stored.is_8_bit(layer.weight) or getattr(layer, "fp8", None) == "inference":
                 raise ValueError(
                     f"{name or 'the layer'} holds its weight in 8 bits; to train it, load its"
                     " state_dict into a layer that was made for training"
@@ -76,6 +86,7 @@ def convert_model(
             stacklevel=2,
         )
     _turn_off_fused_paths(model)
+    pretrained.record_format(model)
     return model
 
 
@@ -112,17 +123,29 @@ def load_checkpoint(model: Model, checkpoint: str | os.PathLike[str] | Mapping[s
         _hold(layer, stored.empty(_shape(layer), layer.weight.device))
     _turn_off_fused_paths(model)
     _give_memory(model)
+    pretrained.compute_buffers(model)
+    pretrained.record_format(model)
     model.load_state_dict(state, strict=False)
     return model
 
 
-def _is_conv1d(module: nn.Module) -> bool:
-    """Whether it is transformers' linear layer with a transposed weight."""
-    return type(module).__name__ == "Conv1D" and type(module).__module__.startswith("transformers.")
+def _quantize(model: nn.Module, layers: list[nn.Module], calibration: Any) -> None:
+    """One layer at a time, so that each 16-bit weight is freed before the next FP8 one is made."""
+    left = dict.fromkeys(layers)
+
+    def convert(layer: Any, inputs: Tensor | None = None) -> None:
+        weight = layer.weight.T if is_conv1d(layer) else layer.weight
+        _hold(layer, stored.quantized(weight) if inputs is None else quantized_for(weight, inputs))
+        del left[layer]
+
+    if layers and (batch := as_batch(model, calibration)) is not None:
+        show_inputs(model, batch, layers, convert)
+    for layer in list(left):
+        convert(layer)
 
 
 def _shape(layer: nn.Module) -> tuple[int, ...]:
-    return tuple(layer.weight.shape)[:: -1 if _is_conv1d(layer) else 1]
+    return tuple(layer.weight.shape)[:: -1 if is_conv1d(layer) else 1]
 
 
 def _with_own_weights(model: nn.Module, modules: dict[str, Any]) -> dict[str, Any]:
@@ -133,7 +156,7 @@ def _with_own_weights(model: nn.Module, modules: dict[str, Any]) -> dict[str, An
     return {
         name: module
         for name, module in modules.items()
-        if (type(module) in (nn.Linear, Linear) or _is_conv1d(module))
+        if (type(module) in (nn.Linear, Linear) or is_conv1d(module))
         and owners[id(module.weight)] == 1
     }
 

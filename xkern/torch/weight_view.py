@@ -1,0 +1,121 @@
+"""What a model's own code gets when it reads the `weight` of a layer that holds it in FP8."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ..ops.quantize import Quantized, dequantize
+
+_ALIASES = (torch.ops.aten.detach.default, torch.ops.aten.alias.default)
+
+
+def values(weight: Quantized, dtype: torch.dtype) -> Tensor:
+    return dequantize(weight, torch.float32 if dtype == torch.float64 else dtype).to(dtype)
+
+
+def view_of(weight: Quantized, dtype: torch.dtype) -> Tensor:
+    if torch.compiler.is_compiling():  # A graph drops the values if only their type is read.
+        return values(weight, dtype)
+    like = torch.empty(weight.shape, dtype=dtype, device="meta")
+    if weight.data.is_meta:
+        return like
+    view = WeightView(lambda: values(weight, dtype), like, weight.data.device)
+    view.stored = weight
+    return view
+
+
+def _refuse_write(*_: Any) -> NoReturn:
+    raise RuntimeError(
+        "the weight of a layer for FP8 inference cannot be changed in place or trained; assign a"
+        " new tensor to layer.weight, or skip the layer in convert_model"
+    )
+
+
+def _refuse_pointer(*_: Any, **__: Any) -> NoReturn:
+    raise RuntimeError(
+        "the weight of a layer for FP8 inference has no memory in this type; clone() gives its"
+        " values, and the layer's state_dict() its bytes and scales"
+    )
+
+
+class WeightView(Tensor):  # type: ignore[misc]
+    """A read-only tensor with no memory. Each operator that takes it gets the values of `read`."""
+
+    read: Callable[[], Tensor]
+    stored: Quantized | None = None  # Set if it stands for the whole of this weight.
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, read: Callable[[], Tensor], like: Tensor, device: torch.device) -> WeightView:
+        # A view of an ordinary tensor must be an ordinary one, also under inference mode.
+        with torch.inference_mode(False):
+            view: WeightView = Tensor._make_wrapper_subclass(
+                cls,
+                like.shape,
+                like.stride(),
+                like.storage_offset(),
+                dtype=like.dtype,
+                device=device,
+            )
+        view.read = read
+        return view
+
+    @classmethod
+    def __torch_dispatch__(
+        cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if operator in _ALIASES:
+            alias = cls(args[0].read, args[0], args[0].device)
+            alias.stored = args[0].stored
+            return alias
+        formals = operator._schema.arguments
+        given = dict(zip((each.name for each in formals), args, strict=False)) | (kwargs or {})
+        written = [given.get(each.name) for each in formals if each.is_write]
+        if any(isinstance(each, cls) for each in tree_leaves(written)):
+            _refuse_write()
+
+        temporaries: list[Tensor] = []
+
+        def read(view: WeightView) -> Tensor:
+            temporaries.append(view.read())
+            return temporaries[-1]
+
+        def protected(result: Tensor) -> Tensor:
+            """A write to a slice or a transpose of the values would be lost too."""
+            if any(torch._C._is_alias_of(result, each) for each in temporaries):
+                return cls(lambda: result, result, result.device)
+            return result
+
+        args, kwargs = tree_map_only(cls, read, (args, kwargs or {}))
+        return tree_map_only(Tensor, protected, operator(*args, **kwargs))
+
+    data = property(Tensor.detach, _refuse_write)
+    data_ptr = __dlpack__ = _refuse_pointer
+
+    def requires_grad_(self, requires_grad: bool = True) -> WeightView:
+        return _refuse_write() if requires_grad else self
+
+    def tolist(self) -> Any:
+        return self.read().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        array = self.read().numpy(force=force)
+        array.flags.writeable = False
+        return array
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.clone().__reduce_ex__(protocol)
+
+    def __format__(self, specification: str) -> str:
+        return format(self.read(), specification)
+
+    def __repr__(self) -> str:
+        return f"WeightView({self.read()!r})"
