@@ -20,11 +20,8 @@ _SWIZZLE_BYTES = 1024
 _LEAST_UNIT_ROWS = 7
 _LEAST_K = 512
 # A narrower band reads longer stretches of each row, but reads the activations more often.
-_MOST_BAND_ROWS = 64
+_MOST_BAND_BYTES = 64  # Its rows, times the size of a weight.
 _PREFETCH_BYTES = 4_000_000
-# The next kernel must be let in before the quickest unit ends, or that unit gets two of its blocks.
-# Any sooner, and its prefetch competes with this kernel's loads.
-_SIGNAL_SHARE = 0.8
 
 
 def plan(product: Product, target: Target) -> Recipe | None:
@@ -73,7 +70,7 @@ def _build(product: Product, target: Target) -> Recipe:
     scales, line_k = _along_k(product.a_scales), LINE_BYTES // weight.size
     lines, growth = k // line_k, activation.size // weight.size
     # With a block on every unit, the next kernel's blocks find room on every unit too.
-    unit_bands = ceil_div(rows, _MOST_BAND_ROWS * target.units)
+    unit_bands = ceil_div(rows * weight.size, _MOST_BAND_BYTES * target.units)
     bands = unit_bands * target.units
     box_rows, box_columns = round_up(ceil_div(rows, bands), 2), round_up(columns, _ATOM_COLUMNS)
     teams = _MATH_WAVES // ceil_div(box_rows, WAVE_ROWS)
@@ -99,7 +96,7 @@ def _build(product: Product, target: Target) -> Recipe:
             teams=divisor(teams),
             ring=i32(stages, stage_bytes, copied_bytes),
             prefetched_steps=i32(min(steps, round(_PREFETCH_BYTES / step_bytes))),
-            signal_step=i32(int(_SIGNAL_SHARE * unit_bands * steps)),
+            signal_step=i32(_signal_step(unit_bands * steps)),
             is_streamed=i32(product.a.layout.nbytes > STREAMED_BYTES),
             out=out.field,
             scales=_line_scales(scales, line_k),
@@ -113,6 +110,13 @@ def _build(product: Product, target: Target) -> Recipe:
         shared_bytes = stages * (stage_bytes + BARRIER_BYTES) + sum_bytes
         recipe.launch(kernel, params, target.units, (_MATH_WAVES + 1) * target.lanes, shared_bytes)
     return recipe
+
+
+def _signal_step(steps: int) -> int:
+    """When the next kernel is let in: before the quickest unit ends, or that unit would get two of
+    its blocks. Units drift apart as they go. Any sooner, and its prefetch slows this kernel's loads.
+    """
+    return steps - max(1, steps // 5 - 1)
 
 
 def _in_lines(operand: Operand) -> Operand:
