@@ -54,17 +54,15 @@ class CuPyLibrary(Library):
         shape, dtype, nbytes = layout.shape, layout.dtype.numpy, layout.span[1]
         strides = tuple(stride * layout.dtype.size for stride in layout.strides)
         number, current = beside.device.id, cupy.cuda.runtime.getDevice
-
-        is_plain = not nbytes or layout == Layout.dense(shape, layout.dtype)
         ndarray, alloc = cupy.ndarray, cupy.cuda.alloc
+        # CuPy works the usual strides out more quickly than it checks given ones.
+        given = strides if nbytes and layout != Layout.dense(shape, layout.dtype) else None
 
         def allocate() -> Any:
             if current() != number:
                 with cupy.cuda.Device(number):
                     return allocate()
-            return (
-                ndarray(shape, dtype) if is_plain else ndarray(shape, dtype, alloc(nbytes), strides)
-            )
+            return ndarray(shape, dtype, alloc(nbytes), given)  # It allocates no FP8 by itself.
 
         return allocate
 

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 # Takes the destination, the source and the bytes, and returns when both may be used.
 Copy = Callable[[int, int, int], None]
 
-LEAST_BYTES = 1 << 21  # Waking the threads would cost a smaller copy more than it gains.
+LEAST_BYTES = 12 << 20  # Waking the threads would cost a smaller copy more than it gains.
 BUFFER_BYTES = 1 << 26
-_LEAST_PART, _MOST_PART = 1 << 19, 1 << 22
+_LEAST_PART, _MOST_PART = 1 << 21, 1 << 22
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
