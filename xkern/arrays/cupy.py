@@ -55,8 +55,7 @@ class CuPyLibrary(Library):
         strides = tuple(stride * layout.dtype.size for stride in layout.strides)
         number, current = beside.device.id, cupy.cuda.runtime.getDevice
         ndarray, alloc = cupy.ndarray, cupy.cuda.alloc
-        # CuPy works the usual strides out more quickly than it checks given ones.
-        given = strides if nbytes and layout != Layout.dense(shape, layout.dtype) else None
+        given = strides if nbytes else None
 
         def allocate() -> Any:
             if current() != number:

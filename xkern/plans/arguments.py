@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -93,7 +92,12 @@ class Scalar(Field):
         self.ctype = _CTYPES[dtype]
 
     def place(self, address: int) -> Iterable[Patch]:
-        return [(self.slot, functools.partial(setattr, self.ctype.from_address(address), "value"))]
+        word = self.ctype.from_address(address)
+
+        def write(value: float) -> None:
+            word.value = value
+
+        return [(self.slot, write)]
 
 
 class Record(Field):
