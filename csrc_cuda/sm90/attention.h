@@ -177,12 +177,10 @@ struct Attention {
           end_sums();
           store(job, ended);
           jobs.release(job);
-        } else if (corrections.are_needed) {
-          end_sums();
-          Softmax::rescale(sums.sums, corrections.factors);
-          sums.settle();
         } else {
-          end_sums();
+          end_sums();  // A group's waves must all wait at one instruction, and only some rescale.
+          if (corrections.are_needed) Softmax::rescale(sums.sums, corrections.factors);
+          sums.settle();
         }
         end_block();
       }

@@ -142,9 +142,12 @@ struct Promoting {
     }
   }
 
-  // Whether the product of two of the wave's scales may be too small for a float.
+  // Whether the product of two of the group's scales may be too small for a float. Its waves must
+  // agree, since they may wait for wgmma only all at one instruction.
   XK_DEVICE bool finds_tiny_scale() const {
-    float least = fminf(fabsf(of_rows[0]), fabsf(of_rows[1]));
+    const auto of_group = Scales{scales_in_use}.pair_of_a(
+        thread_index() / GroupThreads * GroupRows + 2 * lane_index());
+    float least = fminf(fabsf(of_group[0]), fabsf(of_group[1]));
     for (const float scale : of_turns) least = fminf(least, fabsf(scale));
 #pragma unroll
     for (int first = 0; first < (OneScaleATurn ? 0 : B::Rows); first += 2 * Lanes) {

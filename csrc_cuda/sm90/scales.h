@@ -38,15 +38,9 @@ struct StageScales {
   XK_DEVICE float of_a(int row) const { return OfA ? read(row) : 1.0f; }
   XK_DEVICE float of_b(int column) const { return OfB ? read(OfA + column * OfB / TileN) : 1.0f; }
 
-  // Two neighbours, where b has a scale for each column.
-  XK_DEVICE Vector<float, 2> pair_of_b(int column) const {
-    Vector<float, 2> pair;
-    asm volatile("ld.shared.v2.f32 {%0,%1}, [%2];"
-                 : "=f"(pair[0]), "=f"(pair[1])
-                 : "r"(address + (OfA + column) * 4)
-                 : "memory");
-    return pair;
-  }
+  // Two neighbours, where each row, or each column, has a scale.
+  XK_DEVICE Vector<float, 2> pair_of_a(int row) const { return read_pair(row); }
+  XK_DEVICE Vector<float, 2> pair_of_b(int column) const { return read_pair(OfA + column); }
 
   // One operand's side of the copies, for one tile of the result. Each instruction of a step delays
   // the waves that promote sums beside this one, so all that a step can do without is done here.
@@ -134,6 +128,15 @@ struct StageScales {
     float value;
     asm volatile("ld.shared.f32 %0, [%1];" : "=f"(value) : "r"(address + index * 4) : "memory");
     return value;
+  }
+
+  XK_DEVICE Vector<float, 2> read_pair(int index) const {
+    Vector<float, 2> pair;
+    asm volatile("ld.shared.v2.f32 {%0,%1}, [%2];"
+                 : "=f"(pair[0]), "=f"(pair[1])
+                 : "r"(address + index * 4)
+                 : "memory");
+    return pair;
   }
 };
 

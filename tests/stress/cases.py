@@ -83,6 +83,14 @@ def tiled(tile, *shape, splits=1, **options):
     return Case(product(*shape, **options), portable_product(config))
 
 
+def with_a_tiny_scale(device):
+    """In one row, so that one wave alone holds it."""
+    a = with_scales(integers((64, 256), E4M3, seed=1), BLOCKS[0])
+    b = with_scales(integers((256, 64), E4M3, seed=2), BLOCKS[1])
+    a.scale[20] *= 2.0**-70
+    multiply(device, a, b, (TIGHT, TURNED), TIGHT, F32)
+
+
 FP8 = {"types": (E4M3, E4M3)}
 WEIGHTS = {"types": (BF16, E4M3), "blocks": ((), (128, 128))}
 FLOATS = {"types": (F32, F32), "out_dtype": F32}
@@ -126,6 +134,7 @@ HOPPER_PRODUCTS = {
     ),
     "row scales past M": hopper(Config(64, 64), 33, 40, 64, blocks=((1, None), (None, 1)), **FP8),
     "block scales": hopper(Config(128, 128, 2, 1), 270, 140, 912, units=2, blocks=BLOCKS, **FP8),
+    "a tiny scale": Case(with_a_tiny_scale, hopper_product(Config(64, 64))),
     "column scales": hopper(Config(64, 64), 70, 70, 400, blocks=((1, 128), (128, 1)), **FP8),
     "three pieces": hopper(Config(64, 64), 70, 70, 261, **FLOATS),
     "tf32 from registers": hopper(
