@@ -26,7 +26,7 @@ template <class Weight, class Activation, int Columns, bool IsScaled, class Resu
 struct FewRows {
   static constexpr int MathThreads = MathWaves * Lanes, Threads = MathThreads + Lanes;
   static constexpr int BlocksPerUnit = 2;  // The other is the next kernel's, getting ready.
-  static constexpr int TileRows = 16, Atoms = Columns / 8, LineBytes = 128;
+  static constexpr int MostBandRows = 64, TileRows = 16, Atoms = Columns / 8, LineBytes = 128;
   static constexpr int Growth = sizeof(Activation) / sizeof(Weight);
 
   // Both maps cut k into lines, which are their third axis. A step has a line of the weights for
@@ -248,18 +248,19 @@ struct FewRows {
                [value / 2 * 8 + lane_index() / 4] = sums[atom][value];
     }
     sync_some(1, MathThreads);
-    const auto out = tile_of(params, band);
-    const u32 column = thread_index() / TileRows, teams = params.teams.value;
-    if (column >= params.columns) return;
-#pragma unroll 1
-    for (u32 row = thread_index() % TileRows; row < band.rows; row += TileRows) {
-      float total = 0;
+    // One run a thread, so that all of an epilogue's reads are in flight together.
+    constexpr int Run = Columns * MostBandRows / MathThreads;
+    const u32 row = thread_index() % MostBandRows, column = thread_index() / MostBandRows * Run;
+    if (row >= band.rows || column >= params.columns) return;
+    const u32 teams = params.teams.value;
+    float totals[Run] = {};
 #pragma unroll
-      for (int team = 0; team < MathWaves; ++team) {
-        if (team < teams) total += wave_sums[row / TileRows * teams + team][column][row % TileRows];
-      }
-      out.template store_run<1>(row, column, &total);
+    for (int index = 0; index < MathWaves * Run; ++index) {
+      const int team = index / Run, at = index % Run;
+      if (team < teams)
+        totals[at] += wave_sums[row / TileRows * teams + team][column + at][row % TileRows];
     }
+    tile_of(params, band).template store_run<Run>(row, column, totals);
   }
 
   XK_DEVICE static auto tile_of(const Params& params, const Band& band) {

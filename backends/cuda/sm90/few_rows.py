@@ -19,8 +19,9 @@ _SWIZZLE_BYTES = 1024
 # Every unit reads all of the activations. With fewer rows of weights, it pays to split k instead.
 _LEAST_UNIT_ROWS = 7
 _LEAST_K = 512
-# A narrower band reads longer stretches of each row, but reads the activations more often.
-_MOST_BAND_BYTES = 64  # Its rows, times the size of a weight.
+# By the size of a weight. A narrower band reads longer stretches of each row, but reads the
+# activations more often. The kernel takes no more than 64.
+_MOST_BAND_ROWS = {1: 64, 2: 32}
 _PREFETCH_BYTES = 4_000_000
 
 
@@ -70,7 +71,7 @@ def _build(product: Product, target: Target) -> Recipe:
     scales, line_k = _along_k(product.a_scales), LINE_BYTES // weight.size
     lines, growth = k // line_k, activation.size // weight.size
     # With a block on every unit, the next kernel's blocks find room on every unit too.
-    unit_bands = ceil_div(rows * weight.size, _MOST_BAND_BYTES * target.units)
+    unit_bands = ceil_div(rows, _MOST_BAND_ROWS[weight.size] * target.units)
     bands = unit_bands * target.units
     box_rows, box_columns = round_up(ceil_div(rows, bands), 2), round_up(columns, _ATOM_COLUMNS)
     teams = _MATH_WAVES // ceil_div(box_rows, WAVE_ROWS)
@@ -114,7 +115,7 @@ def _build(product: Product, target: Target) -> Recipe:
 
 def _signal_step(steps: int) -> int:
     """When the next kernel is let in: before the quickest unit ends, or that unit would get two of
-    its blocks. Units drift apart as they go. Any sooner, and its prefetch slows this kernel's loads.
+    its blocks. Units drift apart as they go. Any sooner, and its prefetch slows this one's loads.
     """
     return steps - max(1, steps // 5 - 1)
 
