@@ -103,3 +103,10 @@ def test_a_graph_replays_on_new_input(cupy):
 def test_another_library_is_refused(cupy):
     with pytest.raises(TypeError, match="b is a NumPy array, but a is a CuPy array"):
         xk.matmul(cupy.asarray(VALUES), VALUES.T)
+
+
+@pytest.mark.parametrize("rows", [96, 0])
+def test_results_may_be_of_a_type_that_cupy_cannot_allocate(cupy, rows):
+    codes = xk.convert(cupy.asarray(VALUES[:rows]), ml_dtypes.float8_e4m3fn)
+    assert codes.dtype == ml_dtypes.float8_e4m3fn
+    assert np.array_equal(xk.convert(codes, "float32").get(), VALUES[:rows])

@@ -104,3 +104,8 @@ def test_hidden_gpus_leave_the_cpu_and_no_warning(python):
     script = "import xkern as xk; print([device.name for device in xk.devices()])"
     settings = {"CUDA_VISIBLE_DEVICES": "", "PYTHONWARNINGS": "error::RuntimeWarning"}
     assert python(script, **settings) == "['cpu']"
+
+
+def test_a_numpy_array_larger_than_the_pinned_buffer_goes_there_and_back():
+    values = np.arange(20_000_003, dtype=np.int32)
+    assert np.array_equal(xk.copy(values), values)
