@@ -155,19 +155,28 @@ def _guard(tensors: list[Tensor]) -> Callable[..., bool]:
     return check
 
 
+def _guard_of_each(tensors: list[Tensor]) -> Callable[..., bool]:
+    """Slower than one guard of all, but it takes a tensor twice, such as shared offsets."""
+    guards = [_guard([tensor]) for tensor in tensors]
+
+    def check(*tensors: Tensor) -> bool:
+        return all(map(type(guards[0]).__call__, guards, tensors))
+
+    return check
+
+
 def _new_signature(clues: tuple[Any, ...], tensors: list[Tensor]) -> Hashable:
     recording = is_grad_enabled()
     facts = [
         (t.shape, t.stride(), t.dtype, t.device, t.is_neg(), recording and t.requires_grad)
         for t in tensors
     ]
-    if len(set(map(id, tensors))) < len(tensors):
-        return *clues, *facts
     if len(_signatures) >= _MAX_CLUES:
         _signatures.clear()
+    repeats = len(set(map(id, tensors))) < len(tensors)
     signature = repr((clues, facts))  # Text keeps its hash.
     _signatures[clues] = (
-        (_guard(tensors), signature),
+        (_guard_of_each(tensors) if repeats else _guard(tensors), signature),
         *_signatures.get(clues, ())[: _MAX_ALIKE - 1],
     )
     return signature
