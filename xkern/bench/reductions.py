@@ -68,7 +68,7 @@ def softmax_case(
         bound = _rounding(exact, dtype) + _SOFTMAX_ERROR * (1 if log else exact)
         return bool((abs(arena.wide(result) - exact) <= bound).all())
 
-    def with_torch(x: Any) -> Any:
+    def with_torch(x: Any, axis: int = axis) -> Any:
         if softcap:
             x = (x * (scale / softcap)).tanh_().mul_(softcap)
         elif scale != 1:
@@ -81,6 +81,10 @@ def softmax_case(
         return (weights / weights.sum(axis, keepdims=True)).astype(x.dtype, copy=False)
 
     peers = peers_of(with_torch, with_numpy)
+    if axis < len(shape) - 1:  # Along other axes than the last, its kernel can be very slow.
+        peers["eager"]["PyTorch, transposed"] = lambda x: with_torch(
+            x.swapaxes(axis, -1), -1
+        ).swapaxes(axis, -1)
     is_plain = scale == 1 and not softcap and not log
     op = named(softcap and "capped", scale != 1 and "scaled", log and "log", "softmax")
     nbytes = math.prod(shape) * dtype.size

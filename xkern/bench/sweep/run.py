@@ -29,6 +29,7 @@ from .interfaces import each_array
 _SERIES_BYTES, _MOST_SETS = 400e6, 32
 _NUMPY_SERIES_BYTES, _MOST_NUMPY_CALLS = 2e6, 8
 _NUMPY_PAIRS = 3
+_FAR_BEHIND, _NOISE_SECONDS = 3, 1e-2
 _CASES_PER_REPORT = 40
 _VIEWS = {"cupy": interfaces.as_cupy, "xk.Array": interfaces.as_own}
 
@@ -116,6 +117,7 @@ class Sweep:
         )
         sets = [case.inputs(self.clock) for _ in range(count)]
         peer_sets = [case.for_peers(*inputs) for inputs in sets]
+        peers = self._contenders(peers, peer_sets[0])
         checked, wrong = case.ours(*sets[0]), Result(case.name, right=False)
         results = dict.fromkeys(self.wanted, wrong)
         if not case.is_right(self.clock, sets[0], checked):
@@ -148,6 +150,17 @@ class Sweep:
             ours, pairs = {"numpy": [arrays] * calls}, min(self.pairs, _NUMPY_PAIRS)
             results |= _race(self.clock, case, ours, copying, [theirs] * calls, pairs)
         return results
+
+    def _contenders(self, peers: Peers, inputs: Sequence[Any]) -> Peers:
+        """Without those that one call shows to be far behind. Some would take seconds to time."""
+        if len(peers) < 2:
+            return peers
+        seconds = {
+            name: self.clock.record(functools.partial(peer, *inputs))()()
+            for name, peer in peers.items()
+        }
+        limit = _FAR_BEHIND * min(seconds.values()) + _NOISE_SECONDS
+        return {name: peer for name, peer in peers.items() if seconds[name] <= limit}
 
     def _each(self, view: Callable[[Any, Device], Any], value: Any) -> Any:
         return each_array(lambda array: view(array, self.device), value)
