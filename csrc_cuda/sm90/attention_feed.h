@@ -9,7 +9,10 @@ namespace xk::sm90 {
 
 using attention::Arguments;
 using attention::from_first_lane;
+using attention::KeyRange;
 using attention::Work;
+
+constexpr KeyRange AllKeys{0, 1 << 30};
 
 template <class T>
 XK_DEVICE T* at_shared(u32 address) {
@@ -42,6 +45,7 @@ struct alignas(16) Job {
   Work work;
   float scale, value_scale;  // With those of FP8 operands.
   int blocks;
+  KeyRange unmasked;  // Keys of which the mask hides none.
 };
 
 struct JobQueue : WaveRing {
@@ -54,7 +58,7 @@ struct JobQueue : WaveRing {
     return at(stage);
   }
 
-  XK_DEVICE void add(const Arguments& args, Work work) {
+  XK_DEVICE void add(const Arguments& args, Work work, KeyRange unmasked = AllKeys) {
     // Its zeros are then written by the main loop, from a block that is all hidden.
     if (work.end_block <= work.first_block) work.sequence.keys = 0;
     const int batch = work.sequence.batch,
@@ -62,7 +66,7 @@ struct JobQueue : WaveRing {
     const float of_scores =
         args.q_scales.at(batch, work.kv_head, member) * args.k_scales.at(batch, work.kv_head);
     push({work, args.scale * of_scores, args.v_scales.at(batch, work.kv_head),
-          greater(work.end_block - work.first_block, 1)});
+          greater(work.end_block - work.first_block, 1), unmasked});
   }
 
   XK_DEVICE void close() { push({}); }
@@ -78,6 +82,22 @@ struct JobQueue : WaveRing {
 // The tensor maps have the axes of the arrays, but one that is broadcast has a single element.
 XK_DEVICE Corner corner_of(const attention::Array& array, int batch, int token, int head) {
   return {0, token, {array.head_stride ? head : 0, array.batch_stride ? batch : 0}};
+}
+
+// A box of queries has the packed heads of each of its tokens.
+XK_DEVICE Corner corner_of_queries(const Arguments& args, const Work& work) {
+  const int token = work.sequence.first_query + attention::row_of(args.heads, work, 0).query;
+  const Corner at = corner_of(args.q, work.sequence.batch, token, work.first_head);
+  return {0, at.batch[0], {token, at.batch[1]}};
+}
+
+template <class Tile>
+XK_DEVICE void prefetch_lines(const TensorMap& map, Corner at,
+                              CachePolicy policy = CachePolicy(false)) {
+#pragma unroll 1
+  for (int panel = 0; panel < Tile::Panels; ++panel, at.position += Tile::PanelLength) {
+    map.prefetch(at, policy);
+  }
 }
 
 template <class Tile>

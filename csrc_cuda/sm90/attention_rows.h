@@ -1,10 +1,9 @@
-// What a wave does with its 16 rows of an attention kernel: from scores to weights, and from sums
-// of values to results.
+// From scores to weights, for the 16 rows that a wave of an attention kernel has.
 #pragma once
 
 #include <backend/sm90/attention_feed.h>
 #include <backend/sm90/wgmma.h>
-#include <kernels/attention/results.h>
+#include <kernels/attention/softmax.h>
 
 namespace xk::sm90 {
 
@@ -31,16 +30,20 @@ struct Corrections {
   bool are_needed;  // By any lane of the wave.
 };
 
-// A job's scores, a block of keys at a time.
-template <int Keys, bool Capped>
+// A job's scores, a block of keys at a time. With `Biased`, a mask is added to them.
+template <int Keys, bool Capped, bool Biased = false>
 struct Scores : GroupSums<float, Keys> {
   using GroupSums<float, Keys>::sums;
+  // A mask may hold the least float, which has no room for the change of base.
+  using Softmax = attention::OnlineSoftmax<RowAtom, !Biased, TopSlack>;
+  // Whether the scale is part of the softmax's factor.
+  static constexpr bool ScalesLate = !Capped && !Biased;
 
   const Arguments& args;
   const int first_row;  // The wave's, among the job's.
   Softmax softmax;
-  int key;                    // The block's first.
-  attention::KeyRange plain;  // Blocks within this need nothing hidden.
+  int key;         // The block's first.
+  KeyRange plain;  // Blocks within this need nothing hidden.
   float scale;
 
   XK_DEVICE Scores(const Arguments& args, int first_row) : args(args), first_row(first_row) {}
@@ -49,27 +52,43 @@ struct Scores : GroupSums<float, Keys> {
     softmax = {};
     key = job.work.first_block * Keys;
     plain = attention::band_of(args, job.work, first_row / GroupRows * GroupRows, GroupRows).all;
-    scale = Capped ? job.scale : job.scale * float(Log2OfE);
+    plain = {greater(plain.first, job.unmasked.first), lesser(plain.end, job.unmasked.end)};
+    scale = ScalesLate ? job.scale * float(Log2OfE) : job.scale;
     // The softmax needs a positive factor. Any other is applied along with the hiding.
-    if (!Capped && !(scale > 0)) scale = 1, plain.end = 0;
+    if (ScalesLate && !(scale > 0)) scale = 1, plain.end = 0;
   }
+
+  XK_DEVICE bool is_plain() const { return key >= plain.first && key + Keys <= plain.end; }
 
   // How many blocks, from this one on, need nothing hidden from any row of the warpgroup.
   XK_DEVICE int plain_blocks() const { return key < plain.first ? 0 : (plain.end - key) / Keys; }
 
   // Turns the block's scores into weights, and gives what rescales the sums of the earlier ones.
-  XK_DEVICE Corrections weigh(const Job& job) {
+  template <class Mask>
+  XK_DEVICE Corrections weigh(const Job& job, Mask& mask) {
     cap();
-    if (key < plain.first || key + Keys > plain.end) hide(job);
-    const PerRow highest = fold_rows<RowAtom>(sums, Max{});
+    if constexpr (Biased) add(mask);
+    if (!is_plain()) hide(job, mask);
+    PerRow highest = fold_rows<RowAtom>(sums, Max{});
+    if constexpr (Biased) {
+      if (__any_sync(AllLanes, highest[0] != highest[0] || highest[1] != highest[1])) {
+        // Adding -inf has not hidden a score that is NaN or infinite.
+        mask.for_each([&](int value, float bias) {
+          if (bias == -infinity<float>()) sums[value] = bias;
+        });
+        highest = fold_rows<RowAtom>(sums, Max{});
+      }
+      mask.ring.release();
+    }
     const bool stays = softmax.is_within_slack(0, highest[0], factor()) &
-                       softmax.is_within_slack(1, highest[1], factor()) & has_modest_tops();
+                       softmax.is_within_slack(1, highest[1], factor()) &
+                       (Biased || has_modest_tops());
     Corrections corrections{{1, 1}, !__all_sync(AllLanes, stays)};
     Softmax relative = softmax;
     if (corrections.are_needed) {
       corrections.factors = softmax.raise_tops(highest, factor());
       relative = softmax;
-      if (__any_sync(AllLanes, is_huge(0) | is_huge(1))) subtract_huge_tops(relative);
+      if (!Biased && __any_sync(AllLanes, is_huge(0) | is_huge(1))) subtract_huge_tops(relative);
     }
     relative.exponentiate(sums, factor());
     count(fold_rows<RowAtom>(sums, Sum{}));
@@ -90,6 +109,9 @@ struct Scores : GroupSums<float, Keys> {
     return true;
   }
 
+  // Of one of the lane's rows. The whole wave must make the call.
+  XK_DEVICE attention::Weight finish(int slot) const { return softmax.finish(slot, factor()); }
+
   XK_DEVICE void clear() {
 #pragma unroll
     for (int value = 0; value < Keys / 2; ++value) sums[value] = 0;
@@ -107,7 +129,9 @@ struct Scores : GroupSums<float, Keys> {
   }
 
  private:
-  XK_DEVICE float factor() const { return Capped ? args.softcap * float(Log2OfE) : scale; }
+  XK_DEVICE float factor() const {
+    return ScalesLate ? scale : (Biased ? 1 : args.softcap) * float(Log2OfE);
+  }
 
   // Neither is huge, or is yet to be found.
   XK_DEVICE bool has_modest_tops() const {
@@ -143,70 +167,40 @@ struct Scores : GroupSums<float, Keys> {
     }
   }
 
-  XK_DEVICE void hide(const Job& job) {
-    if (!Capped && !(job.scale > 0)) {
+  template <class Mask>
+  XK_DEVICE void add(const Mask& mask) {
+    const float factor = Capped ? args.softcap : scale;
+    mask.ring.wait_until_full();
+    mask.for_each([&](int value, float bias) {
+      sums[value] = fused_multiply_add(sums[value], factor, bias);
+    });
+  }
+
+  // A bit for each of the lane's columns that lies before the key `end`.
+  XK_DEVICE u32 columns_before(int end) const {
+    const u32 span = greater(end - key - RowLayout::column(lane_index(), 0), 0);
+    return __funnelshift_lc(~0u, 0, span / 8 * 2 + lesser(span % 8, 2u));
+  }
+
+  template <class Mask>
+  XK_DEVICE void hide(const Job& job, const Mask& mask) {
+    if (ScalesLate && !(job.scale > 0)) {
 #pragma unroll
       for (int value = 0; value < Keys / 2; ++value) sums[value] *= job.scale * float(Log2OfE);
     }
-    attention::KeyRange seen[RowLayout::Rows];
 #pragma unroll
     for (int slot = 0; slot < RowLayout::Rows; ++slot) {
       const int row = first_row + RowLayout::row(lane_index(), slot);
       const int query = attention::row_of(args.heads, job.work, row).query;
-      seen[slot] = attention::seen_by(args.window, job.work.sequence, query);
+      const KeyRange seen = attention::seen_by(args.window, job.work.sequence, query);
+      const u32 visible =
+          columns_before(seen.end) & ~columns_before(seen.first) & mask.visible(slot);
+#pragma unroll
+      for (int bit = 0; bit < Keys / 4; ++bit) {
+        if (!(visible & 1u << bit)) sums[bit / 2 * 4 + 2 * slot + bit % 2] = -infinity<float>();
+      }
     }
-    if (key < plain.first) attention::hide_left<RowLayout>(sums, key, seen);
-    attention::hide_right<RowLayout>(sums, key, seen);
   }
 };
-
-// A branch around each store would keep them from overlapping.
-XK_DEVICE void store_pair_if(bool condition, void* target, u32 first, u32 second) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1,%2}; }" ::"l"(target),
-      "r"(first), "r"(second), "r"(int(condition))
-      : "memory");
-}
-
-// Stores the means of one of the lane's rows, from `column` on. The whole wave must make the call.
-template <class Out, bool Split, int Width>
-XK_DEVICE void store_means(const Arguments& args, const Job& job, int first_row, int slot,
-                           int column, const GroupSums<float, Width>& values,
-                           const attention::Weight& weight) {
-  const int lane = lane_index(), row = first_row + RowLayout::row(lane, slot);
-  const attention::Destination<Out> place(args, job.work, row);
-  const bool exists = row < job.work.rows;
-  if (exists && column == 0 && lane % 4 == 0) place.store_weight(weight);
-
-  // A row that sees no key gives zeros, even if a value that others see is NaN.
-  const float factor = attention::normalizer(weight) * job.value_scale;
-  const u32 kept = weight.total == 0 ? 0 : ~0u;
-  const auto mean = [&](int eighth, int index) {
-    return values.sums[4 * eighth + 2 * slot + index] * factor;
-  };
-  const int columns = exists ? args.results.width - column : 0;
-  if (Split && job.work.is_partial()) {
-    float* target =
-        args.results.partials + place.partial * args.results.pitch + column + lane % 4 * 2;
-#pragma unroll
-    for (int eighth = 0; eighth < Width / 8; ++eighth) {
-      store_pair_if(8 * eighth < columns, target + 8 * eighth,
-                    bit_cast<u32>(mean(eighth, 0)) & kept, bit_cast<u32>(mean(eighth, 1)) & kept);
-    }
-    return;
-  }
-  // Neighbours trade pairs for runs of four, so that four lanes fill a 32-byte sector.
-  const bool takes_later = lane % 2;
-  const int own = takes_later * 8 + lane % 4 / 2 * 4;
-  Out* target = args.results.out.row<Out>(place.batch, place.token, place.head) + column + own;
-#pragma unroll
-  for (int eighth = 0; eighth < Width / 8; eighth += 2) {
-    const u32 earlier = pack<Out>(mean(eighth, 0), mean(eighth, 1)) & kept;
-    const u32 later = pack<Out>(mean(eighth + 1, 0), mean(eighth + 1, 1)) & kept;
-    const u32 traded = shuffle_xor<1>(takes_later ? earlier : later);
-    store_pair_if(8 * eighth < columns - own, target + 8 * eighth, takes_later ? traded : earlier,
-                  takes_later ? later : traded);
-  }
-}
 
 }  // namespace xk::sm90

@@ -5,7 +5,8 @@
 // next tile while the others multiply.
 #pragma once
 
-#include <backend/sm90/attention_rows.h>
+#include <backend/sm90/attention_masks.h>
+#include <backend/sm90/attention_stores.h>
 
 namespace xk::sm90 {
 
@@ -109,12 +110,9 @@ struct LatentAttention {
     const int key = work.first_block * Keys + lane_index() * params.keys.box_lines;
     const int end = lesser(work.end_block, work.first_block + EarlyBlocks) * Keys;
     if (key >= lesser(end, work.sequence.keys)) return;
-    Corner at =
+    const Corner at =
         corner_of(args.k, *args.pages.entry(work.sequence.batch, key), args.pages.slot(key), 0);
-#pragma unroll 1
-    for (; at.position < Depth; at.position += KeyTile::PanelLength) {
-      params.keys.map.prefetch(at, CachePolicy(params.keys.is_streamed));
-    }
+    prefetch_lines<KeyTile>(params.keys.map, at, CachePolicy(params.keys.is_streamed));
   }
 
   // Each wave loads its own rows, which no other reads.
@@ -145,6 +143,7 @@ struct LatentAttention {
     const int lane = lane_index();
     const TileDescriptor<QueryTile> queries(shared_address(shared().queries));
     Scores<Keys, Capped> scores(args, first_row);
+    NoMask mask;
     for (; jobs.next().blocks; jobs.release()) {
       const Job& job = jobs.next();
       load_queries(args, job.work, first_row);
@@ -154,7 +153,7 @@ struct LatentAttention {
         keys.wait_until_full();
         scores.multiply(queries, TileDescriptor<KeyTile>(keys.tiles), 0, false);
         wait_for_batches<0>();
-        const PerRow corrections = scores.weigh(job).factors;
+        const PerRow corrections = scores.weigh(job, mask).factors;
         Chunk weights[Keys / 16];
         scores.template take_weights<T>(weights);
         sync_some(1, GroupThreads);  // Every wave has read the panel that is overwritten.
@@ -168,7 +167,7 @@ struct LatentAttention {
         for (int slot = 0; slot < RowLayout::Rows; ++slot) {
           const int row = first_row + RowLayout::row(lane, slot);
           notes.corrections[row] = corrections[slot];
-          if (left == 1) notes.totals[row] = scores.softmax.finish(slot, 1);
+          if (left == 1) notes.totals[row] = scores.finish(slot);
         }
         publish_shared_writes();
         weighed(keys.stage).arrive();

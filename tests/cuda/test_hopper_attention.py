@@ -1,14 +1,17 @@
 """Hopper's attention kernels, at the sizes where their blocks go from one job to the next."""
 
+import functools
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from xkern.backends.cuda.sm90 import attention as hopper_attention
-from xkern.backends.cuda.sm90.attention import build
+from xkern.backends.cuda.sm90.attention_tiles import SHAPES
 
 import xkern as xk
 from tests.attention import TYPES, problem
+from tests.cuda.hopper_attention import force, plan_with
 from tests.sweeps import sweep
 from xkern.dtypes import DTYPES
 from xkern.plugin import Declined
@@ -34,8 +37,32 @@ from xkern.testing.suite.test_attention_sequences import (
 )
 
 TARGET = find_target("cuda:sm_90a")
-TILES = [*hopper_attention.TILES, *hopper_attention.TALL_TILES]
 FLOAT16, BFLOAT16, FP8_KEYS, FP8 = TYPES
+
+
+class Shape(NamedTuple):
+    depth: int
+    width: int
+    groups: int
+    keys: int
+
+    @property
+    def rows(self):
+        return 64 * self.groups
+
+    def __str__(self):
+        return "x".join(map(str, self))
+
+
+TILES = [Shape(*dims, *each) for dims, listed in SHAPES.items() for each in listed]
+# For the tests that need kernels of their own.
+SOME_TILES = [
+    Shape(32, 32, 1, 64),
+    Shape(64, 64, 3, 96),
+    Shape(128, 128, 2, 128),
+    Shape(256, 256, 2, 64),
+]
+on_some_tiles = pytest.mark.parametrize("tile", SOME_TILES, indirect=True, ids=str)
 
 
 @pytest.fixture
@@ -54,12 +81,11 @@ def device(hopper, monkeypatch):
     return hopper
 
 
-@pytest.fixture(params=TILES, ids=lambda tile: "x".join(map(str, tile[:4])))
-def tile(request, monkeypatch):
+@pytest.fixture(params=TILES, ids=str)
+def tile(request, device, monkeypatch):
     """Each tile, whatever the size of the problem."""
-    chosen = request.param
-    monkeypatch.setattr(hopper_attention, "plan", lambda *given: build(given[0], chosen, given[1]))
-    return chosen
+    force(monkeypatch, **request.param._asdict())
+    return request.param
 
 
 def test_ragged_lengths_at_the_edges_of_each_tile(device, tile):
@@ -77,12 +103,14 @@ def test_windows_that_hide_a_first_block_from_some_rows(device, tile, window):
 def test_a_late_score_far_above_the_rest(device, tile, jump):
     """The kernel guesses that there is none, and 200 overflows the weights of that guess."""
     q, k, v = operands(1, 100, 20 * tile.keys, (1, 1), tile[:2])
-    q[..., :2] = k[..., :2] = 0
+    q[..., :3] = k[..., :3] = 0
     q[0, 37, 0, 0] = q[0, 90, 0, 1] = tile.depth**0.5
-    k[0, 2 * tile.keys + 5, 0, 0] = k[0, 15 * tile.keys, 0, 1] = jump
+    q[0, 60, 0, 2] = tile.depth**0.5
+    k[0, tile.keys, 0, 2] = k[0, 2 * tile.keys + 5, 0, 0] = k[0, 15 * tile.keys, 0, 1] = jump
     attention(device, q, k, v)
 
 
+@on_some_tiles
 @pytest.mark.parametrize("scale", [1e6, 1e9, -1e15])
 def test_huge_scores_pick_the_best_key(device, tile, scale):
     q, k, v = operands(1, 100, 12 * tile.keys, (1, 1), tile[:2], dtype="float16")
@@ -99,6 +127,36 @@ def test_a_block_takes_job_after_job(device, tile, keys, options):
     check_attention(out[::8], lse[::8], q[::8], k[::8], v[::8], **options)
 
 
+@on_some_tiles
+@pytest.mark.parametrize("group", [2, 7, 64])
+def test_ragged_tiles_of_packed_heads(device, tile, monkeypatch, group):
+    force(monkeypatch, packs=True, **tile._asdict())
+    attention(device, *operands(2, 37, 300, (2 * group, 2), tile[:2]), TIGHT, causal=True)
+
+
+@pytest.mark.parametrize("tile", SOME_TILES[:1] + SOME_TILES[2:], indirect=True, ids=str)
+@pytest.mark.parametrize("packs", [False, True])
+@pytest.mark.parametrize("options", [{"causal": True}, {"window": (700, 10)}], ids=str)
+def test_ragged_splits(device, tile, monkeypatch, packs, options):
+    force(monkeypatch, packs=packs, splits=True, **tile._asdict())
+    for queries, keys in ((50, 3000), (700, 900)):
+        attention(device, *operands(1, queries, keys, (3, 1), tile[:2]), TIGHT, **options)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_ragged_splits_of_packed_queries_over_pages(device, monkeypatch, groups):
+    force(monkeypatch, packs=True, splits=True, groups=groups)
+    cache = Cache([3000, 77, 0, 190], 16, (2, 128), (2, 128))
+    q, offsets = normal((80, 10, 128), "bfloat16"), offsets_of([1, 70, 2, 0], 3)
+    out, lse = cache.call(xk.paged_attention, device, q, 128, TIGHT, q_offsets=offsets, causal=True)
+    check_packed(out, lse, q, offsets, cache.keys_of, causal=True)
+    assert not out[np.r_[:3, 76:80]].any()
+
+
+def test_one_query_in_each_of_many_short_sequences(device):
+    attention(device, *operands(100, 1, 70, (8, 4)), TIGHT)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("softcap", [None, 30.0])
 def test_scores_that_keep_rising(device, dtype, softcap):
@@ -112,6 +170,7 @@ def test_16_bit_queries_over_fp8_keys(device):
     attention(device, q, quantized(k, block=PER_HEAD), quantized(v), HEADS_FIRST, causal=True)
 
 
+@on_some_tiles
 def test_fp8_with_scales_of_any_sign(device, tile):
     q, k, v = (quantized(x, block=PER_HEAD) for x in operands(2, 150, 600, (3, 3), tile[:2]))
     k.scale[..., 0, :], k.scale[..., 1, :] = 0, -k.scale[..., 1, :]
@@ -227,18 +286,25 @@ def test_ragged_mla_of_many_sequences(device, batch):
 
 
 def classes():
-    """Each tile with each of the options that need registers, and MLA."""
-    for tile in TILES:
-        sizes = 8, 8192 if tile.groups > 2 else 512, 8192, (8, 8), tile[:2]
-        yield problem(*sizes, FLOAT16, page=16, softcap=30.0)
-        yield problem(*sizes, FP8 if tile.groups > 2 else BFLOAT16)
-    yield problem(2, 1, 4096, (16, 1), (576, 512), softcap=30.0)
-    yield problem(4096, 1, 64, (128, 1), (576, 512), FLOAT16)
+    """Each tile with some of the options that need registers, and MLA."""
+    masks = itertools.cycle([DTYPES["bool"], DTYPES["float16"], None])
+    for tile, mask in zip(TILES, masks, strict=False):
+        options = {"page": 16, "softcap": 30.0, "mask": mask if tile.depth < 192 else None}
+        sizes = 1, 256, 8192, (8, 8), tile[:2]
+        wanted = {"splits": tile.groups == 1, **tile._asdict()}
+        yield functools.partial(plan_with, problem(*sizes, FLOAT16, **options), **wanted)
+    for each in (
+        problem(2, 8192, 8192, (16, 16), (128, 128)),
+        problem(2, 8192, 8192, (16, 16), (128, 128), FP8),
+        problem(2, 1, 4096, (16, 1), (576, 512), softcap=30.0),
+        problem(4096, 1, 64, (128, 1), (576, 512), FLOAT16),
+    ):
+        yield functools.partial(hopper_attention.plan, each)
 
 
-@pytest.mark.parametrize("turn", sweep(range(2 * len(TILES) + 2), always=[5, 2 * len(TILES)]))
+@pytest.mark.parametrize("turn", sweep(range(len(TILES) + 4), always=[len(TILES), len(TILES) + 2]))
 def test_no_kernel_spills(turn):
-    steps = hopper_attention.plan(list(classes())[turn], TARGET).steps
+    steps = list(classes())[turn](TARGET).steps
     (step,) = (each for each in steps if each.kernel.name.endswith("_sm90"))
     assert step.geometry.shared_bytes <= TARGET.shared_bytes
     assert step.kernel.inspect(TARGET).scratch_bytes == 0
@@ -247,7 +313,7 @@ def test_no_kernel_spills(turn):
 @pytest.mark.parametrize(
     ("reason", "declined"),
     [
-        ("mask", problem(2, 512, 512, (8, 8), (64, 64), mask=DTYPES["bool"])),
+        ("takes no mask", problem(2, 1, 512, (16, 1), (576, 512), mask=DTYPES["bool"])),
         ("does not take", problem(2, 512, 512, (8, 8), (64, 64), (DTYPES["float8_e4m3fnuz"],) * 2)),
         ("do not pay", problem(2, 64, 512, (8, 8), (64, 64), FP8_KEYS)),
         ("widens", problem(2, 512, 512, (8, 8), (64, 64), FP8, page=16)),
@@ -255,10 +321,22 @@ def test_no_kernel_spills(turn):
         ("rows are not aligned", problem(2, 512, 512, (8, 8), (64, 60))),
         ("cache's rows", problem(2, 512, 512, (8, 8), (60, 64), page=16)),
         ("few queries", problem(64, 4, 4096, (8, 8), (64, 64))),
-        ("few tiles", problem(1, 128, 32768, (2, 2), (64, 64))),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_what_is_left_to_the_portable_kernel(reason, declined):
     with pytest.raises(Declined, match=reason):
         hopper_attention.plan(declined, TARGET)
+
+
+@pytest.mark.parametrize(
+    ("words", "sizes"),
+    [
+        ("hopper 64 rows by", (256, 32, 32, (12, 12), (64, 64))),
+        ("of 4 heads", (32, 16, 4096, (32, 8), (128, 128))),
+        ("keys split", (1, 128, 32768, (2, 2), (64, 64))),
+    ],
+    ids=["short sequences", "few queries", "few tiles"],
+)
+def test_the_plan_suits_the_shape(words, sizes):
+    assert words in hopper_attention.plan(problem(*sizes), TARGET).summary

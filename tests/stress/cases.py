@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from xkern.backends.cuda.sm90.attention import TALL_TILES, TILES
 from xkern.backends.cuda.sm90.config import Config
 
 import xkern as xk
@@ -293,14 +292,13 @@ def latent(lengths, heads, **options):
     )
 
 
-def on_tile(tile, make):
-    return Case(make, with_facts(hopper_tile(tile), units=2))
+def on_tile(make, units=2, **wanted):
+    return Case(make, with_facts(hopper_tile(**wanted), units=units))
 
 
-_TALL = list(TALL_TILES)
 PORTABLE_ATTENTION = {
     "many rows": Case(attended(1, 150, 200, causal=True), with_facts(portable, units=1)),
-    "a mask and a cap": Case(attended(1, 40, 150, mask=coins((40, 150)), softcap=2.0)),
+    "a mask and a cap": Case(attended(1, 40, 150, mask=coins((40, 150)), softcap=2.0), portable),
     "slices of a wide head": Case(attended(1, 20, 100, (1, 1), (250, 256)), portable),
     "fp8": Case(attended(1, 20, 150, fp8=True), portable),
     "packed": Case(packed([70, 0, 1, 33]), portable),
@@ -310,17 +308,17 @@ PORTABLE_ATTENTION = {
     "no asynchronous copies": Case(attended(1, 40, 150, causal=True), arch="sm_75"),
 }
 HOPPER_ATTENTION = {
-    "job after job": on_tile(TILES[0], attended(1, 140, 530, (2, 1))),
-    "jobs from a counter": on_tile(
-        TILES[2], attended(1, 270, 400, (1, 1), (128, 128), causal=True)
-    ),
-    "queries in shared memory": on_tile(
-        TILES[-1], attended(1, 130, 200, (2, 1), (256, 256), softcap=5.0)
-    ),
-    "three groups": on_tile(_TALL[0], attended(1, 200, 500, (2, 1), window=(300, 0))),
-    "fp8": on_tile(TILES[2], attended(1, 130, 300, (2, 1), (128, 128), fp8=True)),
-    "packed": on_tile(TILES[0], packed([140, 0, 5, 70])),
-    "pages": on_tile(TILES[0], over_pages([333, 70], 70, (2, 1), causal=True)),
+    "job after job": on_tile(attended(1, 140, 530, (2, 1))),
+    "jobs from a counter": on_tile(attended(1, 270, 400, (1, 1), (128, 128), causal=True)),
+    "queries in shared memory": on_tile(attended(1, 130, 200, (2, 1), (256, 256), softcap=5.0)),
+    "three groups": on_tile(attended(1, 200, 500, (2, 1), window=(300, 0)), groups=3),
+    "one group of packed heads": on_tile(attended(3, 20, 200, (3, 1)), groups=1, packs=True),
+    "split keys": on_tile(attended(1, 40, 900, (1, 1)), units=3, splits=True),
+    "a boolean mask": on_tile(attended(2, 140, 300, mask=coins((140, 300)))),
+    "a mask to add": on_tile(attended(2, 140, 300, mask=normal((140, 300), BF16))),
+    "fp8": on_tile(attended(1, 130, 300, (2, 1), (128, 128), fp8=True)),
+    "packed": on_tile(packed([140, 0, 5, 70])),
+    "pages": on_tile(over_pages([333, 70], 70, (2, 1), causal=True)),
     "latent": Case(latent([130, 0, 70], 12, softcap=5.0), with_facts(units=1)),
     "split latent": Case(latent([700, 70], 70), with_facts(units=8)),
 }

@@ -4,11 +4,11 @@ import importlib
 from contextlib import contextmanager
 from unittest import mock
 
-from xkern.backends.cuda.sm90 import attention as hopper_attention
 from xkern.backends.cuda.sm90 import config as hopper_config
 from xkern.backends.cuda.sm90 import launch as hopper_launch
 
 import xkern as xk
+from tests.cuda.hopper_attention import plan_with
 from xkern.plans import matmul as portable_matmul
 from xkern.plans import team_costs, teams
 from xkern.plans.product import Product
@@ -72,8 +72,8 @@ def hopper_product(config):
     return plan
 
 
-def hopper_tile(tile):
-    return lambda op, problem, target: hopper_attention.build(problem, tile, target)
+def hopper_tile(**wanted):
+    return lambda op, problem, target: plan_with(problem, target, **wanted)
 
 
 def team(is_wanted):

@@ -9,6 +9,7 @@ from ..runtime.kernel import Kernel
 from .arguments import ceil_div, i32, record
 from .attention_tiles import Tile, choose_tile, likely_rows
 from .attention_work import Operands, Schedule, Tiling, has_caches_of_words, scheduled
+from .matmul_tiles import has_fp8
 from .recipe import Recipe, instantiate
 
 _EARLY_KEYS = 32  # That each block prefetches. More were no quicker on an H100.
@@ -47,9 +48,7 @@ def _kernel(
 ) -> Kernel:
     q, rates = problem.q.dtype, dict(target.matrix_rates)
     widened = q if q not in FP8_TYPES else bfloat16 if "bfloat16" in rates else float16
-    is_native = (
-        q in FP8_TYPES and "float8" in rates and ("fnuz" in q.name) == (target.fp8 == "fnuz")
-    )
+    is_native = has_fp8(target, q) and "float8" in rates
     mask = problem.mask and problem.mask.dtype
     return instantiate(
         "xk_attention",

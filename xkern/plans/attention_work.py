@@ -19,7 +19,9 @@ _WORD_BYTES, _WEIGHT_BYTES = 4, 8
 _MERGE_THREADS, _MERGE_IN_FLIGHT, _MERGE_TEAMS, _MERGE_RESIDENT = 128, 8, 16, 4
 _MOST_ENTRIES = 1024  # That a wave of 32 lanes can search in two steps.
 _MERGE_BLOCKS = 4  # The blocks of keys that take as long as the merge.
-_SHORT_BLOCKS = 32
+_SHORT_KEYS = 2048
+_SECTION_ROUNDS = 2  # Of all the items that the chip runs at once.
+_STREAMING_ROWS, _STREAMING_SHARE = 16, 0.45
 _NULL = i64(0)
 
 
@@ -38,15 +40,14 @@ class Operands(NamedTuple):
 
     @classmethod
     def in_chunks(cls, recipe: Recipe, problem: AttentionProblem) -> Operands:
-        """With a copy, padded by zeros, of each whose rows are not whole and aligned chunks."""
         q, k, v = cls.of(problem)
-        q, k = _in_chunks(recipe, q), _in_chunks(recipe, k)
-        return cls(q, k, k if problem.values_are_keys else _in_chunks(recipe, v))
+        q, k = in_chunks(recipe, q), in_chunks(recipe, k)
+        return cls(q, k, k if problem.values_are_keys else in_chunks(recipe, v))
 
     @classmethod
     def with_caches_in_place(cls, recipe: Recipe, problem: AttentionProblem) -> Operands:
         q, k, v = cls.of(problem)
-        return cls(_in_chunks(recipe, q), k, v)
+        return cls(in_chunks(recipe, q), k, v)
 
 
 def has_caches_of_words(problem: AttentionProblem) -> bool:
@@ -68,7 +69,8 @@ def has_rows_of_chunks(layout: Layout, chunk_bytes: int = VECTOR_BYTES) -> bool:
     return step == 1 and not any(size % chunk_bytes for size in (layout.alignment, *sizes))
 
 
-def _in_chunks(recipe: Recipe, operand: Operand) -> Operand:
+def in_chunks(recipe: Recipe, operand: Operand) -> Operand:
+    """Itself if its rows are whole and aligned chunks, or else a copy, padded by zeros."""
     layout = operand.layout
     if has_rows_of_chunks(layout) or not layout.size:
         return operand
@@ -105,14 +107,20 @@ class Schedule(NamedTuple):
 
     @classmethod
     def of(cls, problem: AttentionProblem, tiling: Tiling) -> Schedule:
+        """With its keys split, if that pays."""
+        whole = cls.whole(problem, tiling)
+        split = whole.split(problem)
+        return split if split and (tiling.parts or whole._is_slower(split, problem)) else whole
+
+    @classmethod
+    def whole(cls, problem: AttentionProblem, tiling: Tiling) -> Schedule:
         packed = problem.group if tiling.packs_heads else 1
         rows = problem.queries * packed
         tiles = ceil_div(rows, tiling.rows)
         entries = problem.batch * tiles
         if problem.q_offsets:
             entries = rows // tiling.rows + problem.batch + 2
-        whole = cls(tiling, packed, problem.heads // packed, rows, entries)
-        return whole._split(problem) or whole
+        return cls(tiling, packed, problem.heads // packed, rows, entries)
 
     @property
     def tiles(self) -> int:
@@ -135,17 +143,19 @@ class Schedule(NamedTuple):
     def piece_rows(self) -> int:
         return min(self.sequence_rows, self.tiling.rows)
 
-    def _split(self, problem: AttentionProblem) -> Schedule | None:
-        tiling, keys = self.tiling, problem.keys
+    def blocks(self, problem: AttentionProblem) -> int:
+        """The most blocks of keys that the queries of a sequence see."""
+        keys = problem.keys
         if problem.left is not None:
             keys = min(keys, problem.left + problem.queries)
-        blocks = ceil_div(keys, tiling.keys)
-        length = tiling.overhead + blocks
-        is_decode = not problem.q_offsets and 8 * problem.queries <= keys
-        split = self
-        if is_decode and 2 * self.units * self.tiles <= tiling.resident:
+        return ceil_div(keys, self.tiling.keys)
+
+    def split(self, problem: AttentionProblem) -> Schedule | None:
+        """The same work in as many parts as fill the chip, unless that is fewer than two."""
+        tiling, split = self.tiling, self
+        if self._is_decode(problem) and 2 * self.units * self.tiles <= tiling.resident:
             split = self._replace(entries=problem.batch, tiles_per_entry=self.tiles)
-        total = split.entries * length
+        total = split.entries * (tiling.overhead + self.blocks(problem))
         parts = tiling.parts or _even_parts(
             min(tiling.resident // split.columns, total // (tiling.overhead + tiling.least_blocks)),
             split.entries,
@@ -154,20 +164,38 @@ class Schedule(NamedTuple):
         longest = max(total + 2 * split.entries, parts * (tiling.overhead + tiling.least_blocks))
         if parts < 2 or split.entries > _MOST_ENTRIES or longest * parts >= 2**31:
             return None
-        if tiling.parts:
-            return split._replace(parts=parts)
-        if problem.lengths or problem.kv_offsets:
-            # Lengths may differ widely, and nothing else keeps the longest from setting the time.
-            has_few_queries = self.sequence_rows <= tiling.rows * problem.batch
-            may_lag = (is_decode or has_few_queries) and blocks > _SHORT_BLOCKS
-            is_worth_it = may_lag or self.items < tiling.resident
-        else:
-            whole = ceil_div(self.items, tiling.resident) * length
-            is_quicker = total / parts + tiling.overhead + _MERGE_BLOCKS < 0.85 * whole
-            is_worth_it = is_quicker and (is_decode or self.items < tiling.resident)
-        if not is_worth_it or blocks < 2 * max(tiling.least_blocks, _MERGE_BLOCKS):
-            return None
         return split._replace(parts=parts)
+
+    def may_lag(self, problem: AttentionProblem) -> bool:
+        """Whether lengths may differ widely, and only a split keeps the longest from ruling."""
+        has_few_queries = self.sequence_rows <= self.tiling.rows * problem.batch
+        return (
+            bool(problem.lengths or problem.kv_offsets)
+            and not self.is_split
+            and (self._is_decode(problem) or has_few_queries)
+            and self.blocks(problem) * self.tiling.keys > _SHORT_KEYS
+        )
+
+    def _is_decode(self, problem: AttentionProblem) -> bool:
+        keys = self.blocks(problem) * self.tiling.keys
+        return not problem.q_offsets and 8 * problem.queries <= keys
+
+    def _is_slower(self, split: Schedule, problem: AttentionProblem) -> bool:
+        tiling, blocks = self.tiling, self.blocks(problem)
+        if blocks < 2 * max(tiling.least_blocks, _MERGE_BLOCKS):
+            return False
+        # Few rows wait only for memory, and half of the blocks that fit keep that busy.
+        is_streaming = self.sequence_rows <= _STREAMING_ROWS and not problem.mask
+        enough = _STREAMING_SHARE * tiling.resident if is_streaming else tiling.resident
+        is_sparse = self.items < enough
+        if problem.lengths or problem.kv_offsets:
+            return is_sparse or self.may_lag(problem)
+        if is_streaming and enough <= self.items <= tiling.resident:
+            return False
+        length = tiling.overhead + blocks
+        in_parts = split.entries * length / split.parts + tiling.overhead + _MERGE_BLOCKS
+        is_quicker = in_parts < 0.85 * ceil_div(self.items, tiling.resident) * length
+        return is_quicker and (is_sparse or self._is_decode(problem))
 
 
 def _even_parts(most: int, entries: int) -> int:
@@ -211,7 +239,7 @@ def scheduled(
             shift=i32(problem.k.shape[1].bit_length() - 1),
         ),
         results=_results(recipe, problem, schedule),
-        **{name: _array(*operand) for name, operand in operands._asdict().items()},
+        **{name: array(*operand) for name, operand in operands._asdict().items()},
         **{name: _own(problem, name) for name in ("mask", "q_scales", "k_scales", "v_scales")},
         depth=i32(problem.dim),
         factors=Constant("f", problem.scale / (problem.softcap or 1), problem.softcap or 0),
@@ -221,14 +249,15 @@ def scheduled(
         _merge(recipe, problem, schedule, arguments, target)
 
 
-def _array(address: Field, layout: Layout | None) -> Field:
+def array(address: Field, layout: Layout | None) -> Field:
+    """An xk::attention::Array."""
     strides = [stride * layout.dtype.size for stride in layout.strides] if layout else []
     return record(data=address, strides=i64(*strides, *[0] * (4 - len(strides))))
 
 
 def _own(problem: AttentionProblem, name: str) -> Field:
     layout = getattr(problem, name)
-    return _array(Address(problem.slot(name)) if layout else _NULL, layout)
+    return array(Address(problem.slot(name)) if layout else _NULL, layout)
 
 
 def _integers(problem: AttentionProblem, name: str, rank: int = 1) -> Field:
@@ -241,9 +270,9 @@ def _schedule(problem: AttentionProblem, schedule: Schedule, target: Target) -> 
     tiling = schedule.tiling
     units = schedule.units * (1 if problem.q_offsets else problem.batch)
     tiles = schedule.entries if problem.q_offsets else schedule.tiles
-    key_bytes = problem.keys * (problem.dim + problem.value_dim) * problem.k.dtype.size
-    in_cache = max(1, target.cache_bytes // 3 // max(key_bytes, 1))
-    section = min(units, in_cache * problem.group // schedule.packed)
+    section = min(
+        units, _section_heads(problem, schedule, target) * problem.group // schedule.packed
+    )
     last_section = (units - 1) // section
     return record(
         tile_rows=divisor(tiling.rows),
@@ -262,6 +291,25 @@ def _schedule(problem: AttentionProblem, schedule: Schedule, target: Target) -> 
         overhead=i32(tiling.overhead),
         least_total=i32(schedule.parts * (1 if tiling.parts else tiling.least_blocks)),
     )
+
+
+def _section_heads(problem: AttentionProblem, schedule: Schedule, target: Target) -> int:
+    """The key heads of a section.
+
+    Its first tiles wait for memory and the others for arithmetic. So that the two overlap, it has
+    more than one only if tiles differ in length, and then no more than sorting those needs.
+    """
+    keys = ceil_div(problem.keys, max(problem.batch, 1) if problem.kv_offsets else 1)
+    key_bytes = keys * (problem.dim + problem.value_dim) * problem.k.dtype.size
+    in_cache = max(1, target.cache_bytes // 3 // max(key_bytes, 1))
+    if problem.q_offsets:
+        return in_cache
+    if problem.right is None and not (problem.mask and problem.mask.strides[1]):
+        return 1
+    tiles = schedule.tiles * problem.group // schedule.packed
+    heads, wanted = problem.batch * problem.kv_heads, _SECTION_ROUNDS * schedule.tiling.resident
+    # Of one size, since a small last section would start its longest tiles too late.
+    return ceil_div(heads, max(heads * tiles // wanted, ceil_div(heads, in_cache)))
 
 
 def _results(recipe: Recipe, problem: AttentionProblem, schedule: Schedule) -> Field:

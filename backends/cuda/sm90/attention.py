@@ -1,90 +1,66 @@
-"""Plans of attention on Hopper: sm90/attention.h, and sm90/latent_attention.h for MLA."""
+"""The plan of attention on Hopper: sm90/attention.h."""
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from xkern.plans import Field, Operand, Recipe, i32, instantiate, record
-from xkern.plans.arguments import i64, round_up
+from xkern.plans import Operand, Recipe, i32, instantiate, record
+from xkern.plans.arguments import i64
 from xkern.plans.attention_work import Operands, Schedule, Tiling, has_rows_of_chunks, scheduled
 from xkern.plans.copy import copy_into
 from xkern.plugin import AttentionProblem, Declined, DType, Layout, Target, bfloat16
 
-from . import wgmma
-from .config import GROUP_ROWS
-from .tensor_map import TensorMap, can_read
+from . import latent_attention, wgmma
+from .attention_cost import has_aligned_rows, lengths_of, microseconds, needs_counter
+from .attention_feed import key_source, query_map, recipe_for
+from .attention_masks import prepare_mask
+from .attention_tiles import SHAPES, SWIZZLE_LINES, Tile, tiles_for
 
 _GROUP_THREADS = 128
-_PANEL_BYTES = 128
-_EXTRA_SHARED_BYTES = 2048  # For the queue of jobs, the barriers and MLA's notes on its rows.
-_LEAST_PAGE = 8  # The swizzle's period, in lines.
-_LEAST_QUERIES = 48  # Of a sequence, on average.
-# Packed queries over a cache often hold many that decode, and each of those takes a whole tile.
-_LEAST_MIXED_QUERIES = 128
+# Of a sequence, for each key head. With fewer, the portable kernel streams keys as well or better.
+_LEAST_ROWS = 16
+_MOST_SHORT_KEYS = 1024
 _LEAST_WIDENING_ROWS = 256
 
 
-class Tile(NamedTuple):
-    """The template arguments of xk::sm90::Attention that follow its types, in their order."""
-
-    depth: int
-    width: int
-    groups: int
-    keys: int
-    stages: int
-    holds_queries: bool
-
-    @property
-    def rows(self) -> int:
-        return self.groups * GROUP_ROWS
-
-    def shared_bytes(self, key: DType) -> int:
-        key_line, value_line = (
-            round_up(size, _PANEL_BYTES) for size in (self.depth * key.size, self.width * 2)
-        )
-        stage = self.keys * (key_line + value_line)
-        return self.rows * key_line + self.stages * stage + _EXTRA_SHARED_BYTES
-
-
-TILES = (
-    Tile(64, 64, 2, 128, 4, True),
-    Tile(96, 96, 2, 128, 3, True),
-    Tile(128, 128, 2, 128, 3, True),
-    Tile(192, 128, 2, 128, 2, False),
-    Tile(192, 192, 2, 96, 2, False),
-    Tile(256, 256, 2, 64, 2, False),
-)
-# Where the softmax takes longer than the products, a third warpgroup fills the gaps. Its rows waste
-# more at the ends of a sequence, so each of these has the fewest queries that it pays for.
-TALL_TILES = {Tile(64, 64, 3, 96, 4, True): 3072, Tile(128, 128, 3, 80, 4, False): 6144}
-_LATENT_DEPTH, _LATENT_WIDTH, _LATENT_KEYS, _LATENT_STAGES = 576, 512, 64, 2
-
-
 def plan(problem: AttentionProblem, target: Target) -> Recipe:
-    if problem.mask:
-        raise Declined("it takes no mask")
     if problem.q.dtype.name not in wgmma.PTX_TYPES:
         raise Declined(f"wgmma does not take {problem.q.dtype}")
-    if not problem.k.size or not problem.v.size:
+    if not (problem.k.size and problem.v.size and problem.keys):
         raise Declined("TMA takes no empty array")
     if problem.page_table:
         _require_readable_cache(problem)
     if not has_rows_of_chunks(problem.out):
         raise Declined("the result's rows are not aligned runs of 16 bytes")
-    if problem.dim > TILES[-1].depth:
-        return _latent(problem, target)
-    queries = problem.queries // (max(problem.batch, 1) if problem.q_offsets else 1)
-    is_mixed = problem.q_offsets and problem.page_table
-    if queries < (_LEAST_MIXED_QUERIES if is_mixed else _LEAST_QUERIES):
+    if problem.dim > max(SHAPES)[0]:
+        return latent_attention.plan(problem, target)
+    if problem.mask and problem.keys > 1 and not problem.mask.strides[-1]:
+        raise Declined("the mask is the same for every key")
+    rows = lengths_of(problem)[0] * problem.group
+    if rows < _LEAST_ROWS and not _has_many_short_jobs(problem, target):
         raise Declined("so few queries would leave most of a tile empty")
-    if problem.k.dtype.size == 1 and queries * problem.group < _LEAST_WIDENING_ROWS:
+    if problem.k.dtype.size == 1 and rows < _LEAST_WIDENING_ROWS:
         raise Declined("it widens FP8 values in a copy, which so few queries do not pay for")
-    tile = _choose_tile(problem, queries)
-    whole = Schedule.of(problem, _tiling(tile, target)._replace(parts=1))
-    if 2 * whole.items < target.units and Schedule.of(problem, _tiling(tile, target)).is_split:
-        raise Declined("it splits no keys, and so few tiles would leave most of the chip idle")
-    return build(problem, tile, target)
+
+    def cost(candidate: tuple[Tile, Schedule]) -> tuple[bool, float]:
+        tile, schedule = candidate
+        return schedule.may_lag(problem), microseconds(problem, tile, schedule, target)
+
+    best = min(candidates(problem, target), key=cost, default=None)
+    if best is None:
+        raise Declined("shared memory has no room for the mask")
+    return build(problem, *best, target)
+
+
+def _has_many_short_jobs(problem: AttentionProblem, target: Target) -> bool:
+    """Resident blocks load one job while they finish another, which the portable kernel cannot."""
+    return (
+        problem.batch * problem.kv_heads > 2 * target.units
+        and lengths_of(problem)[1] <= _MOST_SHORT_KEYS
+        and problem.dim <= 128
+        and has_aligned_rows(problem.k)
+        and not (problem.page_table or problem.mask)
+    )
 
 
 def _require_readable_cache(problem: AttentionProblem) -> None:
@@ -94,36 +70,35 @@ def _require_readable_cache(problem: AttentionProblem) -> None:
         raise Declined("it widens FP8 values in a copy, which a cache may be too large for")
     if not all(map(has_rows_of_chunks, caches)):
         raise Declined("the cache's rows are not aligned runs of 16 bytes")
-    if problem.k.shape[1] < _LEAST_PAGE:
-        raise Declined(f"TMA is slow on pages of fewer than {_LEAST_PAGE} slots")
+    if problem.k.shape[1] < SWIZZLE_LINES:
+        raise Declined(f"TMA is slow on pages of fewer than {SWIZZLE_LINES} slots")
 
 
-def _choose_tile(problem: AttentionProblem, queries: int) -> Tile:
-    """`queries` is what a sequence has on average."""
-    tile = next(
-        each for each in TILES if problem.dim <= each.depth and problem.value_dim <= each.width
-    )
-    if tile.depth <= 64 or problem.softcap or problem.q.dtype.size == 1:
-        for tall, least_queries in TALL_TILES.items():
-            if tall[:2] == tile[:2] and queries >= least_queries:
-                return tall
-    if problem.softcap and tile.depth == 128:  # The cap needs their registers.
-        return tile._replace(holds_queries=False)
-    return tile
+def candidates(problem: AttentionProblem, target: Target) -> Iterator[tuple[Tile, Schedule]]:
+    """Each tile, with and without packed heads and split keys."""
+    # A job has one scale and one mask, and TMA repeats nothing.
+    own = (each.strides[2] for each in (problem.q_scales, problem.mask) if each)
+    can_pack = problem.group > 1 and problem.q.strides[2] and not any(own)
+    for is_split in (False, True):
+        for tile in tiles_for(problem, is_split, target):
+            for packed in (1, problem.group) if can_pack and problem.group <= tile.rows else (1,):
+                rows, resident = tile.rows // packed * packed, tile.resident * target.units
+                tiling = Tiling(rows, tile.keys, resident, packed > 1, overhead=1, least_blocks=2)
+                whole = Schedule.whole(problem, tiling)
+                if schedule := whole.split(problem) if is_split else whole:
+                    yield tile, schedule
 
 
-def _tiling(tile: Tile, target: Target) -> Tiling:
-    return Tiling(tile.rows, tile.keys, target.units, packs_heads=False)
-
-
-def build(problem: AttentionProblem, tile: Tile, target: Target) -> Recipe:
-    schedule = Schedule.of(problem, _tiling(tile, target)._replace(parts=1))
-    recipe = _recipe(schedule)
+def build(problem: AttentionProblem, tile: Tile, schedule: Schedule, target: Target) -> Recipe:
+    recipe = recipe_for(schedule, f" of {schedule.packed} heads" * (schedule.packed > 1))
     q, k, v = Operands.in_chunks(recipe, problem)
     # Sums of FP8 products keep too few bits for thousands of small weights, so those are 16-bit.
     key_type = problem.q.dtype
     value_type = key_type if key_type.size == 2 else bfloat16
     k, v = _widened(recipe, k, key_type), _widened(recipe, v, value_type)
+    blocks = min(schedule.items, schedule.tiling.resident)
+    counter = recipe.scratch(4) if needs_counter(problem, schedule) else None
+    mask = prepare_mask(recipe, problem, tile, schedule, counter)
     instructions = [
         wgmma.specialization(None if tile.holds_queries else key_type, key_type, tile.keys),
         wgmma.specialization(None, value_type, tile.width),
@@ -135,60 +110,26 @@ def build(problem: AttentionProblem, tile: Tile, target: Target) -> Recipe:
         key_type,
         value_type,
         problem.out.dtype,
-        *tile,
+        *tile[:-1],
+        mask.struct,
         bool(problem.softcap),
         bool(problem.page_table),
+        schedule.is_split,
         prelude="".join(dict.fromkeys(instructions)),
     )
-    bounds = problem.q_offsets, problem.kv_offsets, problem.lengths, problem.left, problem.right
-    is_uneven = any(each is not None for each in bounds)
-    taken = _counter(recipe) if is_uneven and schedule.items > target.units else i64(0)
+    is_streamed = schedule.tiles == 1 and schedule.packed == problem.group
     with scheduled(recipe, problem, Operands(q, k, v), schedule, target) as arguments:
         params = record(
-            queries=_tensor_map(q, tile.rows, "q"),
-            keys=_key_source(problem, k, tile.keys, is_streamed=False, holds_values=False),
-            values=_key_source(problem, v, tile.keys, is_streamed=False, holds_values=True),
+            queries=query_map(q, schedule),
+            keys=key_source(problem, k, tile.keys, is_streamed, holds_values=False),
+            values=key_source(problem, v, tile.keys, is_streamed, holds_values=True),
             args=arguments,
-            taken=taken,
+            taken=counter or i64(0),
             items=i32(schedule.items),
+            mask=mask.source,
         )
-        blocks, threads = min(schedule.items, target.units), (tile.groups + 1) * _GROUP_THREADS
-        recipe.launch(kernel, params, blocks, threads, tile.shared_bytes(key_type))
-    return recipe
-
-
-def _latent(problem: AttentionProblem, target: Target) -> Recipe:
-    dtype = problem.k.dtype
-    # Queries load while the keys do, and an overhead would cut equal sequences unevenly.
-    tiling = Tiling(GROUP_ROWS, _LATENT_KEYS, target.units, overhead=0, least_blocks=2)
-    schedule = Schedule.of(problem, tiling)
-    recipe = _recipe(schedule)
-    operands = Operands.in_chunks(recipe, problem)
-    kernel = instantiate(
-        "xk_latent_attention_sm90",
-        "backend/sm90/latent_attention.h",
-        "xk::sm90::LatentAttention",
-        dtype,
-        bool(problem.softcap),
-        schedule.is_split,
-        prelude="".join(wgmma.specialization(dtype, dtype, n) for n in (_LATENT_KEYS, 128)),
-    )
-    lines = GROUP_ROWS + _LATENT_STAGES * _LATENT_KEYS
-    shared_bytes = lines * _LATENT_DEPTH * dtype.size + _EXTRA_SHARED_BYTES
-    with scheduled(recipe, problem, operands, schedule, target) as arguments:
-        is_streamed = schedule.tiles <= max(schedule.tiles_per_entry, 1)
-        keys = _key_source(problem, operands.k, _LATENT_KEYS, is_streamed, holds_values=True)
-        params = record(keys=keys, args=arguments, items=i32(schedule.items))
-        blocks = min(schedule.items, target.units)
-        recipe.launch(kernel, params, blocks, 4 * _GROUP_THREADS, shared_bytes)
-    return recipe
-
-
-def _recipe(schedule: Schedule) -> Recipe:
-    rows, keys = schedule.tiling[:2]
-    split = f", keys split in {schedule.parts}" * schedule.is_split
-    recipe = Recipe(f"hopper {rows} rows by {keys} keys{split}")
-    recipe.tile = (rows, keys)
+        threads = (tile.groups + 1) * _GROUP_THREADS
+        recipe.launch(kernel, params, blocks, threads, tile.shared_bytes(problem))
     return recipe
 
 
@@ -200,32 +141,3 @@ def _widened(recipe: Recipe, operand: Operand, dtype: DType) -> Operand:
     copy = Operand(recipe.scratch(stored.size * dtype.size), Layout.dense(stored.shape, dtype))
     copy_into(recipe, operand.view(stored.axes), copy)
     return copy._replace(layout=copy.layout.broadcast_to(operand.layout.shape))
-
-
-def _counter(recipe: Recipe) -> Field:
-    counter = recipe.scratch(4)
-    header = "backend/sm90/clear_counter.h"
-    kernel = instantiate("xk_clear_counter", header, "xk::sm90::ClearCounter", "xk::u32")
-    recipe.launch(kernel, counter, 1, 32)
-    return counter
-
-
-def _tensor_map(operand: Operand, box_lines: int, name: str) -> TensorMap:
-    batch, tokens, heads, columns = operand.layout.axes
-    lines = operand.view([batch, heads, tokens, columns])
-    if not can_read(lines.layout):
-        raise Declined(f"TMA takes no strides such as those of {name}")
-    return TensorMap(lines, _PANEL_BYTES // operand.layout.dtype.size, box_lines)
-
-
-def _key_source(
-    problem: AttentionProblem, operand: Operand, keys: int, is_streamed: bool, holds_values: bool
-) -> Field:
-    """An xk::sm90::KeySource."""
-    box_lines = math.gcd(keys, operand.layout.shape[1]) if problem.page_table else keys
-    return record(
-        map=_tensor_map(operand, box_lines, "v" if holds_values else "k"),
-        box_lines=i32(box_lines),
-        is_streamed=i32(is_streamed),
-        clears_tails=i32(holds_values and bool(problem.page_table or problem.kv_offsets)),
-    )

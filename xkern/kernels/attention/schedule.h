@@ -89,8 +89,8 @@ XK_DEVICE Work work_on_entry(const Arguments& args, u32 entry, u32 unit = 0) {
   return work_on(args, args.sequences.at(sequence), tile * rows, rows, unit);
 }
 
-// The work of an item where keys are not split. A section is as many units as have their keys in
-// the cache at once, and in it the last tiles, which a causal mask leaves longest, come first.
+// The work of an item where keys are not split. A section is some units whose keys are in the
+// cache at once, and in it the last tiles, which a causal mask leaves longest, come first.
 XK_DEVICE Work whole_work(const Arguments& args, u32 item) {
   const Schedule& schedule = args.schedule;
   u32 section = item, rank = schedule.section_items.take(section);
