@@ -68,9 +68,16 @@ def check_matmul(
 
 
 def check_k_sums(
-    actual: ArrayLike, operand: Operand, name: str = "a", added_to: NDArray[Any] | None = None
+    actual: ArrayLike,
+    operand: Operand,
+    name: str = "a",
+    added_to: NDArray[Any] | None = None,
+    fp8_by_fp8: bool = False,
 ) -> None:
-    """`actual` must be the sums over K of `operand`, which is "a" or "b" of its product."""
+    """`actual` must be the sums over K of `operand`, which is "a" or "b" of its product.
+
+    In a product of `fp8_by_fp8` they may pass through the matrix unit's short accumulator.
+    """
     values = values_of(operand)
     terms = values if name == "a" or values.ndim == 1 else values.swapaxes(-1, -2)
     if added_to is not None:
@@ -78,9 +85,11 @@ def check_k_sums(
     actual, count = np.asarray(actual), terms.shape[-1]
     step = _FLOAT64_STEP if actual.dtype == np.float64 else _FLOAT32_STEP
     is_exact = actual.dtype == np.int32 or count * _largest_integer(terms) <= 2 / step
+    share = 0.0 if is_exact else (count + 2) * step
+    if fp8_by_fp8:
+        share += _short_sum_error(min(count, _FP8_RUN), operand)
     with np.errstate(invalid="ignore"):
-        error = 0 if is_exact else (count + 2) * step * abs(terms).sum(-1)
-        assert_rounded(actual, terms.sum(-1), error)
+        assert_rounded(actual, terms.sum(-1), share * abs(terms).sum(-1) if share else 0)
 
 
 def values_of(operand: Operand) -> NDArray[Any]:
@@ -93,21 +102,29 @@ def values_of(operand: Operand) -> NDArray[Any]:
 
 def _relative_error(a: Operand, b: Operand, fast: bool) -> float:
     """The most that a sum can be off, as a share of the sum of its terms' sizes."""
-    k, types = a.shape[-1], [as_dtype(each.dtype, "dtype") for each in (a, b)]
+    k = a.shape[-1]
     scaled = sum(isinstance(each, Quantized) for each in (a, b))
     if a.dtype == b.dtype == np.int8 and not scaled:
         return 0.0
     step = _FLOAT64_STEP if a.dtype == np.float64 else _FLOAT32_STEP
     largest_a, largest_b = (_largest_integer(values_of(each)) for each in (a, b))
     error = 0.0 if k * largest_a * largest_b <= 2 / step else (k + 1 + 2 * scaled) * step
-    if all(each in FP8_TYPES for each in types):
-        run = k if fast else min(k, _FP8_RUN)
-        data = [each.data if isinstance(each, Quantized) else each for each in (a, b)]
-        if not run * np.prod([_largest_integer(values_of(each)) for each in data]) <= 1 / _FP8_STEP:
-            error += (run + 1) * _FP8_STEP
+    if _are_fp8(a, b):
+        error += _short_sum_error(k if fast else min(k, _FP8_RUN), a, b)
     if fast and a.dtype == np.float32 and max(largest_a, largest_b) > 1 / _TF32_ROUNDING:
         error += (1 + _TF32_ROUNDING) ** 2 - 1
     return error
+
+
+def _are_fp8(*operands: Operand) -> bool:
+    return all(as_dtype(each.dtype, "dtype") in FP8_TYPES for each in operands)
+
+
+def _short_sum_error(run: int, *factors: Operand) -> float:
+    """Of `run` terms in an FP8 unit's accumulator. Small whole numbers are exact there too."""
+    data = [each.data if isinstance(each, Quantized) else each for each in factors]
+    is_exact = run * np.prod([_largest_integer(values_of(each)) for each in data]) <= 1 / _FP8_STEP
+    return 0.0 if is_exact else (run + 1) * _FP8_STEP
 
 
 def _largest_integer(values: NDArray[Any]) -> float:
@@ -157,7 +174,7 @@ def multiply(
     arguments = {**options, **placed, "out": output.array}
     if operand:
         returned, sums = matmul_reduce_k(*operands, operand=operand, **arguments)
-        check_k_sums(sums.numpy(), a if operand == "a" else b, operand)
+        check_k_sums(sums.numpy(), a if operand == "a" else b, operand, fp8_by_fp8=_are_fp8(a, b))
     else:
         returned = matmul(*operands, **arguments)
     if returned is not output.array:
