@@ -50,6 +50,9 @@ class Case(NamedTuple):
     call: Callable  # Of a device.
     planner: Callable = choose_plan
     arch: str = "native"  # Or an older one, whose code the GPU runs as PTX.
+    # Whether it loads a chunk that reaches into the unwritten padding of a line in scratch. Those
+    # values are dropped, but initcheck cannot know that, and so leaves the case out.
+    loads_padding: bool = False
 
     def plan(self, target):
         return plan_of(self.call, target, self.planner)
@@ -92,16 +95,15 @@ def with_a_tiny_scale(device):
 
 FP8 = {"types": (E4M3, E4M3)}
 WEIGHTS = {"types": (BF16, E4M3), "blocks": ((), (128, 128))}
+RELAYING = portable_product(portable_matmul.Config(Tile(64, 64, 64, 2, 2), relaid=True))
 FLOATS = {"types": (F32, F32), "out_dtype": F32}
 
 PORTABLE_PRODUCTS = {
     "ring of chunks": tiled((128, 128, 32, 2, 2), 130, 136, 200),
     "elements": Case(product(33, 65, 71, bias=(33, 65)), portable),
-    "relaid": Case(
-        product(70, 65, 171),
-        portable_product(portable_matmul.Config(Tile(64, 64, 64, 2, 2), 1, True)),
-    ),
-    "split with sums of a": tiled((64, 64, 64, 2, 2), 70, 136, 840, splits=3, operand="a"),
+    "relaid": Case(product(70, 65, 192, layout=(SHIFTED, TURNED)), RELAYING),
+    "relaid with padding": Case(product(70, 65, 171), RELAYING, loads_padding=True),
+    "split with sums of a": tiled((64, 64, 64, 2, 2), 72, 136, 840, splits=3, operand="a"),
     "sums of b": tiled((64, 64, 64, 2, 2), 136, 72, 200, operand="b", layout=(TURNED, TIGHT)),
     "transposed bytes": Case(
         product(70, 80, 400, ("int8", "int8"), layout=(TIGHT, TIGHT), out_dtype="int32"), portable
@@ -125,8 +127,11 @@ HOPPER_PRODUCTS = {
     "clusters of eight": hopper(Config(64, 64, 4, 2), 270, 100, 904),
     "splits in a cluster": hopper(Config(64, 64, cluster_splits=3), 70, 75, 520, bias=(70, 1)),
     "eight splits in a cluster": hopper(Config(64, 64, cluster_splits=8), 23, 75, 1096),
-    "splits in scratch": hopper(Config(64, 64, 1, 2, splits=9), 70, 101, 1224),
-    "sums by turns": hopper(Config(64, 64, splits=2), 70, 140, 456, operand="a"),
+    "splits in scratch": hopper(Config(64, 64, 1, 2, splits=9), 70, 100, 1224),
+    "splits in scratch with padding": hopper(
+        Config(64, 64, 1, 2, splits=9), 70, 101, 1224
+    )._replace(loads_padding=True),
+    "sums by turns": hopper(Config(64, 64, splits=2), 72, 140, 456, operand="a"),
     "int8": hopper(Config(64, 64), 70, 70, 400, types=("int8", "int8"), out_dtype="int32"),
     "promoting": hopper(
         Config(128, 256), 130, 264, 400, units=2, blocks=(None, (None, 100)), **FP8
@@ -309,6 +314,7 @@ PORTABLE_ATTENTION = {
 }
 HOPPER_ATTENTION = {
     "job after job": on_tile(attended(1, 140, 530, (2, 1))),
+    "many jobs": on_tile(attended(1, 50, 70, (11, 1))),
     "jobs from a counter": on_tile(attended(1, 270, 400, (1, 1), (128, 128), causal=True)),
     "queries in shared memory": on_tile(attended(1, 130, 200, (2, 1), (256, 256), softcap=5.0)),
     "three groups": on_tile(attended(1, 200, 500, (2, 1), window=(300, 0)), groups=3),

@@ -22,4 +22,3 @@ def torch(device):
     module = pytest.importorskip("torch")
     with module.device(device.name):
         yield module
-    module.cuda.empty_cache()  # The other workers share the GPU.

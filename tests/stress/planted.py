@@ -30,7 +30,11 @@ FINDINGS = {
 }
 
 
+def kernel(tool):
+    return xk.Kernel(SOURCE, tool)
+
+
 def run(tool, device):
     x = xk.Array.empty((64,), int32, device)
-    xk.Kernel(SOURCE, tool)(x, grid=1, block=64)
+    kernel(tool)(x, grid=1, block=64)
     device.synchronize()

@@ -5,23 +5,25 @@ The status is 1 if a tool finds anything, a result is wrong, or a tool misses it
 
 import argparse
 import functools
+import multiprocessing
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.cuda.architectures import built_for
-from tests.stress import planted
+from tests.stress import false_races, planted
 from tests.stress.cases import CASES, names_for
+from xkern import Kernel
 
 # For each tool, its options, and how many processes share its cases.
 TOOLS = {
-    "racecheck": (["--racecheck-num-workers=2"], 6),
+    "racecheck": (["--racecheck-num-workers=2", "--print-limit=0"], 4),
     "memcheck": (["--padding=256", "--destroy-on-device-error=kernel"], 2),
     "synccheck": ([], 2),
     "initcheck": ([], 2),
 }
+_ENDED = "every result is right"
 _MOST_SECONDS = 600  # A wrong barrier hangs.
 
 
@@ -40,8 +42,8 @@ def compile_kernels(names):
         target = device_for(case.arch).target
         for step in case.plan(target).steps:
             kernels[step.kernel.text, case.arch] = step.kernel, target
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda each: each[0].compile(each[1]), kernels.values()))
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        pool.starmap(Kernel.compile, reversed(kernels.values()), chunksize=1)  # The slowest first.
     return len(kernels)
 
 
@@ -49,11 +51,10 @@ def run_cases(names):
     """What a tool watches. Each name is printed ahead of that case's findings."""
     for name in names:
         print(name, flush=True)
-        started = time.time()
         device = device_for(CASES[name].arch)
         CASES[name].run(device)
         device.synchronize()
-        print(f"  {time.time() - started:.2f}", flush=True)
+    print(_ENDED)
 
 
 def watch(tool, *arguments):
@@ -66,9 +67,20 @@ def watch(tool, *arguments):
 
 def is_clean(tool, names):
     process = watch(tool, "--watched", *names)
-    if process.returncode:
+    may_excuse = tool == "racecheck" and not set(names) & set(false_races.NEVER_IN)
+    if process.returncode and not (may_excuse and false_races.explain_all(process.stdout, _ENDED)):
         print(f"{tool} FAILED:\n{process.stdout}", flush=True)
-    return not process.returncode
+        return False
+    return True
+
+
+def shares(tool, names):
+    """The cases of each process."""
+    if tool == "initcheck":
+        names = [name for name in names if not CASES[name].loads_padding]
+    apart = [name for name in names if tool == "racecheck" and name in false_races.NEVER_IN]
+    rest, count = [name for name in names if name not in apart], TOOLS[tool][1]
+    return list(filter(None, [apart, *(rest[at::count] for at in range(count))]))
 
 
 def finds_its_fault(tool):
@@ -84,11 +96,10 @@ def sanitize(tools, names):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         outcomes = {
             tool: [
-                *(pool.submit(is_clean, tool, names[at::shares]) for at in range(shares)),
+                *(pool.submit(is_clean, tool, share) for share in shares(tool, names)),
                 pool.submit(finds_its_fault, tool),
             ]
             for tool in tools
-            for shares in [min(TOOLS[tool][1], len(names))]
         }
     passed = {tool: all(each.result() for each in own) for tool, own in outcomes.items()}
     for tool in tools:

@@ -24,10 +24,12 @@ HEADERS = texts("*.h", "xkern/kernels", "csrc_cuda")
 
 @functools.cache
 def steps():
+    """Of the cases that all four tools run."""
     targets = {"native": "cuda:sm_90a"}
     plans = (
         case.plan(find_target(targets.get(case.arch, f"cuda:{case.arch}")))
         for case in CASES.values()
+        if not case.loads_padding
     )
     return [step for plan in plans for step in plan.steps]
 

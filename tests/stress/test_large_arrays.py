@@ -1,4 +1,4 @@
-"""Every op on more than 2^31 elements, in about 11 GB for each test.
+"""Every op on more than 2^31 elements, in some 15 GB of the GPU.
 
 The rows repeat. Their period divides no power of two, so an offset that wraps meets other values.
 One period of a result is checked against the reference, and the others against that one.
@@ -46,9 +46,14 @@ class Periodic:
 
 
 @pytest.fixture
-def periodic(torch, in_full):
+def periodic(torch, in_full, tmp_path_factory):
+    """The workers take turns, so that their arrays need not fit the GPU together."""
+    fcntl = pytest.importorskip("fcntl")
     count = 2**31 // (ROWS * COLUMNS) + 2 if in_full else 2
-    return lambda period: Periodic(torch, period, count)
+    with (tmp_path_factory.getbasetemp().parent / "large.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield lambda period: Periodic(torch, period, count)
+        torch.cuda.empty_cache()
 
 
 def on_host(tensor):

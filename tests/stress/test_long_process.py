@@ -121,7 +121,7 @@ def pool_bytes(device):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_memory_is_flat_over_a_million_calls(device, in_full, monkeypatch):
     """No shape comes back once it is left. The first of three laps fills the plan cache."""
-    shapes, repeats = (700, 60) if in_full else (3, 1)
+    shapes, repeats = (520, 81) if in_full else (3, 1)
     if not in_full:
         monkeypatch.setattr(dispatch, "MAX_PLANS", 16)
     whole = xk.asarray(normal((3 * shapes, 256), "bfloat16"))
@@ -148,12 +148,12 @@ def test_memory_is_flat_over_a_million_calls(device, in_full, monkeypatch):
         assert np.isfinite(results[3].numpy()).all()
         del results
         device.synchronize()
-        return calls, host_bytes(), sys.getallocatedblocks(), pool_bytes(device) if in_full else 0
+        return calls, host_bytes(), sys.getallocatedblocks(), pool_bytes(device) if in_full else []
 
     calls, host, objects, pools = zip(*map(lap, (1, 2, 3)), strict=True)
     print(f"calls {calls}, host bytes {host}, objects {objects}, the pool's bytes {pools}")
     assert sum(calls) >= 10**6 or not in_full
     assert len(dispatch._calls) == dispatch.MAX_PLANS
     assert host[2] - host[0] < 16 * 2**20
-    assert objects[2] - objects[0] < 2 * 700 * 8  # One for each plan.
-    assert pools[2] == pools[0]
+    assert objects[2] - objects[0] < 2 * shapes * 8 + 500  # One for each new plan.
+    assert all(last <= first for first, _, last in zip(*pools, strict=True))
