@@ -48,6 +48,7 @@ struct SplitFloats {
   static constexpr int Width = PerChunk<bfloat16>, Half = PerChunk<float>;
 
   struct Params {
+    u32 first_block;
     Strided<const float> source;
     Strided<bfloat16> pieces;
     Axes<u64> axes;  // The last is counted in chunks of pieces.
@@ -72,7 +73,7 @@ struct SplitFloats {
   }
 
   XK_DEVICE static void run(const Params& params) {
-    const i64 index = i64{block_index()} * Threads + thread_index();
+    const i64 index = i64{params.first_block + block_index()} * Threads + thread_index();
     const i64 stride = params.source.strides[0];
     const float* from = params.source.data;
     bfloat16* to = params.pieces.data;

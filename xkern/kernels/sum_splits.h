@@ -15,6 +15,7 @@ struct SumSplits {
   using Sums = Vector<Sum, Run>;
 
   struct Params {
+    u32 first_block;
     Results<Sum> partials;  // Each row is padded to whole runs.
     Final out;
     Axes<u64> axes;  // The result's, the last counted in runs.
@@ -47,7 +48,8 @@ struct SumSplits {
     return total;
   }
 
-  XK_DEVICE static void run(const Params& params, u32 block = block_index()) {
+  XK_DEVICE static void run(const Params& params) {
+    const u32 block = params.first_block + block_index();
     const int team_size = params.team_size.value;
     u32 team = thread_index();
     const i64 index = i64{block} * team_size + params.team_size.take(team);
@@ -79,27 +81,6 @@ struct SumSplits {
       add(total, shares[other]);
     }
     place.template store_run<Run>(0, 0, total.values);
-  }
-};
-
-// A product's splits and its sums over k, in one launch.
-template <class First, class Second>
-struct SumBoth {
-  static constexpr int Threads = First::Threads;
-  static constexpr int BlocksPerUnit = 1;
-
-  struct Params {
-    typename First::Params first;
-    typename Second::Params second;
-    u32 first_blocks;
-  };
-
-  XK_DEVICE static void run(const Params& params) {
-    if (block_index() < params.first_blocks) {
-      First::run(params.first);
-    } else {
-      Second::run(params.second, block_index() - params.first_blocks);
-    }
   }
 };
 

@@ -12,7 +12,6 @@ from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
 from .arguments import (
     Field,
-    Record,
     Scalar,
     axes,
     ceil_div,
@@ -23,12 +22,14 @@ from .arguments import (
     record,
     round_up,
 )
-from .product import LAUNCH_SECONDS, Product, Scales, streaming_seconds
+from .both import join_last_two
+from .product import LAUNCH_SECONDS, SECTOR_BYTES, Product, Scales, streaming_seconds
 from .recipe import Operand, Recipe, instantiate
 
 _SUM_THREADS = 256
 _SUMS_IN_FLIGHT = 8
 _MAX_TEAMS = 8
+_READ_SECONDS = 0.4e-6
 _ABSENT = i32(0)
 _ACTIVATIONS = {
     None: "xk::Identity",
@@ -147,7 +148,8 @@ def sum_seconds(product: Product, splits: int, target: Target) -> float:
     if splits == 1:
         return 0.0
     nbytes = splits * product.out.layout.size * product.sum_type.size
-    return LAUNCH_SECONDS + streaming_seconds(2 * nbytes, target)
+    waits = splits / (_MAX_TEAMS * _SUMS_IN_FLIGHT) * _READ_SECONDS
+    return LAUNCH_SECONDS + waits + streaming_seconds(nbytes, target)
 
 
 @contextmanager
@@ -190,45 +192,35 @@ def k_sums(recipe: Recipe, product: Product, parts: int) -> Iterator[KSums]:
 
 
 def _partials(recipe: Recipe, like: Layout, sum_type: DType, splits: int) -> Results:
-    """Scratch for each split's sums, with rows of whole chunks."""
+    """Scratch for each split's sums, with rows of whole sectors."""
     *outer, columns = like.shape
-    padded = Layout.dense((*outer, round_up(columns, VECTOR_BYTES // sum_type.size)), sum_type)
+    padded = Layout.dense((*outer, round_up(columns, SECTOR_BYTES // sum_type.size)), sum_type)
     operand = Operand(recipe.scratch(splits * padded.nbytes), padded._replace(shape=like.shape))
     return Results(operand, sum_type, split_stride=padded.size)
 
 
-class _Addition(Record):
-    """The parameters of an xk::SumSplits, with what else its launch needs."""
-
-    def __init__(self, partials: Results, splits: int, out: Results) -> None:
-        *outer, columns = out.operand.layout.shape
-        shape = (*outer, ceil_div(columns * out.sum_type.size, VECTOR_BYTES))
-        runs = math.prod(shape)
-        teams = min(_MAX_TEAMS, 1 << (ceil_div(splits, _SUMS_IN_FLIGHT) - 1).bit_length())
-        self.arguments = (out.sum_type.cpp, out.cpp, str(_SUM_THREADS), str(_SUMS_IN_FLIGHT))
-        self.blocks = ceil_div(runs, _SUM_THREADS // teams)
-        params = record(
-            partials=partials.field,
-            out=out.field,
-            axes=axes(shape),
-            runs=i64(runs),
-            columns=i64(columns),
-            splits=i32(splits),
-            splits_per_team=i32(ceil_div(splits, teams)),
-            team_size=divisor(_SUM_THREADS // teams),
-        )
-        super().__init__([params])
-
-
 def _add_up(recipe: Recipe, partials: Results, splits: int, out: Results) -> None:
     """Add a launch for it, or share the one that was just added for the other partial sums."""
-    addition = _Addition(partials, splits, out)
-    params: Field = addition
-    template, arguments, blocks = "xk::SumSplits", list(addition.arguments), addition.blocks
-    if recipe.steps and isinstance(other := recipe.steps[-1].params, _Addition):
-        recipe.steps.pop()
-        arguments = [f"{template}<{', '.join(each.arguments)}>" for each in (other, addition)]
-        params = record(first=other, second=addition, first_blocks=i32(other.blocks))
-        template, blocks = "xk::SumBoth", other.blocks + blocks
-    kernel = instantiate("xk_sum_splits", "kernels/sum_splits.h", template, *arguments)
-    recipe.launch(kernel, params, blocks, _SUM_THREADS, _SUM_THREADS * VECTOR_BYTES)
+    *outer, columns = out.operand.layout.shape
+    shape = (*outer, ceil_div(columns * out.sum_type.size, VECTOR_BYTES))
+    runs = math.prod(shape)
+    teams = min(_MAX_TEAMS, 1 << (ceil_div(splits, _SUMS_IN_FLIGHT) - 1).bit_length())
+    arguments = (out.sum_type, out.cpp, _SUM_THREADS, _SUMS_IN_FLIGHT)
+    params = record(
+        partials=partials.field,
+        out=out.field,
+        axes=axes(shape),
+        runs=i64(runs),
+        columns=i64(columns),
+        splits=i32(splits),
+        splits_per_team=i32(ceil_div(splits, teams)),
+        team_size=divisor(_SUM_THREADS // teams),
+    )
+    recipe.launch(
+        instantiate("xk_sum_splits", "kernels/sum_splits.h", "xk::SumSplits", *arguments),
+        record(first_block=i32(0), rest=params),
+        ceil_div(runs, _SUM_THREADS // teams),
+        _SUM_THREADS,
+        _SUM_THREADS * VECTOR_BYTES,
+    )
+    join_last_two(recipe)

@@ -10,13 +10,15 @@ from ..layout import MAX_RANK, VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from .arguments import Address, Field, axes, ceil_div, divisor, i32, i64, record, round_up
+from .both import join_last_two
 from .recipe import MAX_BLOCKS, Operand, Recipe
 
 # What one more launch adds to a call: its gap on the device, and a share of its host cost.
-LAUNCH_SECONDS = 3e-6
+LAUNCH_SECONDS = 1.5e-6
 # The share of the peak bandwidth that a streaming kernel reaches.
 STREAMING_EFFICIENCY = 0.9
 
+SECTOR_BYTES = 32  # Memory is slow to write a part of one.
 _CACHE_LINE_BYTES = 128
 _MOST_GROWTH = 1.5
 
@@ -110,6 +112,11 @@ def streaming_seconds(nbytes: int, target: Target) -> float:
     return nbytes / (STREAMING_EFFICIENCY * target.bandwidth)
 
 
+def slowest(overlap: float, *times: float) -> float:
+    """Of things at once. With an `overlap` of 1 none hides another, and with infinity wholly."""
+    return float(sum([time**overlap for time in times]) ** (1 / overlap))
+
+
 def is_row_major(layout: Layout) -> bool:
     """Whether neighbours along the last axis lie closer than those along the one before."""
     (rows, row_stride), (columns, column_stride) = layout.axes[-2:]
@@ -159,16 +166,20 @@ def relay_seconds(layout: Layout, target: Target, element_bytes: int = 0) -> flo
     if padded.size > _MOST_GROWTH * layout.stored.size + _CACHE_LINE_BYTES:
         return math.inf
     moved = source.nbytes + padded.size * (element_bytes or layout.dtype.size)
-    return LAUNCH_SECONDS + streaming_seconds(moved, target)
+    return streaming_seconds(moved, target)
+
+
+def copies_seconds(each: list[float]) -> float:
+    """With the launch that they share, and as long again for the first reads from memory."""
+    return 2 * LAUNCH_SECONDS + sum(each) if each else 0.0
 
 
 def relay(
     recipe: Recipe, operand: Operand, dtype: DType | None = None, k_major: bool | None = None
 ) -> Operand:
     """A copy of `operand` in scratch with aligned lines, by default of its type and major axis."""
-    from .copy import (
-        copy_into,
-    )  # Most products need no copy, and a first call need not wait for it.
+    # Most products need no copy, and a first call need not wait for it.
+    from .copy import copy_into
 
     if not (is_row_major(operand.layout) if k_major is None else k_major):
         return relay(recipe, operand.swapped, dtype, k_major=True).swapped
@@ -179,18 +190,24 @@ def relay(
     return Operand(address, copy.broadcast_to(operand.layout.shape))
 
 
+def join_copies(recipe: Recipe) -> None:
+    """For a recipe that holds only the copies of a product's operands."""
+    if len(recipe.steps) == 2:
+        join_last_two(recipe)
+
+
 def schedule(
     product: Product,
     tile: tuple[int, int, int],
     splits: int,
-    in_flight: int,
+    in_flight: int | None,
     cluster_splits: int = 1,
     steps_per_tile: int = 1,
 ) -> tuple[Field, int]:
     """An xk::Schedule and its number of items, of which `in_flight` run at once.
 
-    Each of an item's `cluster_splits` blocks takes a share of k for itself. A main loop may take
-    several steps over each tile along k.
+    With None for that, the items go row by row. Each of an item's `cluster_splits` blocks takes a
+    share of k for itself. A main loop may take several steps over each tile along k.
     """
     matrices, m, n, k = product.sizes
     rows, columns, k_tiles = map(ceil_div, (m, n, k), tile)
@@ -198,7 +215,7 @@ def schedule(
     if items > MAX_BLOCKS:
         raise ValueError(f"a and b make {items} tiles of results; the limit is {MAX_BLOCKS}")
     # Tiles in flight read least when they cover a square. Bands of one height keep it so.
-    bands = max(1, round(rows / math.sqrt(in_flight * tile[1] / tile[0])))
+    bands = max(1, round(rows / math.sqrt(in_flight * tile[1] / tile[0]))) if in_flight else rows
     band_rows = ceil_div(rows, bands)
     last_band = (rows - 1) // band_rows
     k_tiles_per_split, longer_splits = divmod(k_tiles * steps_per_tile, splits * cluster_splits)

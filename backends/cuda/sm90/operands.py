@@ -6,7 +6,8 @@ import math
 
 from xkern.plans import Operand, Recipe, instantiate, record
 from xkern.plans.arguments import axes, ceil_div, i64
-from xkern.plans.product import Product, relaid_lines, relay, relay_seconds
+from xkern.plans.product import Product, copies_seconds, relaid_lines, relay, relay_seconds
+from xkern.plans.slices import launch_in_slices
 from xkern.plugin import VECTOR_BYTES, DType, Layout, Target, bfloat16
 
 from .config import Shape, Tile
@@ -23,14 +24,15 @@ def _is_ready(layout: Layout, dtype: DType, k_major: bool) -> bool:
 
 def copy_seconds(product: Product, shape: Shape, target: Target) -> float:
     method = shape.method
-    return sum(
+    copies = [
         relay_seconds(layout, target, dtype.size * (_PIECES if method.splits_floats else 1))
         for layout, dtype, k_major in (
             (product.a.layout, method.a_type, shape.a_k_major),
             (product.b.layout, method.b_type, shape.b_k_major),
         )
         if not _is_ready(layout, dtype, k_major)
-    )
+    ]
+    return copies_seconds(copies)
 
 
 def readable_lines(recipe: Recipe, operand: Operand, tile: Tile, method: Method) -> Operand:
@@ -49,7 +51,8 @@ def _split(recipe: Recipe, operand: Operand) -> Operand:
     address = recipe.scratch(_PIECES * padded.nbytes)
     *outer, columns = source.shape
     shape = (*outer, ceil_div(columns * bfloat16.size, VECTOR_BYTES))
-    recipe.launch(
+    launch_in_slices(
+        recipe,
         instantiate(
             "xk_split_floats", "backend/sm90/float32.h", "xk::sm90::SplitFloats", _SPLIT_THREADS
         ),
