@@ -73,6 +73,11 @@ XK_DEVICE void copy_word_async(void* shared, const void* global) {
                : "memory");
 }
 
+XK_DEVICE void copy_word_async(double* shared, const double* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(shared_address(shared)), "l"(global)
+               : "memory");
+}
+
 XK_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int Pending>

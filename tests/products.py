@@ -8,6 +8,7 @@ import numpy as np
 from xkern.dtypes import DTYPES, as_dtype
 from xkern.layout import Layout
 from xkern.plans import matmul as plans
+from xkern.plans import matmul_untiled as untiled
 from xkern.plans.matmul_tiles import Method
 from xkern.plans.product import Product
 from xkern.problems import BlockScales, MatmulProblem
@@ -148,6 +149,22 @@ def check_every_tile(device, kind, first_turn=0):
         k = max(3 * tile.k, 256) * tile.blocks + 5
         call = Call(kind, tile.m + 9, tile.n + 19, k, layouts, ["a", "b", None][turn % 3])
         call.check(device, plans.Config(tile))
+
+
+# A type, the sizes, the layouts, and the patch. Between them they read in each way, and add up
+# teams within a wave, across waves, and across blocks.
+UNTILED = {
+    "row": ("float32", (1, 280, 520), LAYOUTS[0], untiled.Config(1, 4, 4, 16, 16)),
+    "dots": ("float16", (3, 37, 2056), LAYOUTS[1], untiled.Config(4, 4, 8, 8, splits=3)),
+    "odd": ("bfloat16", (13, 21, 1001), LAYOUTS[3], untiled.Config(8, 1, 1, 128, 2)),
+    "column": ("float64", (66, 2, 75), LAYOUTS[2], untiled.Config(2, 2, 1, 4, 8, transposed=True)),
+    "outer": ("float16", (19, 40, 1), LAYOUTS[0], untiled.Config(2, 8, 1, 1, 4)),
+}
+
+
+def check_untiled(device, name):
+    dtype, sizes, layouts, config = UNTILED[name]
+    Call(Kind(dtype, dtype), *sizes, layouts).check(device, config)
 
 
 def check_every_code(device, a_type, b_type):

@@ -57,7 +57,7 @@ def _matrix_rates(capability: int) -> tuple[tuple[str, float], ...]:
     """Those of mma.sync. Only some chips are built for float64."""
     rates = {"float16": 1.0, "int8": 2.0}
     if capability >= 80:
-        doubles = {80: 1 / 16, 90: 1 / 16, 100: 1 / 16}.get(capability, 1 / 256)
+        doubles = {80: 1 / 16, 90: 1 / 16, 100: 1 / 64}.get(capability, 1 / 256)
         rates.update(bfloat16=1.0, tfloat32=0.5, float64=doubles)
     # Between these, the assembler widens FP8 for mma.sync, with more registers than we need to.
     if capability == 89 or capability >= 120:

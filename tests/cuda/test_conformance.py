@@ -3,7 +3,7 @@
 import pytest
 
 from tests.cuda.architectures import built_for
-from tests.products import KINDS, check_every_code, check_every_tile
+from tests.products import KINDS, UNTILED, check_every_code, check_every_tile, check_untiled
 from xkern.dtypes import FP8_TYPES
 from xkern.testing.suite import *
 from xkern.testing.suite.test_accumulator import TestAccumulator  # noqa: F401
@@ -27,6 +27,11 @@ def test_the_setting_builds_ptx_for_its_architecture():
 @pytest.mark.parametrize(("turn", "arch"), list(enumerate(["native", "sm_75", "sm_80", "sm_89"])))
 def test_every_portable_tile(name, turn, arch):
     check_every_tile(built_for(arch), KINDS[name], turn)
+
+
+@pytest.mark.parametrize("name", UNTILED)
+def test_ragged_patches_with_no_tile(name):
+    check_untiled(built_for("native"), name)
 
 
 @pytest.mark.parametrize("dtype", [*(each.name for each in FP8_TYPES), "int8"])

@@ -3,12 +3,20 @@
 import numpy as np
 import pytest
 
-from tests.products import KINDS, Call, Kind, check_every_code, check_every_tile
+from tests.products import (
+    KINDS,
+    UNTILED,
+    Call,
+    Kind,
+    check_every_code,
+    check_every_tile,
+    check_untiled,
+)
 from xkern.dtypes import FP8_TYPES
 from xkern.plans.matmul import Config
 from xkern.runtime.choice import choose_plan
 from xkern.runtime.devices import find_device, find_target
-from xkern.testing.placement import COLUMNS, ROWS
+from xkern.testing import COLUMNS, ROWS, TIGHT, integers, multiply
 
 pytest.importorskip("ziglang")
 
@@ -44,6 +52,19 @@ def test_every_tile(name, arch, monkeypatch):
     turn = CASES.index((name, arch))
     monkeypatch.setenv("XKERN_SIM_ORDER", ["forward", "reverse", "shuffle"][turn % 3])
     check_every_tile(sim(arch), KINDS[name], turn)
+
+
+@pytest.mark.parametrize("order", [ROWS.order, COLUMNS.order], ids=["rows", "columns"])
+@pytest.mark.parametrize("n", [75, 76])
+def test_a_narrow_ragged_result_passes_through_shared_memory(n, order):
+    a, b = integers((69, 40), "bfloat16", seed=1), integers((40, n), "bfloat16", seed=2)
+    multiply(sim("gfx942"), a, b, out=TIGHT._replace(order=order), tile=(64, 64, 64))
+
+
+@pytest.mark.parametrize("name", UNTILED)
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+def test_ragged_patches_with_no_tile(name, arch):
+    check_untiled(sim(arch), name)
 
 
 @pytest.mark.parametrize("sums_of", "ab")

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <kernels/matmul_operand.h>
+#include <kernels/matmul_store.h>
 #include <kernels/matmul_sums.h>
 #include <kernels/schedule.h>
 #include <xk/ring.h>
@@ -12,9 +13,10 @@ namespace xk {
 
 // A and B are each an OperandAccess. With `Promoted`, each step's sums leave the atom and are added
 // to floats, which is also where scales come in. The `Blocks` of a cluster share out an item's
-// steps, and the `Teams` of a block each step's depth.
-template <class A, class B, class Results, SumsOf Summed, bool Promoted, int TileM, int TileN,
-          int TileK, int WavesM, int WavesN, int Teams, int Blocks, int Stages>
+// steps, and the `Teams` of a block each step's depth. `Staged` results pass through shared memory.
+template <class A, class B, class Results, SumsOf Summed, bool Promoted, bool Staged,
+          bool ReadsAhead, int TileM, int TileN, int TileK, int WavesM, int WavesN, int Teams,
+          int Blocks, int Stages>
 struct Matmul {
   using InputA = typename A::Input;
   using InputB = typename B::Input;
@@ -22,6 +24,8 @@ struct Matmul {
   using Atom = Select<Widens, WideningAtom<InputA, !A::Widens>, MatrixAtom<InputA, InputB>>;
   using Sum = Select<Promoted, float, typename Atom::Sum>;
   using Mma = TiledMma<Atom, InputA, InputB, Sum, TileM, TileN, WavesM, WavesN, Teams>;
+  // Floats may be multiplied as doubles.
+  using FinalSum = Select<IsSame<typename A::Stored, float>, float, Sum>;
   static constexpr int Threads = Mma::Threads;
 
   // Shared memory has the tiles of a, the tiles of b, the scales of a, and the scales of b.
@@ -46,12 +50,14 @@ struct Matmul {
       const bool is_light = Summed == SumsOf::Neither && A::Widens != B::Widens;
       return is_light && LaneBytes <= (Promoted ? 64 : 128) ? 512 : 0;
     }
-    if (Widens || !OnlyMultiplies) return 0;
+    if (Widens || !OnlyMultiplies || ReadsAhead) return 0;
     return TileBytes <= 8192 ? 512 : TileBytes <= 16384 ? 384 : 0;
   }();
   static constexpr int BlocksPerUnit = greater(ThreadsPerUnit / Threads, 1);
   static_assert(Stages > 1 || (OnlyMultiplies && !AsyncCopy),
                 "one stage serves only the plain product, through registers");
+  static_assert(!ReadsAhead || (OnlyMultiplies && Teams == 1),
+                "reading ahead leaves no step whole");
   static_assert(Promoted || !(RingA::HasScales || RingB::HasScales), "scales apply to promotions");
 
   struct Params {
@@ -59,7 +65,7 @@ struct Matmul {
     typename B::Params b;
     Results out;
     Schedule schedule;
-    Select<Summed == SumsOf::Neither, Absent, typename RowSums<Sum>::Params> sums;
+    Select<Summed == SumsOf::Neither, Absent, typename RowSums<FinalSum>::Params> sums;
   };
 
   // Both operands' loaders, which move in step.
@@ -116,7 +122,9 @@ struct Matmul {
       if (last < 0) return;
       // Only the last tile can be short. It goes first, which leaves the loops nothing to check.
       open_ring(loaders, last, lesser<i64>(TileK, schedule.k - k - i64{last} * TileK));
-      if constexpr (Stages > 1) {
+      if constexpr (ReadsAhead) {
+        multiply_a_slice_behind(mma, loaders, last);
+      } else if constexpr (Stages > 1) {
         run_ring<Stages>(loaders, last, [&](int stage, int step) {
           multiply_stage(mma, stage);
           also(stage, step);
@@ -131,7 +139,7 @@ struct Matmul {
       constexpr bool OfA = Summed == SumsOf::A;
       using Ring = Select<OfA, RingA, RingB>;
       static_assert(Ring::Tile::Rows <= Threads, "each row needs a thread");
-      RowSums<Sum> sums{params.sums, OfA ? item.tile_column : item.tile_row};
+      RowSums<FinalSum> sums{params.sums, OfA ? item.tile_column : item.tile_row};
       multiply_all([&](int stage, int step) { sums.template add<Ring, Teams>(stage, step); });
       const i64 first = OfA ? row : column, extent = OfA ? schedule.m : schedule.n;
       sums.store(split, item.matrix, first, lesser<i64>(Ring::Tile::Rows, extent - first));
@@ -139,6 +147,8 @@ struct Matmul {
 
     if constexpr (Teams * Blocks > 1) {
       SharedSums<Mma, Teams, Blocks>{mma}.add_up_and_store(output());
+    } else if constexpr (Staged) {
+      store_staged<FinalSum, TileM, TileN>(mma, output());
     } else {
       output().store(mma);
     }
@@ -155,6 +165,20 @@ struct Matmul {
     } else {
       mma.accumulate(RingA::tile(stage), RingB::tile(stage));
     }
+  }
+
+  // With `ReadsAhead`, each slice is multiplied while the next is read, across barriers too.
+  XK_DEVICE static void multiply_a_slice_behind(Mma& mma, Loaders& loaders, int count) {
+    typename Mma::Slice held = {};
+    run_ring<Stages>(loaders, count, [&](int stage, int) {
+#pragma unroll
+      for (int k = 0; k < TileK; k += Atom::K) {
+        const auto next = mma.read(RingA::tile(stage), RingB::tile(stage), k);
+        Mma::multiply(mma.sums, held);
+        held = next;
+      }
+    });
+    Mma::multiply(mma.sums, held);
   }
 
   // For tiles so large that only one stage fits. The next tiles wait in registers, and take the

@@ -25,6 +25,39 @@ struct OperandAccess {
   };
 };
 
+// As ElementLoader, for elements of a word or two, which can go straight to shared memory.
+template <class Tile, int Threads>
+struct AsyncElementLoader : ElementLoader<Tile, Threads> {
+  using T = typename Tile::Element;
+  using ElementLoader<Tile, Threads>::ElementLoader;
+
+  XK_DEVICE void start(const Tile& tile, int index) const {
+    copy(tile, index, Tile::Depth, [](T*) {});
+  }
+
+  XK_DEVICE void start_short(const Tile& tile, int index, int depth) const {
+    copy(tile, index, depth, [](T* slot) { *slot = 0; });
+  }
+
+  static constexpr int Parts = 0;
+  XK_DEVICE void finish(const Tile&, int) const {}
+
+ private:
+  template <class Missing>
+  XK_DEVICE void copy(const Tile& tile, int index, int depth, Missing missing) const {
+    const T* from = this->origin + u32(index) * this->tile_stride;
+    const i64 step = afresh(this->piece_stride);
+#pragma unroll
+    for (int piece = 0; piece < this->Pieces; ++piece, from += step) {
+      if (this->count(piece, depth)) {
+        copy_word_async(this->slot(tile, piece), from);
+      } else if (this->owns(piece)) {
+        missing(this->slot(tile, piece));
+      }
+    }
+  }
+};
+
 // Its tiles start `TilesAt` bytes into shared memory, and the stages' scales `ScalesAt`.
 template <class Access, class Atom, int Rows, int Depth, int Teams, int Threads, int TilesAt,
           int ScalesAt>
@@ -33,9 +66,11 @@ struct OperandRing {
   using Element = typename Access::Element;
   static constexpr bool HasScales = Access::Scaling == Scaled::BySteps;
   using Tile = OperandTile<Atom, Element, Rows, Depth, Access::Order, Access::Chunked>;
+  static constexpr bool CopiesElements = AsyncCopy && !Access::Chunked && sizeof(Stored) >= 4;
   using Loader =
       Select<Access::Scaling == Scaled::ByElements, DequantizingLoader<Stored, Tile, Threads>,
-             LoaderOf<Tile, Access::Order, Threads, Access::Chunked>>;
+             Select<CopiesElements, AsyncElementLoader<Tile, Threads>,
+                    LoaderOf<Tile, Access::Order, Threads, Access::Chunked>>>;
 
   Loader loader;
   Select<HasScales, ScaleLoader<Rows, Depth, Teams, Threads>, NoScaleLoader> scale_loader;

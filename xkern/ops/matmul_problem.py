@@ -225,8 +225,7 @@ def _result_shape(a: Layout, b: Layout) -> tuple[Shape, Shape]:
 
 
 def _broadcast(layout: Layout, shape: Shape, name: str) -> Layout:
-    pairs = zip(reversed(layout.shape), reversed(shape), strict=False)
-    if layout.ndim > len(shape) or any(own not in (1, needed) for own, needed in pairs):
+    if not layout.broadcasts_to(shape):
         raise ValueError(
             f"{name} has shape {layout.shape}; it must broadcast to the result's, {shape}"
         )

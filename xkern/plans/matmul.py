@@ -1,4 +1,4 @@
-"""Plans of the portable matrix product, and the cost model that picks a tile for one."""
+"""Plans of the portable matrix product: the configurations that suit one, and their launches."""
 
 from __future__ import annotations
 
@@ -6,19 +6,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from ..dtypes import int8
 from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
+from . import matmul_untiled as untiled
 from .arguments import Field, ceil_div, divisor, i32, record, round_up
-from .epilogue import k_sums, results, sum_seconds
-from .matmul_tiles import Factor, Method, Tile, has_fp8
+from .epilogue import Results, k_sums, results, sum_seconds
+from .matmul_cost import Work, reads_ahead, resident_blocks, seconds
+from .matmul_tiles import Factor, Method, Tile
 from .product import (
+    SECTOR_BYTES,
     Product,
     Scales,
     by_lines,
+    copies_seconds,
     has_aligned_lines,
     is_row_major,
+    join_copies,
     major,
     relay,
     relay_seconds,
@@ -26,17 +30,11 @@ from .product import (
 )
 from .recipe import Operand, Recipe, instantiate
 
-_OTHER_REGISTERS = 96
 _MIN_STEPS_PER_SPLIT = 4
 _MAX_TURNS = 8
 _THIN_ROWS, _STREAMING_ROWS = 32, 64
-_MATH_EFFICIENCY = 0.7
-_LOAD_LATENCY_SECONDS = 0.7e-6
-_CLUSTER_SECONDS = 0.7e-6
-# What the cache delivers to the units, as a multiple of the memory's bandwidth.
-_CHUNK_RATE, _ELEMENT_RATE = 1.8, 0.8
-# The time in which a unit widens an element, with an instruction for it and without.
-_WIDENING_SECONDS, _DECODING_SECONDS = 1.2e-11, 4e-11
+_STAGING_PADDING = 8
+_FEW_BLOCKS = 4  # For each unit.
 
 
 class Config(NamedTuple):
@@ -52,22 +50,35 @@ def plan(problem: MatmulProblem, target: Target) -> Recipe:
     return build(product, fastest(product, target)[1], target)
 
 
-def fastest(product: Product, target: Target) -> tuple[float, Config]:
-    """The configuration that the cost model likes best, after its estimate in seconds."""
+def fastest(product: Product, target: Target) -> tuple[float, Config | untiled.Config]:
+    """The configuration that the cost models like best, after its estimate in seconds."""
+    choices: list[tuple[float, Config | untiled.Config]] = [
+        *estimates(product, target),
+        *untiled.estimates(product, target),
+    ]
+    return min(choices, key=lambda choice: choice[0])
+
+
+def estimates(product: Product, target: Target) -> Iterator[tuple[float, Config]]:
+    """The seconds of each configuration with tiles that is worth a look."""
     wanted = product.problem.tile
     if transposed := _prefers_exchange(product):
         product = product.transposed
     method = Method.of(product, target)
-    choices = list(_choices(product, method, target))
-    if wanted and all(choice.tile[:3] != wanted for choice in choices):
-        held = ", ".join(map(str, sorted({choice.tile[:3] for choice in choices})))
-        raise ValueError(f"tile is {wanted}; for these operands, {target.arch} can hold {held}")
-    return min(
-        estimate
-        for choice in choices
-        if not wanted or choice.tile[:3] == wanted
-        for estimate in _estimates(product, method, choice._replace(transposed=transposed), target)
-    )
+    choices = _choices(product, method, target)
+    held = sorted({tile[:3] for tiles in choices.values() for tile in tiles})
+    if wanted and wanted not in held:
+        listed = ", ".join(map(str, held))
+        raise ValueError(f"tile is {wanted}; for these operands, {target.arch} can hold {listed}")
+    for relaid, tiles in choices.items():
+        work, copies = prepared(product, method, relaid, target)
+        is_direct = _is_direct(product, work)
+        for tile in (each for each in tiles if not wanted or each[:3] == wanted):
+            stages = _stages(work, tile, is_direct, target)
+            for splits in _splits(product, method, tile, stages, target):
+                total = seconds(work, tile, stages, splits, target) + copies
+                total += sum_seconds(product, splits, target)
+                yield total, Config(tile, splits, relaid, transposed)
 
 
 def _prefers_exchange(product: Product) -> bool:
@@ -112,94 +123,92 @@ def _unaligned(product: Product, method: Method) -> list[Layout]:
     return [each.layout for each in product[:2] if not _is_chunked(each.layout, method)]
 
 
-def _is_direct(product: Product, method: Method) -> bool:
-    """Whether chunks reach shared memory as they are. Else they are transposed on their way."""
-    is_narrow = method.a.shared_size == 1 or method.b.shared_size == 1
-    return not is_narrow or all(is_row_major(each.layout) for each in product[:2])
+def _is_direct(product: Product, work: Work) -> bool:
+    """Whether both operands can reach shared memory without registers, where bytes are turned."""
+    method = work.method
+    if method.a.shared_size == 1 or method.b.shared_size == 1:
+        return all(work.chunked) and all(is_row_major(each.layout) for each in product[:2])
+    return all(work.chunked) or method.copies_elements
 
 
-def _choices(product: Product, method: Method, target: Target) -> Iterator[Config]:
-    """Each tile that the product may take, with and without copies of its operands."""
+def _choices(product: Product, method: Method, target: Target) -> dict[bool, list[Tile]]:
+    """The tiles that the product may take, by whether its operands are copied first."""
     problem, family = product.problem, method.family
     unaligned = _unaligned(product, method)
-    can_relay = family.chunk_tiles and all(_has_near_lines(each, method) for each in unaligned)
-    small = method.tiles(target, chunked=False)
-    if unaligned:
-        yield from map(Config, small)
-        if not can_relay:
-            return
-    tiles = method.tiles(target, chunked=True)
+    tiles, small = method.tiles(target, chunked=True), method.tiles(target, chunked=False)
     if problem.tile or problem.batch_invariant:
-        tiles += small
+        tiles += [tile for tile in small if tile not in tiles]
     elif _streams_weights(product):
         tiles = [tile for tile in tiles if tile.teams > 1] or tiles
-    for tile in tiles:
-        # A tile's depth decides the order of a sum, and only one depth serves every layout.
-        if problem.tile or not problem.batch_invariant or tile.k == family.least_depth:
-            yield Config(tile, relaid=bool(unaligned))
+    choices = {False: small if unaligned else tiles}
+    if (
+        unaligned
+        and family.chunk_tiles
+        and all(_has_near_lines(each, method) for each in unaligned)
+    ):
+        choices[True] = tiles
+    if problem.tile or not problem.batch_invariant:
+        return choices
+    # A tile's depth decides the order of a sum, and only one depth serves every layout.
+    return {
+        relaid: [tile for tile in tiles if tile.k == family.least_depth]
+        for relaid, tiles in choices.items()
+    }
 
 
-def _resident_blocks(tile: Tile, stages: int, method: Method, target: Target) -> int:
-    """How many blocks share a unit."""
-    registers = (method.sum_registers(tile, target) + _OTHER_REGISTERS) * tile.waves * target.lanes
-    by_memory = target.unit_shared_bytes // method.shared_bytes(tile, stages)
-    return max(1, min(by_memory, target.unit_registers // registers))
+def prepared(product: Product, method: Method, relaid: bool, target: Target) -> tuple[Work, float]:
+    """The product as the main loop meets it, and the seconds of the copies before that."""
+    a, b, out = (each.layout for each in product[:3])
+    work = Work(
+        *product.sizes,
+        method,
+        (relaid or _is_chunked(a, method), relaid or _is_chunked(b, method)),
+        _stores_sectors(out),
+        is_row_major(out) and has_aligned_lines(out),
+        product.memory_seconds(target),
+    )
+    copied = _unaligned(product, method) if relaid else []
+    return work, copies_seconds([relay_seconds(layout, target) for layout in copied])
 
 
-def _overlapped(*seconds: float) -> float:
-    """Two things at once. Of choices with one bottleneck, that with time to spare is the safer."""
-    return max(seconds) + 0.1 * min(seconds)
+def _stages(work: Work, tile: Tile, is_direct: bool, target: Target) -> int:
+    """A single step needs no ring, and without one more small blocks share a unit."""
+    stages = work.method.stages(tile, is_direct, target)
+    return min(stages, 2) if work.k <= tile.k and tile.is_small else stages
 
 
-def _math_seconds(tile: Tile, method: Method, target: Target) -> float:
-    """The time in which a unit multiplies one step's tiles."""
-    flops = _MATH_EFFICIENCY * method.rate * target.flops / target.units
-    seconds = 2 * tile.m * tile.n * tile.k / flops
-    # Every wave that reads an element widens it anew.
-    for factor, rows in ((method.a, tile.m * tile.waves_n), (method.b, tile.n * tile.waves_m)):
-        if factor.widens:
-            is_native = factor.stored == int8 or has_fp8(target, factor.stored)
-            seconds += rows * tile.k * (_WIDENING_SECONDS if is_native else _DECODING_SECONDS)
-    return seconds
-
-
-def _estimates(
-    product: Product, method: Method, config: Config, target: Target
-) -> Iterator[tuple[float, Config]]:
-    """The seconds that `config` takes, with each number of splits that is worth a look."""
-    problem, tile = product.problem, config.tile
-    matrices, m, n, k = product.sizes
-    unaligned = _unaligned(product, method)
-    chunked = config.relaid or not unaligned
-    copies = sum(relay_seconds(layout, target) for layout in unaligned) if config.relaid else 0.0
-    stages = method.stages(tile, chunked and _is_direct(product, method), target)
-    resident = _resident_blocks(tile, stages, method, target)
-
-    load_rate = target.bandwidth * (_CHUNK_RATE if chunked else _ELEMENT_RATE) / target.units
-    # An element that is read alone costs the same whatever its size.
-    a_size, b_size = (each.stored.size if chunked else 2 for each in (method.a, method.b))
-    step_bytes = (min(tile.m, m) * a_size + min(tile.n, n) * b_size) * tile.k
-    step = _overlapped(_math_seconds(tile, method, target), step_bytes / load_rate)
-    # Blocks on one unit hide each other's waits, as far as their own work lasts.
-    wait = _LOAD_LATENCY_SECONDS / max(stages - 1, 1)
-    idle_steps = 1 if tile.teams > 1 else stages  # Filling the ring, and storing.
-    blocks = matrices * ceil_div(m, tile.m) * ceil_div(n, tile.n) * tile.blocks
+def _splits(product: Product, method: Method, tile: Tile, stages: int, target: Target) -> set[int]:
+    problem, (matrices, m, n, k) = product.problem, product.sizes
     k_tiles = ceil_div(k, tile.k * tile.blocks)
-    memory = product.memory_seconds(target)
-
     if problem.split_k or problem.batch_invariant or _streams_weights(product):
-        choices = {min(problem.split_k or 1, k_tiles)}
-    else:
-        most = min(k_tiles // _MIN_STEPS_PER_SPLIT, target.units * resident // blocks)
-        choices = {1, most // 4, most // 2, most}
-    for splits in {max(1, each) for each in choices}:
-        per_unit = ceil_div(blocks * splits, target.units)
-        steps = ceil_div(k_tiles, splits) + idle_steps
-        rounds = ceil_div(per_unit, resident)
-        seconds = _overlapped(steps * max(per_unit * step, rounds * wait), memory)
-        seconds += copies + sum_seconds(product, splits, target)
-        seconds += rounds * _CLUSTER_SECONDS * (tile.blocks > 1)
-        yield seconds, config._replace(splits=splits)
+        return {max(1, min(problem.split_k or 1, k_tiles))}
+    blocks = matrices * ceil_div(m, tile.m) * ceil_div(n, tile.n) * tile.blocks
+    room = target.units * resident_blocks(tile, stages, method, target) // blocks
+    most = min(k_tiles // _MIN_STEPS_PER_SPLIT, room)
+    return {max(1, each) for each in (1, most // 4, most // 2, most)}
+
+
+def _stores_sectors(out: Layout) -> bool:
+    pitch = by_lines(out).strides[-2] * out.dtype.size
+    return out.dtype.size >= 4 and has_aligned_lines(out) and pitch % SECTOR_BYTES == 0
+
+
+def _staging_bytes(out: Results, tile: Tile) -> int:
+    """For xk::store_staged, or 0."""
+    if _stores_sectors(out.operand.layout) or not tile.can_stage:
+        return 0
+    return tile.m * (tile.n + _STAGING_PADDING) * out.sum_type.size
+
+
+def _spreading_bytes(blocks: int, target: Target) -> int:
+    """Shared memory that keeps a unit from taking more than its share of a few blocks.
+
+    Chips with clusters start a launch early, and then fill the first units that come free.
+    """
+    share = ceil_div(blocks, target.units)
+    if target.cluster == 1 or share > _FEW_BLOCKS or 2 * blocks <= target.units:
+        return 0
+    return target.unit_shared_bytes // (share + 1)
 
 
 def _access(operand: Operand, factor: Factor, chunked: bool) -> str:
@@ -229,7 +238,9 @@ def _turns(product: Product, tile: Tile) -> int:
     return min(_MAX_TURNS, 1 << (holders.bit_length() - 1))
 
 
-def build(product: Product, config: Config, target: Target) -> Recipe:
+def build(product: Product, config: Config | untiled.Config, target: Target) -> Recipe:
+    if isinstance(config, untiled.Config):
+        return untiled.build(product, config, target)
     tile, splits = config.tile, config.splits
     cluster = f", clusters of {tile.blocks}" if tile.blocks > 1 else ""
     recipe = Recipe(f"portable {tile.m}x{tile.n}x{tile.k}{cluster}, {splits} splits")
@@ -241,10 +252,10 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
         relay(recipe, each) if config.relaid and not _is_chunked(each.layout, method) else each
         for each in product[:2]
     )
-    chunked = [_is_chunked(operand.layout, method) for operand in (a, b)]
-    is_direct = all(chunked) and _is_direct(product, method)
-    stages = config.stages or method.stages(tile, is_direct, target)
-    in_flight = target.units * _resident_blocks(tile, stages, method, target)
+    join_copies(recipe)
+    work, _ = prepared(product._replace(a=a, b=b), method, False, target)
+    stages = config.stages or _stages(work, tile, _is_direct(product, work), target)
+    in_flight = target.units * resident_blocks(tile, stages, method, target)
     order, items = schedule(product, tile[:3], splits, in_flight, tile.blocks)
     with ExitStack() as later_launches:
         out = later_launches.enter_context(results(recipe, product, splits))
@@ -256,15 +267,18 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             )
             summed = "A" if product.sums_of_a else "B"
             sums = record(parts=parts.field, turns=i32(turns))
+        staging_bytes = _staging_bytes(out, tile)
         kernel = instantiate(
             "xk_matmul",
             "kernels/matmul.h",
             "xk::Matmul",
-            _access(a, method.a, chunked[0]),
-            _access(b, method.b, chunked[1]),
+            _access(a, method.a, work.chunked[0]),
+            _access(b, method.b, work.chunked[1]),
             out.cpp,
             f"xk::SumsOf::{summed}",
             method.promoted,
+            staging_bytes > 0,
+            reads_ahead(work, tile, items, target),
             *tile,
             stages,
         )
@@ -275,6 +289,9 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             schedule=order,
             sums=sums,
         )
-        threads, shared_bytes = tile.waves * target.lanes, method.shared_bytes(tile, stages)
+        threads = tile.waves * target.lanes
+        shared_bytes = max(method.shared_bytes(tile, stages), staging_bytes)
+        if not _streams_weights(product):  # Those leave room for the next launch.
+            shared_bytes = max(shared_bytes, _spreading_bytes(items * tile.blocks, target))
         recipe.launch(kernel, params, items * tile.blocks, threads, shared_bytes, tile.blocks)
     return recipe

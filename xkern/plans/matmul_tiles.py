@@ -16,6 +16,7 @@ _SCALAR_RATE, _SCALAR_DOUBLE_RATE = 1 / 20, 1 / 256
 _NEAR_SHARED_BYTES = 1 << 16
 _STAGES, _STREAMING_STAGES = 4, 8
 _INBOX_BYTES = 16
+_SMALL_TILE = 4096
 
 
 class Tile(NamedTuple):
@@ -33,6 +34,15 @@ class Tile(NamedTuple):
     def waves(self) -> int:
         return self.waves_m * self.waves_n * self.teams
 
+    @property
+    def is_small(self) -> bool:
+        return self.m * self.n <= _SMALL_TILE
+
+    @property
+    def can_stage(self) -> bool:
+        """Its store. Large tiles have no room for that, and long sums to hide behind."""
+        return self.is_small and self.teams * self.blocks == 1
+
 
 class Family(NamedTuple):
     """Tile classes. Of those with one shape, the first that a target can hold counts."""
@@ -40,6 +50,10 @@ class Family(NamedTuple):
     chunk_tiles: tuple[Tile, ...]
     # Elements that are read one by one take a register each, so these are small, and of one depth.
     element_tiles: tuple[Tile, ...]
+    # More of each, for products that are too small or too narrow for those. They were chosen by
+    # timing, on a chip that copies asynchronously, and only such chips take them.
+    small_chunk_tiles: tuple[Tile, ...] = ()
+    small_element_tiles: tuple[Tile, ...] = ()
 
     @property
     def least_depth(self) -> int:
@@ -66,6 +80,8 @@ _NATIVE = {
             Tile(16, 128, 64, 1, 4),
         ),
         (Tile(64, 64, 32, 2, 2), Tile(16, 128, 32, 1, 4)),
+        (Tile(32, 32, 32, 1, 1), Tile(16, 128, 32, 1, 4)),
+        (Tile(32, 32, 128, 2, 2, 2),),
     ),
     4: Family(
         (
@@ -83,6 +99,7 @@ _NATIVE = {
             Tile(16, 64, 16, 1, 4),
         ),
         (Tile(32, 64, 8, 2, 2),),
+        (Tile(32, 32, 32, 2, 2), Tile(16, 16, 64, 1, 1, 4)),
     ),
 }
 # For a few rows by 8-bit weights. These share out k with no second launch.
@@ -96,6 +113,11 @@ _STREAMING_TILES = (
 _WIDENED = Family(
     (Tile(128, 128, 32, 2, 4), Tile(64, 64, 64, 2, 2), Tile(16, 128, 64, 1, 4), *_STREAMING_TILES),
     _NATIVE[2].element_tiles,
+)
+_AS_DOUBLES = Family(
+    (Tile(64, 64, 16, 2, 2), Tile(32, 64, 32, 2, 2), Tile(16, 128, 32, 1, 4)),
+    (Tile(32, 64, 32, 2, 2),),
+    (Tile(32, 32, 32, 2, 2), Tile(16, 16, 64, 1, 1, 4)),
 )
 _DEQUANTIZED = Family((), _NATIVE[4].element_tiles[:1])
 
@@ -113,7 +135,7 @@ class Factor(NamedTuple):
 
     @property
     def widens(self) -> bool:
-        return self.shared_size < self.input.size
+        return self.shared_size == 1 < self.input.size
 
 
 class Method(NamedTuple):
@@ -127,6 +149,7 @@ class Method(NamedTuple):
     promoted: bool
     block_depths: tuple[int, ...]  # Of the scales that are applied by steps.
     sums_rows: bool
+    copies_elements: bool  # Whether even single ones reach shared memory without registers.
 
     @classmethod
     def of(cls, product: Product, target: Target) -> Method:
@@ -155,6 +178,7 @@ class Method(NamedTuple):
             bool(depths) or (is_fp8 and target.short_fp8_sums and not product.problem.fast),
             depths,
             product.sums is not None,
+            target.async_copy and stored[0].size >= float32.size,
         )
 
     @property
@@ -164,8 +188,14 @@ class Method(NamedTuple):
 
     def tiles(self, target: Target, chunked: bool) -> list[Tile]:
         """The tile classes that a target can hold."""
+        tiles, others, small, small_others = self.family
+        if target.async_copy:
+            tiles, others = tiles + small, others + small_others
+        if not chunked:
+            copied = [tile for tile in tiles if self.copies_elements and tile.is_small]
+            tiles = (*copied, *others)
         found: dict[tuple[int, ...], Tile] = {}
-        for tile in self.family.chunk_tiles if chunked else self.family.element_tiles:
+        for tile in tiles:
             if self._fits(tile, chunked, target):
                 found.setdefault(tile[:3], tile)
         return list(found.values())
@@ -180,7 +210,7 @@ class Method(NamedTuple):
         if not (target.async_copy and is_direct):
             # What travels through registers is only ever one tile ahead.
             most, room = 2, min(target.shared_bytes, _NEAR_SHARED_BYTES)
-        elif tile.teams > 1:
+        elif tile.teams > 1 and self.family is _WIDENED:
             # The other half of the unit is for the next launch, which can then start early.
             most, room = _STREAMING_STAGES, target.shared_bytes - target.unit_shared_bytes // 2
         else:
@@ -237,6 +267,9 @@ def _ways(
     rates = dict(target.matrix_rates)
     if a.size > 1 and b.size > 1:
         both = _TFLOAT32 if a == float32 and fast and _TFLOAT32.name in rates else a
+        # Where only doubles have a matrix instruction, it outruns plain arithmetic on floats.
+        if both == float32 and rates.get("float32", _SCALAR_RATE) < rates.get("float64", 0):
+            return [((float64, float64), _AS_DOUBLES)]
         return [((both, both), _NATIVE[a.size])]
     # In bfloat16 no FP8 value is subnormal, and some chips flush those.
     wide = a if a.size > 1 else b if b.size > 1 else bfloat16 if "bfloat16" in rates else float16

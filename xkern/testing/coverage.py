@@ -101,6 +101,8 @@ def representatives(
 def _traits(kernel: Kernel) -> set[Hashable]:
     template, _, listed = instance(kernel)[:-1].partition("<")
     arguments = re.findall(r"[\w:]+(?:<[^>]*>)?", listed)
+    if template == "xk::UntiledMatmul":  # It has no classes, so it takes each way to read once.
+        return {(template, *way) for way in enumerate(re.findall(r"Runs::\w+", listed))}
     tile_class = (template, *filter(str.isdigit, arguments))
     return {(tile_class, *argument) for argument in enumerate(arguments)}
 

@@ -90,6 +90,12 @@ struct OutputTile : Finisher {
     }
   }
 
+  template <int Run>
+  XK_DEVICE bool takes_whole_runs() const {
+    const u64 first = reinterpret_cast<u64>(origin) / sizeof(Out);
+    return column_stride == 1 && (first | row_stride | columns) % Run == 0;
+  }
+
  private:
   // A recursion, since compilers give up unrolling a loop of this size.
   template <int First, int Count, int End, class Sums>
@@ -131,12 +137,6 @@ struct OutputTile : Finisher {
         store_apart<Run>(row, column, values);
       });
     }
-  }
-
-  template <int Run>
-  XK_DEVICE bool takes_whole_runs() const {
-    const u64 first = reinterpret_cast<u64>(origin) / sizeof(Out);
-    return column_stride == 1 && (first | row_stride | columns) % Run == 0;
   }
 
   template <int Run, class Value>

@@ -28,7 +28,7 @@
 //   constexpr bool AsyncCopy
 //   void copy_async(void* shared, const void* global, int bytes)   reads `bytes`, writes a Chunk
 //                                                                  that is zero after them
-//   void copy_word_async(void* shared, const void* global)
+//   void copy_word_async(void* shared, const void* global)   of 4 bytes, or of one double
 //   void commit_copies()        closes a group of copies
 //   void wait_copies<Pending>() waits until at most Pending of this lane's groups are in flight
 //

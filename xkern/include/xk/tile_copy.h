@@ -139,7 +139,10 @@ struct AsyncChunkLoader : ChunkReader<Tile, Tile::Order, Threads, false> {
 
   XK_DEVICE void start(const Tile& tile, int index) const {
 #pragma unroll
-    for (int piece = 0; piece < Reader::Pieces; ++piece) copy(tile, index, piece, VectorBytes);
+    for (int piece = 0; piece < Reader::Pieces; ++piece) {
+      // Most of a small tile may be missing, and the cache is slow to serve one chunk many times.
+      if (Tile::Rows > 64 || this->count(piece, Tile::Depth)) copy(tile, index, piece, VectorBytes);
+    }
   }
 
   XK_DEVICE void start_short(const Tile& tile, int index, int depth) const {
