@@ -149,6 +149,12 @@ struct Ring {
     tiles += stage_bytes;
     if (++stage == stages) stage = 0, lap ^= 1, tiles -= stages * stage_bytes;
   }
+
+  // By no more than a lap.
+  XK_DEVICE void advance(u32 steps) {
+    tiles += steps * stage_bytes, stage += steps;
+    if (stage >= stages) stage -= stages, lap ^= 1, tiles -= stages * stage_bytes;
+  }
 };
 
 }  // namespace xk::sm90

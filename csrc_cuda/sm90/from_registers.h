@@ -16,7 +16,7 @@ struct FromRegisters {
   using Pieces = OnePiece;
   using Scales = StageScales<A::Rows, B::Rows, ScalesOfA, 0>;
   using Wide = typename B::Element;
-  static constexpr bool SumsRows = false;
+  static constexpr bool SumsRows = false, OnlyWgmmaReads = false;
   static constexpr int Parts = TileDescriptor<B>::Parts;
 
   GroupSums<float, B::Rows> tile;

@@ -39,7 +39,7 @@ struct Accumulating {
   using Sum = CoreSum<A>;
   using Pieces = OnePiece;
   using Scales = StageScales<A::Rows, B::Rows, 0, 0>;
-  static constexpr bool SumsRows = WithRowSums;
+  static constexpr bool SumsRows = WithRowSums, OnlyWgmmaReads = true;
 
   GroupSums<Sum, B::Rows> tile;
   GroupSums<Sum, 8> row_sums;
@@ -82,7 +82,7 @@ struct Promoting {
   using Sum = float;
   using Pieces = PieceKind;
   using Scales = StageScales<A::Rows, B::Rows, ScalesOfA, ScalesOfB>;
-  static constexpr bool SumsRows = WithRowSums;
+  static constexpr bool SumsRows = WithRowSums, OnlyWgmmaReads = false;
   static constexpr int TurnColumns = B::Rows / Turns;
   // Otherwise each column has one. Those are read as a turn is added, which holds the stage longer.
   static constexpr bool OneScaleATurn = ScalesOfB <= Turns;

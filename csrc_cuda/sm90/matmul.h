@@ -24,9 +24,15 @@ struct Matmul {
   static constexpr int TileM = TileA::Rows, TileN = TileB::Rows;
 
   static constexpr int MathGroups = TileM / GroupRows, MathWaves = TileM / WaveRows;
-  static constexpr int LoaderWaves = TradesRegisters ? GroupThreads / Lanes : 1 + Scales::Exist;
+  // One lane cannot ask for the smallest tiles as fast as they are multiplied, so two take turns.
+  static constexpr int Feeders = TileM + TileN <= 128 && !Scales::Exist ? 2 : 1;
+  static constexpr int LoaderWaves =
+      TradesRegisters ? GroupThreads / Lanes : Feeders + Scales::Exist;
   static constexpr int LoaderRegisters = MathGroups > 2 ? 32 : Scales::AreMany ? 56 : 40;
   static constexpr int MathRegisters = MathGroups > 2 ? 160 : Scales::AreMany ? 224 : 232;
+  // A wgmma ends in its four waves at once, so where nothing else reads a stage, one speaks for
+  // all.
+  static constexpr int Tellers = Loop::OnlyWgmmaReads ? MathGroups : MathWaves;
   static constexpr int Threads = (MathWaves + LoaderWaves) * Lanes;
   static constexpr int BlocksPerUnit = ResidentBlocks;
   static constexpr int OnesBytes = Loop::SumsRows ? OnesTile<TileB>::Bytes : 0;
@@ -43,6 +49,7 @@ struct Matmul {
     ClusterShape cluster;
     u32 stages, stage_bytes;
     u32 prefetched_steps, early_steps;
+    int last_row, last_column;  // Tiles that would start later move back to these.
     Results out;
     Schedule schedule;  // Its tiles are those of a whole cluster.
     typename Scales::Params scales;
@@ -74,7 +81,7 @@ struct Matmul {
     if constexpr (Loop::SumsRows) write_ones(extras.ones);
     if (thread_index() < params.stages) {
       ring.full(thread_index()).initialize(1 + Scales::Exist * Lanes);
-      ring.empty(thread_index()).initialize(MathWaves * plane);
+      ring.empty(thread_index()).initialize(Tellers * plane);
       Barrier::publish();
     }
     sync_block();
@@ -83,10 +90,10 @@ struct Matmul {
     if (wave >= MathWaves) {
       if constexpr (TradesRegisters) give_up_registers<LoaderRegisters>();
       // With `wave` tested alone, the loaders' arithmetic stays off the math waves' pipes.
-      if (wave == MathWaves) {
-        if (elect_one()) load_tiles(params, ring);
+      if (Feeders == 1 ? wave == MathWaves : wave < MathWaves + Feeders) {
+        if (elect_one()) load_tiles(params, ring, Feeders > 1 ? wave - MathWaves : 0);
       } else if constexpr (Scales::Exist) {
-        if (wave == MathWaves + 1) load_scales(params, ring, shared_address(extras.scales));
+        if (wave == MathWaves + Feeders) load_scales(params, ring, shared_address(extras.scales));
       }
     } else {
       if constexpr (TradesRegisters) take_registers<MathRegisters>();
@@ -113,14 +120,17 @@ struct Matmul {
         : item(params.schedule.item(index)),
           tile_column(item.tile_column * params.cluster.columns + place.column),
           split(item.split * params.cluster.splits + place.split),
-          row((item.tile_row * params.cluster.rows + place.row) * TileM),
-          column(tile_column * TileN),
+          row(lesser<int>((item.tile_row * params.cluster.rows + place.row) * TileM,
+                          params.last_row)),
+          column(lesser<int>(tile_column * TileN, params.last_column)),
           range(params.schedule.k_range(split)) {}
   };
 
-  XK_DEVICE static void load_tiles(const Params& params, Ring ring) {
+  XK_DEVICE static void load_tiles(const Params& params, Ring ring, const u32 feeder) {
     const ClusterPlace place = params.cluster.place();
     const Schedule& schedule = params.schedule;
+    u32 skipped = feeder;  // The steps before this feeder's next.
+    ring.advance(skipped);
     for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {
       const Job job(params, place, index);
       const u32 first = job.range.first, end = first + job.range.count;
@@ -131,15 +141,16 @@ struct Matmul {
       if (index == cluster_index()) {
         // Memory would idle while the kernel before this one drains.
         const u32 prefetch_end = lesser(first + params.prefetched_steps, end);
-        a.prefetch(first + job.item.tile_column, prefetch_end);
-        b.prefetch(first + job.item.tile_row, prefetch_end);
+        if (feeder == 0) a.prefetch(first + job.item.tile_column, prefetch_end);
+        if (feeder == Feeders - 1) b.prefetch(first + job.item.tile_row, prefetch_end);
         wait_for_earlier_kernels();
       }
       const bool is_last = index + cluster_count() >= schedule.items;
       const u32 signal = is_last ? end - lesser(job.range.count, params.early_steps) : end;
 
+      u32 step = first + skipped;
 #pragma unroll 1
-      for (u32 step = first; step < end; ++step, ring.advance()) {
+      for (; step < end; step += Feeders, ring.advance(Feeders)) {
         if (step == signal) let_next_kernel_start();
         const typename Loop::Pieces pieces(step);
         const Barrier full = ring.full(ring.stage);
@@ -149,9 +160,10 @@ struct Matmul {
         b.copy(pieces.k_tile, pieces.of_b, ring.tiles + params.a.tile_bytes, full,
                place.same_column);
       }
+      if constexpr (Feeders > 1) skipped = step - end;
     }
     // The other blocks arrive at this one's barriers, which must last until they have.
-    if (place.plane > 1) {
+    if (place.plane > 1 && skipped == 0) {
 #pragma unroll 1
       for (u32 left = ring.stages; left > 0; --left, ring.advance()) ring.wait_until_empty();
     }
@@ -181,7 +193,8 @@ struct Matmul {
                           params.cluster.splits, place.split,
                           rank_in_cluster() - place.first_in_plane, place.plane});
     // A wave's first lanes each tell one of the blocks that fill this ring.
-    const bool tells = lane_index() < place.plane;
+    const bool is_own = Tellers == MathWaves || (lane_index() ^ thread_index() / Lanes) % 4 == 0;
+    const bool tells = lane_index() < place.plane && is_own;
     Ring told = ring;
     told.barriers = in_block(ring.barriers, place.first_in_plane + (tells ? lane_index() : 0));
     const auto release = [&](u32 stage) { told.empty(stage).arrive_if(tells); };

@@ -9,6 +9,7 @@ from xkern.backends.cuda.sm90 import matmul
 from xkern.backends.cuda.sm90.config import Block, Config, Shape
 from xkern.backends.cuda.sm90.launch import build
 from xkern.backends.cuda.sm90.method import Method
+from xkern.backends.cuda.sm90.search import Search, candidates, quickest
 
 import xkern as xk
 from xkern.dtypes import bfloat16, float32
@@ -56,6 +57,30 @@ def test_each_tile_on_ragged_shapes_in_each_cluster(check, tile):
     for cluster, order in itertools.product([(1, 1), (2, 1), (1, 2), (2, 2)], [ROWS, COLUMNS]):
         check(Config(*tile, *cluster), shape, layout=(order, order))
     check(Config(*tile, transposed=True), shape)
+
+
+@pytest.mark.parametrize("config", [Config(64, 64, 2, 2), Config(64, 96, transposed=True)], ids=str)
+def test_ragged_last_tiles_move_back_to_the_edge(check, config):
+    for orders in itertools.product([ROWS, COLUMNS], repeat=2):
+        check(config, (2, 136, 168, 200), layout=orders, out=TIGHT)
+
+
+def test_no_tile_moves_back_over_a_result_that_it_adds_to():
+    a, b, out = (Layout.dense(shape, bfloat16) for shape in [(136, 64), (64, 168), (136, 168)])
+    plain = MatmulProblem(a, b, out)
+    adding = plain._replace(c=out, slots=(*plain.slots, "c"))
+    assert Shape.of(Product.of(plain)).moves_back == (True, True)
+    assert Shape.of(Product.of(adding)).moves_back == (False, False)
+
+
+def test_near_lengths_share_a_search():
+    def choice(m):
+        return quickest(
+            Search(Shape(1, m, 4096, 4096, Method(bfloat16, bfloat16)), matmul.TILES), TARGET
+        )
+
+    assert choice(1009) is choice(1024)
+    assert choice(1025) is not choice(1024)
 
 
 @pytest.mark.parametrize("cluster", [(4, 1), (1, 4), (4, 2), (2, 4)], ids=str)
@@ -224,11 +249,12 @@ def test_a_refused_tile_names_those_that_wgmma_holds():
 def test_no_split_is_empty_and_every_ring_fits():
     sizes, method = [1, 33, 100, 1000, 5000], Method(bfloat16, bfloat16)
     for m, n, k in itertools.product(sizes, sizes, [8, 130, 1000, 70000]):
-        shape = Shape(1, m, n, k, method)
+        search = Search(Shape(1, m, n, k, method), matmul.TILES)
         blocks = {
             config: block
-            for config in matmul.candidates(shape, matmul.TILES, TARGET)
-            if (block := Block.of(shape, config, TARGET))
+            for tile in search.tiles
+            for config in candidates(search, Config(*tile), TARGET)
+            if (block := Block.of(search.shape, config, TARGET))
         }
         assert blocks
         for config, block in blocks.items():
@@ -240,11 +266,11 @@ def test_no_split_is_empty_and_every_ring_fits():
     ("m", "n", "k", "dtype", "launches"),
     [
         (33, 65, 17, bfloat16, ["xk_matmul"]),
-        (1, 50257, 768, bfloat16, ["xk_matmul"]),
-        (50000, 4096, 2, bfloat16, ["xk_matmul"]),
+        (1, 50257, 768, bfloat16, ["xk_matmul_untiled"]),
+        (50000, 4096, 2, bfloat16, ["xk_matmul_untiled"]),
         (4096, 50257, 768, bfloat16, ["xk_copy", "xk_matmul_sm90"]),
         (16, 4096, 4096, bfloat16, ["xk_matmul_sm90"]),
-        (4096, 4096, 4096, float32, ["xk_split_floats", "xk_split_floats", "xk_matmul_sm90"]),
+        (4096, 4096, 4096, float32, ["xk_split_floats", "xk_matmul_sm90"]),
     ],
 )
 def test_an_operand_is_copied_only_where_that_pays(m, n, k, dtype, launches):

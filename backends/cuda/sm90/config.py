@@ -22,6 +22,7 @@ PREFETCH_BYTES = 8_600_000
 STREAMED_BYTES = 12_000_000
 MAX_SUMMING_COLUMNS = 8  # Of tiles, which take turns at the sums of a's rows.
 _SWIZZLE_LINES = 8
+_ALIGNED_ROWS = 8  # A multiple of this starts a chunk in any operand whose k is strided.
 _MIN_STAGES, _MAX_STAGES = 3, 32
 _LAPS_OF_SCALES = 2
 BARRIER_BYTES = 16  # A stage's two.
@@ -31,6 +32,7 @@ _ROOM_FOR_SUMS = 24 * 1024
 # What a lane needs besides its sums: for addresses, and for the chunks that it is storing.
 _WORKING_REGISTERS = 36
 _WIDEST_TURN = 128
+_SMALL_SIDES = 128  # The sum of a tile's, up to which two lanes feed it.
 
 
 class Config(NamedTuple):
@@ -81,6 +83,9 @@ class Shape(NamedTuple):
     # The bytes that the lines of each operand are aligned to, up to a cache line's.
     a_alignment: int = LINE_BYTES
     b_alignment: int = LINE_BYTES
+    # TMA is several times slower outside an array than inside. So where they may, the last tiles
+    # along m and n move back to end at the edge, and compute some results a second time.
+    moves_back: tuple[bool, bool] = (True, True)
 
     @classmethod
     def of(cls, product: Product) -> Shape:
@@ -90,16 +95,25 @@ class Shape(NamedTuple):
         steps = (m, column_stride, out.alignment // out.dtype.size, *(step for _, step in batch))
         # wgmma transposes 16-bit types alone. Others are re-laid, or pass through registers.
         a_k_major, b_k_major = (is_row_major(each) or method.a_type.size != 2 for each in (a, b))
+        a_k_major &= not method.transposes_a
+        # `c` may be the result, and scales along k are loaded in aligned runs.
+        may_repeat = not (product.c or product.sums or method.scales_a or method.b_block_rows)
+        *_, rows, columns = out.shape
         return cls(
             *product.sizes,
             method,
-            a_k_major and not method.transposes_a,
+            a_k_major,
             b_k_major,
             out.dtype.size,
             column_stride == 1,
             row_stride == 1 and all(step % 4 == 0 for step in steps),
             not Epilogue.of(product).is_plain,
-            *map(_line_alignment, (a, b)),
+            _line_alignment(a),
+            _line_alignment(b),
+            (
+                may_repeat and (rows % _ALIGNED_ROWS == 0 or (a_k_major and column_stride == 1)),
+                may_repeat and (columns % _ALIGNED_ROWS == 0 or (b_k_major and row_stride == 1)),
+            ),
         )
 
     @property
@@ -128,6 +142,10 @@ class Tile(NamedTuple):
     def panel(self) -> int:
         whole = LINE_BYTES // self.dtype.size
         return whole // 2 if not self.k_major and self.rows % 64 == 32 else whole
+
+    @property
+    def boxes(self) -> int:
+        return -(-(self.depth if self.k_major else self.rows) // self.panel)
 
     @property
     def nbytes(self) -> int:
@@ -160,6 +178,7 @@ class Block(NamedTuple):
     stage_bytes: int
     shared_bytes: int
     threads: int
+    feeders: int  # The lanes that take turns at asking for tiles.
     trades_registers: bool
     turns: int  # The wgmmas side by side in a step.
     is_light: bool  # Whether it leaves half of the registers to another kernel.
@@ -183,7 +202,8 @@ class Block(NamedTuple):
             room = half_unit_bytes(target)
 
         groups = config.m // GROUP_ROWS
-        if groups > 2 and (scales or turns > 1):  # Too few registers are left for either.
+        packs_many_bytes = shape.out_size == 1 and config.n > _WIDEST_TURN
+        if groups > 2 and (scales or turns > 1 or packs_many_bytes):  # Too few registers are left.
             return None
         alone, with_trade, light = _REGISTERS[groups]
         for store in _stores(shape, config):
@@ -221,7 +241,8 @@ class Block(NamedTuple):
         if config.overlaps and wanted > light:
             return None
         trades = groups > 1 and wanted + 16 > alone
-        threads = 2 * config.m + (128 if trades else 64 if scales else 32)
+        feeders = 2 if config.m + config.n <= _SMALL_SIDES and not scales else 1
+        threads = 2 * config.m + (128 if trades else 32 * (feeders + (scales > 0)))
         shared_bytes = stages * each_stage + fixed_bytes
         return cls(
             a,
@@ -231,6 +252,7 @@ class Block(NamedTuple):
             stage_bytes,
             shared_bytes,
             threads,
+            feeders,
             trades,
             turns,
             wanted <= light,

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from xkern.plans import Field, Kernel, Operand, Recipe, i32, instantiate, record
 from xkern.plans.arguments import Record, ceil_div, divisor
 from xkern.plans.epilogue import Results, k_sums, results
-from xkern.plans.product import Product, Scales, schedule
+from xkern.plans.product import Product, Scales, join_copies, schedule
 from xkern.plugin import VECTOR_BYTES, Target
 
 from . import wgmma
@@ -27,6 +27,7 @@ from .operands import readable_lines
 from .tensor_map import BATCH_RANK, TensorMap
 
 _ABSENT = i32(0)
+_ANYWHERE = 2**31 - 1
 
 
 def build(product: Product, config: Config, target: Target) -> Recipe:
@@ -46,10 +47,15 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
     a, b = product[:2]
     a_map, a_feed = _feed(recipe, a, b, block.a, config.cluster_n, a_users, method, config)
     b_map, b_feed = _feed(recipe, b, a, block.b, config.cluster_m, b_users, method, config)
+    join_copies(recipe)
 
     resident = resident_clusters(config.cluster, target)
+    # The chip serves neighbouring blocks' requests for one line together. So where a cluster
+    # shares b, and there are too few tiles for bands to matter, the next ones should share a.
+    by_rows = config.cluster_m > config.cluster_n and a_users * b_users <= resident
+    in_flight = None if by_rows else resident
     order, items = schedule(
-        product, cluster_tile, config.splits, resident, config.cluster_splits, method.terms
+        product, cluster_tile, config.splits, in_flight, config.cluster_splits, method.terms
     )
     clusters = items if config.cluster_splits > 1 else min(items, resident)
     first_row = sum(1 << column * config.cluster_m for column in range(config.cluster_n))
@@ -73,6 +79,7 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             stages=i32(block.stages),
             stage_bytes=i32(block.stage_bytes),
             handover=_handover(shape, config),
+            last_corner=i32(*map(_last_start, (shape.m, shape.n), config[:2], shape.moves_back)),
             out=out.field,
             schedule=order,
             scales=_scale_feeds(product, method),
@@ -82,6 +89,10 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
         blocks = clusters * config.cluster
         recipe.launch(kernel, params, blocks, block.threads, block.shared_bytes, config.cluster)
     return recipe
+
+
+def _last_start(extent: int, side: int, moves_back: bool) -> int:
+    return extent - side if moves_back and extent >= side else _ANYWHERE
 
 
 def _kernel(method: Method, block: Block, out: Results) -> Kernel:
