@@ -22,6 +22,7 @@ from tests.stress.steering import (
     with_facts,
 )
 from xkern.plans import matmul as portable_matmul
+from xkern.plans import matmul_untiled
 from xkern.plans.matmul_tiles import Tile
 from xkern.runtime.choice import choose_plan
 from xkern.testing import TIGHT, integers, multiply, normal, with_scales
@@ -85,6 +86,10 @@ def tiled(tile, *shape, splits=1, **options):
     return Case(product(*shape, **options), portable_product(config))
 
 
+def untiled(patch, *shape, **options):
+    return Case(product(*shape, **options), portable_product(matmul_untiled.Config(*patch)))
+
+
 def with_a_tiny_scale(device):
     """In one row, so that one wave alone holds it."""
     a = with_scales(integers((64, 256), E4M3, seed=1), BLOCKS[0])
@@ -97,6 +102,7 @@ FP8 = {"types": (E4M3, E4M3)}
 WEIGHTS = {"types": (BF16, E4M3), "blocks": ((), (128, 128))}
 RELAYING = portable_product(portable_matmul.Config(Tile(64, 64, 64, 2, 2), relaid=True))
 FLOATS = {"types": (F32, F32), "out_dtype": F32}
+DOUBLES = {"types": ("float64", "float64"), "out_dtype": "float64"}
 
 PORTABLE_PRODUCTS = {
     "ring of chunks": tiled((128, 128, 32, 2, 2), 130, 136, 200),
@@ -111,7 +117,11 @@ PORTABLE_PRODUCTS = {
     "row scales past M": Case(product(33, 40, 64, blocks=((1, None), (None, 1)), **FP8), portable),
     "scales by steps": Case(product(70, 140, 1424, blocks=BLOCKS, **FP8), portable),
     "scales by elements": Case(product(40, 50, 70, blocks=((2, 7), (50, 3)), **FP8)),
-    "float64": Case(product(40, 70, 90, ("float64", "float64"), out_dtype="float64")),
+    "float64": Case(product(40, 70, 90, **DOUBLES)),
+    "doubles read ahead": tiled((64, 64, 16, 2, 2), 70, 72, 90, **DOUBLES),
+    "floats as doubles, by elements": tiled((32, 32, 32, 2, 2), 40, 37, 131, **FLOATS),
+    "patches along k": untiled((4, 4, 8, 64), 3, 37, 2056),
+    "patches along rows": untiled((2, 4, 1, 16, 16), 2, 72, 201, layout=(TIGHT, TIGHT), **FLOATS),
     "teams of waves": tiled((16, 32, 256, 1, 1, 8), 5, 70, 2320, **WEIGHTS),
     "teams in a cluster": tiled((32, 128, 128, 1, 4, 2, 4), 20, 140, 2320, **WEIGHTS),
     "no asynchronous copies": Case(product(70, 72, 328), arch="sm_75"),
@@ -141,6 +151,7 @@ HOPPER_PRODUCTS = {
     "a tiny scale": Case(with_a_tiny_scale, hopper_product(Config(64, 64))),
     "column scales": hopper(Config(64, 64), 70, 70, 400, blocks=((1, 128), (128, 1)), **FP8),
     "three pieces": hopper(Config(64, 64), 70, 70, 261, **FLOATS),
+    "tiles that move back": hopper(Config(64, 64, 2, 2), 136, 168, 200),
     "tf32 from registers": hopper(
         Config(64, 64), 72, 70, 204, layout=(TURNED, TURNED), precision="fast", **FLOATS
     ),

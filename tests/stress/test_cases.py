@@ -61,7 +61,8 @@ def test_every_entry_point_is_launched():
         for name, body in re.findall(r"^struct (\w+)[^;\n]*\{\n(.*?)^\};", header, re.M | re.S):
             if "XK_DEVICE static void run(" in body:
                 entries.add(f"{space[1]}::{name}")
-    assert entries == set(map(template_of, steps()))
+    joined = set(re.findall(r"xk::Both<([\w:]+)<", reached()))
+    assert entries == set(map(template_of, steps())) | joined
 
 
 def test_every_part_that_a_planner_names_is_built_in():
