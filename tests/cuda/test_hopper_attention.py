@@ -155,6 +155,8 @@ def test_ragged_splits_of_packed_queries_over_pages(device, monkeypatch, groups)
 
 def test_one_query_in_each_of_many_short_sequences(device):
     attention(device, *operands(100, 1, 70, (8, 4)), TIGHT)
+    cache = Cache(np.arange(0, 300, 3), 16, (4, 64), (4, 64))
+    paged(device, cache, normal((100, 1, 8, 64), "bfloat16"), TIGHT, sequences=range(0, 100, 9))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -289,7 +291,8 @@ def classes():
     """Each tile with some of the options that need registers, and MLA."""
     masks = itertools.cycle([DTYPES["bool"], DTYPES["float16"], None])
     for tile, mask in zip(TILES, masks, strict=False):
-        options = {"page": 16, "softcap": 30.0, "mask": mask if tile.depth < 192 else None}
+        has_room = tile.depth < (128 if tile.groups > 2 else 192)
+        options = {"page": 16, "softcap": 30.0, "mask": mask if has_room else None}
         sizes = 1, 256, 8192, (8, 8), tile[:2]
         wanted = {"splits": tile.groups == 1, **tile._asdict()}
         yield functools.partial(plan_with, problem(*sizes, FLOAT16, **options), **wanted)

@@ -21,7 +21,7 @@ _MOST_ENTRIES = 1024  # That a wave of 32 lanes can search in two steps.
 _MERGE_BLOCKS = 4  # The blocks of keys that take as long as the merge.
 _SHORT_KEYS = 2048
 _SECTION_ROUNDS = 2  # Of all the items that the chip runs at once.
-_STREAMING_ROWS, _STREAMING_SHARE = 16, 0.45
+_STREAMING_ROWS, _STREAMING_SHARE = 16, 0.38
 _NULL = i64(0)
 
 
@@ -168,6 +168,8 @@ class Schedule(NamedTuple):
 
     def may_lag(self, problem: AttentionProblem) -> bool:
         """Whether lengths may differ widely, and only a split keeps the longest from ruling."""
+        if not problem.q_offsets and 2 * self.units * self.tiles > self.tiling.resident:
+            return False  # One sequence keeps most of the chip busy.
         has_few_queries = self.sequence_rows <= self.tiling.rows * problem.batch
         return (
             bool(problem.lengths or problem.kv_offsets)
@@ -184,16 +186,16 @@ class Schedule(NamedTuple):
         tiling, blocks = self.tiling, self.blocks(problem)
         if blocks < 2 * max(tiling.least_blocks, _MERGE_BLOCKS):
             return False
-        # Few rows wait only for memory, and half of the blocks that fit keep that busy.
-        is_streaming = self.sequence_rows <= _STREAMING_ROWS and not problem.mask
-        enough = _STREAMING_SHARE * tiling.resident if is_streaming else tiling.resident
-        is_sparse = self.items < enough
+        if self.may_lag(problem):
+            return True
+        length, merging = tiling.overhead + blocks, tiling.overhead + _MERGE_BLOCKS
+        is_sparse = self.items < tiling.resident
+        if is_sparse and self.sequence_rows <= _STREAMING_ROWS and not problem.mask:
+            # Few rows wait only for memory, and a share of the blocks that fit keeps that busy.
+            return length * self.items / (_STREAMING_SHARE * tiling.resident) + merging < length
         if problem.lengths or problem.kv_offsets:
-            return is_sparse or self.may_lag(problem)
-        if is_streaming and enough <= self.items <= tiling.resident:
-            return False
-        length = tiling.overhead + blocks
-        in_parts = split.entries * length / split.parts + tiling.overhead + _MERGE_BLOCKS
+            return is_sparse
+        in_parts = split.entries * length / split.parts + merging
         is_quicker = in_parts < 0.85 * ceil_div(self.items, tiling.resident) * length
         return is_quicker and (is_sparse or self._is_decode(problem))
 

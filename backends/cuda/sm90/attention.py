@@ -20,7 +20,7 @@ _GROUP_THREADS = 128
 # Of a sequence, for each key head. With fewer, the portable kernel streams keys as well or better.
 _LEAST_ROWS = 16
 _MOST_SHORT_KEYS = 1024
-_LEAST_WIDENING_ROWS = 256
+_LEAST_WIDENING_ROWS = 256  # That pay for a copy of long keys.
 
 
 def plan(problem: AttentionProblem, target: Target) -> Recipe:
@@ -36,10 +36,11 @@ def plan(problem: AttentionProblem, target: Target) -> Recipe:
         return latent_attention.plan(problem, target)
     if problem.mask and problem.keys > 1 and not problem.mask.strides[-1]:
         raise Declined("the mask is the same for every key")
-    rows = lengths_of(problem)[0] * problem.group
+    queries, keys = lengths_of(problem)
+    rows = queries * problem.group
     if rows < _LEAST_ROWS and not _has_many_short_jobs(problem, target):
         raise Declined("so few queries would leave most of a tile empty")
-    if problem.k.dtype.size == 1 and rows < _LEAST_WIDENING_ROWS:
+    if problem.k.dtype.size == 1 and rows < min(_LEAST_WIDENING_ROWS, keys // 2):
         raise Declined("it widens FP8 values in a copy, which so few queries do not pay for")
 
     def cost(candidate: tuple[Tile, Schedule]) -> tuple[bool, float]:
@@ -59,7 +60,7 @@ def _has_many_short_jobs(problem: AttentionProblem, target: Target) -> bool:
         and lengths_of(problem)[1] <= _MOST_SHORT_KEYS
         and problem.dim <= 128
         and has_aligned_rows(problem.k)
-        and not (problem.page_table or problem.mask)
+        and not problem.mask
     )
 
 
