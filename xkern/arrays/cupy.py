@@ -55,13 +55,17 @@ class CuPyLibrary(Library):
         strides = tuple(stride * layout.dtype.size for stride in layout.strides)
         number, current = beside.device.id, cupy.cuda.runtime.getDevice
         ndarray, alloc = cupy.ndarray, cupy.cuda.alloc
+        new = ndarray.__base__.__new__
         given = strides if nbytes else None
 
         def allocate() -> Any:
             if current() != number:
                 with cupy.cuda.Device(number):
                     return allocate()
-            return ndarray(shape, dtype, alloc(nbytes), given)  # It allocates no FP8 by itself.
+            # What the constructor does, without its layers of Python. It allocates no FP8 itself.
+            array = new(ndarray)
+            array._init(shape, dtype, alloc(nbytes), given)
+            return array
 
         return allocate
 
