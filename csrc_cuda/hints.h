@@ -21,6 +21,30 @@ XK_DEVICE Chunk read_among_neighbours(const Chunk* source) {
 #endif
 }
 
+XK_DEVICE Chunk read_last(const Chunk* source) {
+  Chunk words;
+  asm volatile("ld.global.cs.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(source)
+               : "memory");
+  return words;
+}
+
+template <class T, int Count>
+XK_DEVICE void store_last(Vector<T, Count>* target, const Vector<T, Count>& value) {
+  const auto words = bit_cast<Vector<u32, sizeof(value) / 4>>(value);
+  if constexpr (sizeof(value) == 16) {
+    asm volatile("st.global.cs.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(target), "r"(words[0]),
+                 "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else if constexpr (sizeof(value) == 8) {
+    asm volatile("st.global.cs.v2.b32 [%0], {%1,%2};" ::"l"(target), "r"(words[0]), "r"(words[1])
+                 : "memory");
+  } else {
+    asm volatile("st.global.cs.b32 [%0], %1;" ::"l"(target), "r"(words[0]) : "memory");
+  }
+}
+
 #if __CUDA_ARCH__ >= 800
 // copy_async brings the chunk's whole line into the cache.
 XK_DEVICE void copy_alone_async(Chunk* shared, const Chunk* global) {

@@ -58,6 +58,23 @@ XK_DEVICE T atomic_min(T* target, T value) {
   return atomicMin(target, value);
 }
 
+XK_DEVICE u32 atomic_load(const u32* source) {
+  u32 value;
+  asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");
+  return value;
+}
+XK_DEVICE u64 atomic_load(const u64* source) {
+  u64 value;
+  asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(value) : "l"(source) : "memory");
+  return value;
+}
+XK_DEVICE void atomic_store(u32* target, u32 value) {
+  asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(target), "r"(value) : "memory");
+}
+XK_DEVICE void atomic_store(u64* target, u64 value) {
+  asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(target), "l"(value) : "memory");
+}
+
 XK_DEVICE void prefetch_global(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -29,6 +29,15 @@ XK_DEVICE Value read_among_neighbours(const Value* source) {
 }
 
 template <class Value>
+XK_DEVICE Value read_last(const Value* source) {
+  return load_global(source);
+}
+template <class Value>
+XK_DEVICE void store_last(Value* target, const Value& value) {
+  store_global(target, value);
+}
+
+template <class Value>
 XK_DEVICE void copy_alone_async(Value* shared, const Value* global) {
   copy_async(shared, global, sizeof(Value));
 }

@@ -28,6 +28,15 @@ XK_DEVICE T atomic_min(T* target, T value) {
   return __atomic_fetch_min(target, value, __ATOMIC_RELAXED);
 }
 
+template <class T>
+XK_DEVICE T atomic_load(const T* source) {
+  return __atomic_load_n(source, __ATOMIC_RELAXED);
+}
+template <class T>
+XK_DEVICE void atomic_store(T* target, T value) {
+  __atomic_store_n(target, value, __ATOMIC_RELAXED);
+}
+
 XK_DEVICE void prefetch_global(const void*) {}
 
 }  // namespace xk

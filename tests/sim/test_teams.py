@@ -24,7 +24,7 @@ device = device_fixture(*sweep(["sim:gfx950", "sim:gfx1100"], always=["sim:gfx11
 def a_few_of_each_kind(candidates, count):
     kinds = {}
     for team in candidates:
-        ways = (team.runs > 1, team.packed_lines > 0, team.stashed > 0)
+        ways = (team.runs > 1, team.packed_lines > 0, team.stashed > 0, team.relayed)
         kind = (team.width, team.steps, team.cluster, *ways)
         kinds.setdefault(kind, []).append(team)
     choose = random.Random(0).sample
@@ -89,6 +89,34 @@ def test_softmax(device, with_each_team, shape, axis):
 def test_softmax_that_keeps_its_values(device, with_each_team, dtype, shape, axis, options):
     x = mostly_masked(shape, axis).astype(DTYPES[dtype].numpy)
     with_each_team(lambda: softmax(device, x, DENSE, DENSE, axis=axis, **options), _stashes)
+
+
+@pytest.mark.parametrize("cache_bytes", [2**18, 2**30], ids=["interleaved", "in-turn"])
+class TestRelay:
+    @pytest.fixture
+    def relayed(self, device, monkeypatch, with_each_team, cache_bytes):
+        monkeypatch.setattr(device, "target", device.target._replace(cache_bytes=cache_bytes))
+        return lambda call: with_each_team(call, lambda team: team.relayed)
+
+    def test_softmax_of_spoilt_and_masked_rows(self, device, relayed):
+        x = mostly_masked((2, 3, 9001), 2)
+        x[0, 1], x[1, 0, 5000] = -np.inf, np.nan
+        x[1, 1].view(np.int32)[:] = -1  # A NaN with the bits of a state that is not there yet.
+        relayed(lambda: softmax(device, x, TIGHT, TIGHT))
+
+    def test_softmax_in_place(self, device, relayed):
+        x = mostly_masked((5, 9001), 1)
+
+        def in_place():
+            array = place(x, device, DENSE)
+            check_softmax(xk.softmax(array, out=array).numpy(), x)
+
+        relayed(in_place)
+
+    def test_quantize(self, device, relayed):
+        x = varied((5, 20001))
+        x[1].view(f"i{x.itemsize}")[:] = -1
+        relayed(lambda: quantize(device, x, (1, None), TIGHT, TIGHT))
 
 
 def test_columns_that_are_quantized_from_shared_memory(device, with_each_team):

@@ -174,7 +174,7 @@ def shared(shape, width, dtype=F32):
 
 
 def _is_plain(each):
-    return each.runs == 1 and not each.stashed and not each.packed_lines
+    return each.runs == 1 and not (each.stashed or each.packed_lines or each.relayed)
 
 
 RUNGS = {
@@ -208,6 +208,7 @@ FOLDS = {
     "stashed rows": Case(softened((2, 9000)), STASHED),
     "stashed columns": Case(softened((1100, 16), axis=0), STASHED),
     "stashed weights": Case(softened((2, 9000), softcap=3.0), STASHED),
+    "relayed rows": Case(softened((3, 20001)), team(lambda each: each.relayed)),
     "the largest cluster": Case(
         softened((2, 70000)), team(lambda each: each.stashed and each.cluster == 16)
     ),

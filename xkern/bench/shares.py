@@ -19,19 +19,24 @@ def standard_cases(large: bool) -> list[Case]:
         return []
     odd = (16383, 7167)
     cases = [
-        reductions.softmax_case((128, 1048576), 1),
+        reductions.softmax_case((100, 1500000), 1),
+        reductions.softmax_case((16, 8388608), 1),
         reductions.softmax_case((256, 256000), 1, softcap=30),
-        reductions.softmax_case((8192, 4096), 1, float64),
+        reductions.softmax_case((512, 50000), 1, float64),
+        reductions.softmax_case((32, 1024, 1024), 1, float64),
         reductions.softmax_case((4096, 16384), 0),
         reductions.softmax_case((16384, 4096), 0),
         reductions.softmax_case((128, 512, 1023), 1),
         reductions.softmax_case((4096, 4095), 0, float32),
         with_gaps(reductions.softmax_case((1048576, 67), 1), (1048576, 67), 80),
         with_gaps(reductions.reduce_case((2097152, 67), 1), (2097152, 67), 80),
-        reductions.reduce_case((4000001, 30), 0),
+        reductions.reduce_case((8192, 4096), 0),
+        reductions.reduce_case((2000001, 30), 0),
         copies.transpose_case(odd),
         copies.quantize_case(odd, (1, 128)),
+        copies.quantize_case((100003, 1101), (1, 128)),
         copies.quantize_case((16384, 7168), (None, 1)),
+        copies.quantize_case(odd, (None, 1)),
         copies.with_transpose_case(odd),
     ]
     return [beside_a_copy(case) for case in cases]

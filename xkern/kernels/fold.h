@@ -41,10 +41,20 @@ XK_DEVICE void store_vector(T* target, const Vector<T, Count>& vector) {
   }
 }
 
-// How many of `count` elements from `first` on lie before a chunk boundary.
 template <class T>
-XK_DEVICE int elements_before_chunk(const T* first, int count) {
-  return lesser<int>(count, (VectorBytes - misalignment(first)) % VectorBytes / sizeof(T));
+XK_DEVICE T element_of(const Chunk& chunk, int index) {
+  if constexpr (sizeof(T) == 2) {
+    // Spelled as a shift, an upper bfloat16 is widened by one instruction and not two.
+    return T{static_cast<u16>(chunk[index / 2] >> index % 2 * 16)};
+  } else {
+    return bit_cast<Vector<T, PerChunk<T>>>(chunk)[index];
+  }
+}
+
+// How many of `count` elements from `first` on lie before a multiple of `bytes`.
+template <class T>
+XK_DEVICE int elements_before_chunk(const T* first, int count, u32 bytes = VectorBytes) {
+  return lesser<int>(count, -u32(reinterpret_cast<u64>(first)) % bytes / sizeof(T));
 }
 
 // Starts `count` chunks on their way to shared memory. The strides count elements. They are
@@ -90,16 +100,48 @@ XK_DEVICE void finish_chunks() {
   }
 }
 
-// Specialize it for a fold whose work is too costly to be repeated when the line is written. With
-// the State as `add` left it, the fold then supplies these in place of `map`:
-//   Value keep(State, Value)
-//   Value map_kept(Summary, State, Value kept)
+// Specialize it for a fold whose work is too costly to be repeated when the line is written. Where
+// a line stays on the chip, a thread then takes these steps in place of `start`, `add` and `map`:
+//   State start_keeping()
+//   void survey(State&, const Value (&)[Count])    of all its values, if `Surveys`
+//   void keep(State&, Value (&)[Count])            adds them, and leaves what is kept of them
+//   Summary for_kept(Summary, State)               with the State as `keep` left it
+//   void map_kept(const Summary*, int lines, Value (&)[Count])   value i is of line i % lines
 template <class Fold>
 constexpr bool KeepsValues = false;
 
+// Of elements of one line. Overload it for a fold that reads several faster than each alone.
+template <class Fold, class In, class Value, int Count>
+XK_DEVICE void read_together(const Fold& fold, const In (&elements)[Count],
+                             Value (&values)[Count]) {
+#pragma unroll
+  for (int at = 0; at < Count; ++at) values[at] = fold.read(elements[at]);
+}
+
+// Overload it for a fold that learns from a chunk of each of the lanes that share a line. All the
+// wave makes the call.
+template <class Fold, class Piece>
+XK_DEVICE void sample(Fold&, const Piece&, bool exists, u32 lane_bits) {}
+
+// The merge of a fold, as <xk/reduce.h> takes it. A fold may overload the rungs for it.
+template <class Fold>
+struct MergeOf {
+  const Fold& fold;
+
+  template <class State>
+  XK_DEVICE State operator()(const State& a, const State& b) const {
+    return fold.merge(a, b);
+  }
+};
+
+// Whether the cache should keep chunks that pass through it.
+enum class Use { Again, Last };
+
 // Up to Steps pieces in one thread's registers, as they lie in memory. A piece is one element or a
-// chunk, whose elements belong to one line or, if Across, each to a line of its own.
-template <class Fold, int Width, int Steps, bool Across = false, int AtOnce = 8>
+// chunk, whose elements belong to one line or, if Across, each to a line of its own. If it
+// Keeps values, the pieces that it stores must be those that it added.
+template <class Fold, int Width, int Steps, bool Across = false, int AtOnce = 8,
+          bool Keeps = KeepsValues<Fold>>
 struct Share {
   using In = typename Fold::In;
   using Value = typename Fold::Value;
@@ -113,19 +155,19 @@ struct Share {
                                                                           : AtOnce / Run;
 
   // What a fold that keeps its values needs in place of the pieces, once they are added.
-  struct Kept {
-    Value values[KeepsValues<Fold> ? Steps : 1][Width];
-    State states[KeepsValues<Fold> ? Steps / Group : 1][Lines];
-  };
+  using Kept = Vector<Value, Keeps ? Steps * Width : 1>;
 
   Piece pieces[Steps];
   Kept kept;
   int count;  // May be more than Steps, or less than none.
 
+  template <Use use = Use::Again>
   XK_DEVICE void load(const In* source, i64 stride) {
     load_each([&](int step) -> Piece {
       if constexpr (Width == 1) {
         return source[step * stride];
+      } else if constexpr (use == Use::Last) {
+        return read_last(reinterpret_cast<const Chunk*>(source + step * stride));
       } else if constexpr (Across && Fold::Rereads) {
         return read_among_neighbours(reinterpret_cast<const Chunk*>(source + step * stride));
       } else {
@@ -139,40 +181,39 @@ struct Share {
     load_each([&](int step) { return source[step * stride]; });
   }
 
+  XK_DEVICE static State start(const Fold& fold) {
+    if constexpr (Keeps) return fold.start_keeping();
+    return fold.start();
+  }
+
+  // Precedes the first `add_to` of any of the thread's shares.
+  XK_DEVICE void survey(State* states, const Fold& fold) const {
+    if constexpr (Keeps) {
+      if (!Fold::Surveys) return;
+      for_each_group(fold, [&](int, int line, auto& values) { fold.survey(states[line], values); });
+    }
+  }
+
   XK_DEVICE void add_to(State* states, const Fold& fold) {
+    for_each_group(fold, [&](int first, int line, auto& values) {
+      if constexpr (Keeps) {
+        fold.keep(states[line], values);
 #pragma unroll
-    for (int first = 0; first < Steps; first += Group) {
-      if (first >= count) break;
-#pragma unroll
-      for (int line = 0; line < Lines; ++line) {
-        Value values[Group * Run];
-#pragma unroll
-        for (int at = 0; at < Group * Run; ++at) {
-          values[at] = read(fold, first + at / Run, line + at % Run);
-        }
+        for (int at = 0; at < Group * Run; ++at)
+          kept[first * Width + at * Lines + line] = values[at];
+      } else {
         fold.add(states[line], values);
-        if constexpr (KeepsValues<Fold>) {
-          kept.states[first / Group][line] = states[line];
-#pragma unroll
-          for (int at = 0; at < Group * Run; ++at) {
-            kept.values[first + at / Run][line + at % Run] = fold.keep(states[line], values[at]);
-          }
-        }
       }
-    }
+    });
   }
 
-  // In place of `load` and `add_to`, where the pieces are only to be stored.
-  XK_DEVICE void reload(const In* source, i64 stride, const Fold& fold) {
-    load(source, stride);
-    if constexpr (KeepsValues<Fold>) {
-      State states[Lines];
-#pragma unroll
-      for (State& state : states) state = fold.start();
-      add_to(states, fold);
-    }
+  // What `store` takes. `own` is the thread's state, and `whole` that of the line.
+  XK_DEVICE static typename Fold::Summary summarize(State whole, State own, const Fold& fold) {
+    if constexpr (Keeps) return fold.for_kept(fold.summarize(whole), own);
+    return fold.summarize(whole);
   }
 
+  template <Use use = Use::Again>
   XK_DEVICE void store(typename Fold::Element* target, i64 stride,
                        const typename Fold::Summary* summaries, const Fold& fold) {
     for_each_step([&](int step, bool exists) {
@@ -180,20 +221,44 @@ struct Share {
       Value values[Width] = {};
 #pragma unroll
       for (int index = 0; index < Width; ++index) {
-        const int line = index % Lines;
-        if constexpr (KeepsValues<Fold>) {
-          values[index] = fold.map_kept(summaries[line], kept.states[step / Group][line],
-                                        kept.values[step][index]);
+        if constexpr (Keeps) {
+          values[index] = kept[step * Width + index];
         } else {
-          if (Fold::Rereads) values[index] = read(fold, step, index);
-          values[index] = fold.map(summaries[line], values[index]);
+          if (Fold::Rereads) values[index] = fold.read(element(step, index));
+          values[index] = fold.map(summaries[index % Lines], values[index]);
         }
       }
-      store_vector(target + step * stride, fold.template elements<Width>(values));
+      if constexpr (Keeps) fold.map_kept(summaries, Lines, values);
+      auto elements = fold.template elements<Width>(values);
+      if constexpr (use == Use::Last) {
+        store_last(reinterpret_cast<decltype(elements)*>(target + step * stride), elements);
+      } else {
+        store_vector(target + step * stride, elements);
+      }
     });
   }
 
  private:
+  // Calls visit(first step, line, values).
+  template <class Visit>
+  XK_DEVICE void for_each_group(const Fold& fold, Visit visit) const {
+#pragma unroll
+    for (int first = 0; first < Steps; first += Group) {
+      if (first >= count) break;
+#pragma unroll
+      for (int line = 0; line < Lines; ++line) {
+        In elements[Group * Run];
+#pragma unroll
+        for (int at = 0; at < Group * Run; ++at) {
+          elements[at] = element(first + at / Run, line + at % Run);
+        }
+        Value values[Group * Run];
+        read_together(fold, elements, values);
+        visit(first, line, values);
+      }
+    }
+  }
+
   template <class Read>
   XK_DEVICE void load_each(Read read_piece) {
     Vector<In, Width> padding;
@@ -222,12 +287,11 @@ struct Share {
     }
   }
 
-  XK_DEVICE Value read(const Fold& fold, int step, int index) const {
-    if constexpr (Width > 1 && sizeof(In) == 2) {
-      // Spelled as a shift, an upper bfloat16 is widened by one instruction and not two.
-      return fold.read(In{static_cast<u16>(pieces[step][index / 2] >> index % 2 * 16)});
+  XK_DEVICE In element(int step, int index) const {
+    if constexpr (Width == 1) {
+      return pieces[step];
     } else {
-      return fold.read(bit_cast<Vector<In, Width>>(pieces[step])[index]);
+      return element_of<In>(pieces[step], index);
     }
   }
 };

@@ -29,11 +29,14 @@ struct FoldLines {
   using Summary = typename Fold::Summary;
   using Element = typename Fold::Element;
   using Result = typename Fold::Result;
-  using Body = Share<Fold, Width, Steps, Across>;
+  static constexpr bool Keeps = KeepsValues<Fold> && (pass == Pass::Whole || pass == Pass::Stash);
+  using Body = Share<Fold, Width, Steps, Across, 8, Keeps>;
+  using Edge = Share<Fold, 1, 1, false, 1, Keeps>;
   static constexpr int Lines = Body::Lines;
   static constexpr int Run = Body::Run;
   // With 32 bits an address takes one instruction, which counts where a member has many.
   using Stride = Select<(Run > 1), int, Select<(Steps > 8), u32, i64>>;
+  static constexpr u32 FirstBlocks = 1024;  // About as many as a chip starts at once.
   static constexpr int Outermost = MaxRank - 1;
   static constexpr bool WritesElements = pass != Pass::Fold && !IsSame<Element, Nothing>;
   static constexpr bool WritesResults = pass != Pass::Fold && !IsSame<Result, Nothing>;
@@ -74,7 +77,7 @@ struct FoldLines {
     int first, steps;  // Where this member's first piece is, and how many it has.
     int edge = -1;     // Where its element of the head or tail is.
 
-    XK_DEVICE Line(const Params& params, u32 block)
+    XK_DEVICE Line(const Params& params, u32 block, u32 alignment = VectorBytes)
         : x(params.x.data),
           elements(params.elements.data),
           results(params.results.data),
@@ -105,7 +108,7 @@ struct FoldLines {
       advance(Outermost, index);
       if (!exists) length = 0;
 
-      const int head = Run > 1 ? elements_before_chunk(x, length) : 0;
+      const int head = Run > 1 ? elements_before_chunk(x, length, alignment) : 0;
       const int pieces = u32(length - head) / Run;
       first = head + member * Run;
       steps = (pieces - member + members - 1) >> shift;
@@ -139,7 +142,7 @@ struct FoldLines {
 
   XK_DEVICE static void climb(const Params& params, const Fold& fold, State (&states)[Lines],
                               const ClusterExchange<State>& exchange) {
-    const auto merge = [&](const State& a, const State& b) { return fold.merge(a, b); };
+    const MergeOf<Fold> merge{fold};
     State* slots = exchange.slots + (exchange.blocks > 1 ? exchange.blocks * exchange.count : 0);
     if constexpr (Across) {
       const int teams = 1 << params.team_shift;
@@ -157,7 +160,7 @@ struct FoldLines {
     const u32 last_block = (params.teams - 1) >> params.team_shift;
     const u32 block = params.first_block + block_index();
     const Line line(params, pass == Pass::Finish ? last_block - block : block);
-    const Fold fold(params.fold);
+    Fold fold(params.fold);
     // Chunks along a line are contiguous, which spares the multiplications.
     const i64 x_step = Run > 1 ? 1 : params.x_step,
               element_step = Run > 1 ? 1 : params.element_step;
@@ -166,16 +169,23 @@ struct FoldLines {
     Body body;
     const Stash<Fold, Across> stash(shared_memory() + params.stash_offset, params.stash_rounds,
                                     line.steps - Steps);
-    Share<Fold, 1, 1> edge;
+    Edge edge;
     edge.count = line.edge >= 0;
     State states[Lines];
 #pragma unroll
-    for (State& state : states) state = fold.start();
+    for (State& state : states) state = Body::start(fold);
+    // Columns stream through one wave of blocks, whose start would leave memory idle.
+    if (Lines > 1 && !Fold::Rereads && !params.cluster_shift && block < FirstBlocks) {
+#pragma unroll
+      for (int step = 0; step < Steps; ++step) {
+        if (step < line.steps) prefetch_global(source + step * x_stride);
+      }
+    }
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
     if constexpr (pass == Pass::Finish) {
-      if (Fold::Rereads) edge.reload(line.x + line.edge, 0, fold);
+      if (Fold::Rereads) edge.load(line.x + line.edge, 0);
       merge_runs(params, line, fold, states);
     } else {
       edge.load(line.x + line.edge, 0);
@@ -184,14 +194,24 @@ struct FoldLines {
       for (const In* next = source;; next += Steps * x_stride, body.count -= Steps) {
         body.load(next, x_stride);
         if constexpr (Stashes) stash.start_filling(source + Steps * x_stride, x_stride);
-        // Kept values take more registers than pieces do, so the body's are made last.
-        if constexpr (Stashes && KeepsValues<Fold>) stash.add_to(states, fold);
+        if (KeepsLine && !Across)
+          sample(fold, body.pieces[0], body.count > 0, (1 << params.member_shift) - 1);
+        body.survey(states, fold);
+        edge.survey(states, fold);
+        if constexpr (Stashes && Keeps) {
+          stash.survey(states, fold);
+          // Kept values take more registers than pieces do, so the body's are made last.
+          stash.add_to(states, fold);
+        }
         body.add_to(states, fold);
         if (KeepsLine || body.count <= Steps) break;
       }
-      if constexpr (Stashes && !KeepsValues<Fold>) stash.add_to(states, fold);
+      if constexpr (Stashes && !Keeps) stash.add_to(states, fold);
       edge.add_to(states, fold);
     }
+    State own[Lines];
+#pragma unroll
+    for (int index = 0; index < Lines; ++index) own[index] = states[index];
     climb(params, fold, states, exchange);
 
     const bool leads = line.exists && line.member == 0;
@@ -203,7 +223,8 @@ struct FoldLines {
     }
     Summary summaries[Lines];
 #pragma unroll
-    for (int index = 0; index < Lines; ++index) summaries[index] = fold.summarize(states[index]);
+    for (int index = 0; index < Lines; ++index)
+      summaries[index] = Body::summarize(states[index], own[index], fold);
     if constexpr (WritesResults) {
       Vector<Result, Lines> results;
 #pragma unroll
@@ -216,7 +237,7 @@ struct FoldLines {
       body.count = line.steps;
 #pragma unroll 1
       for (;; source += Steps * x_stride, target += Steps * element_stride, body.count -= Steps) {
-        if (Fold::Rereads && !KeepsLine) body.reload(source, x_stride, fold);
+        if (Fold::Rereads && !KeepsLine) body.load(source, x_stride);
         body.store(target, element_stride, summaries, fold);
         if (KeepsLine || body.count <= Steps) break;
       }

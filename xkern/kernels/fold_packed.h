@@ -58,7 +58,7 @@ enum class Spacing {
 template <class Fold, Spacing spacing, int BlockThreads, int Steps>
 struct FoldPacked {
   static constexpr int Threads = BlockThreads;
-  static constexpr int BlocksPerUnit = 1;
+  static constexpr int BlocksPerUnit = Steps == 8 ? 640 / Threads : 1;  // Only doubles have 8.
 
   using In = typename Fold::In;
   using State = typename Fold::State;
@@ -114,7 +114,7 @@ struct FoldPacked {
     Result* results = params.results + i64(first_row) * params.result_row_stride;
     const int members = 1 << params.member_shift, member = thread_index() & (members - 1);
     const Fold fold(params.fold);
-    const auto merge = [&](const State& a, const State& b) { return fold.merge(a, b); };
+    const MergeOf<Fold> merge{fold};
     wait_for_earlier_kernels();
     let_next_kernel_start();
     if constexpr (spacing == Spacing::Gaps) {
@@ -131,11 +131,12 @@ struct FoldPacked {
       const int skipped = member * params.per_member, first = place.start + skipped;
       Share<Fold, 1, Steps, false, 4> share;
       share.count = line < lines ? lesser(params.per_member, place.length - skipped) : 0;
-      State state = fold.start();
+      State own = share.start(fold);
       share.load(x.shared + (HasShortRuns ? first : line * pitch + skipped), 1);
-      share.add_to(&state, fold);
-      if (members > 1) state = allreduce_lanes(state, merge, members - 1);
-      const auto summary = fold.summarize(state);
+      share.survey(&own, fold);
+      share.add_to(&own, fold);
+      const State whole = members > 1 ? allreduce_lanes(own, merge, members - 1) : own;
+      const auto summary = share.summarize(whole, own, fold);
       if constexpr (!IsSame<Result, Nothing>) {
         const i64 at = place.row * params.result_row_stride + place.run * params.result_stride;
         if (line < lines && member == 0) results[at] = fold.result(summary);

@@ -11,13 +11,11 @@ class Stash {
  public:
   using In = typename Fold::In;
   // As many as leave the registers room for the rest.
-  static constexpr int Steps = sizeof(In) == 8 ? 3 : Across || sizeof(In) == 4 ? 4 : 2;
+  static constexpr int Steps = Across || sizeof(In) >= 4 ? 4 : 2;
   using Round = Share<Fold, PerChunk<In>, Steps, Across>;
   // Values that are kept take the place of the chunks that they came from.
   static constexpr int Slots =
       KeepsValues<Fold> ? sizeof(typename Round::Kept) / VectorBytes : Steps;
-
-  static_assert(!KeepsValues<Fold> || sizeof(typename Round::Kept) % VectorBytes == 0);
 
   // Each thread has room for `rounds`. This one has `count` chunks.
   XK_DEVICE Stash(u8* shared, int rounds, int count)
@@ -37,6 +35,15 @@ class Stash {
           slots[step * Lanes] = round.pieces[step];
         }
       }
+    });
+  }
+
+  XK_DEVICE void survey(typename Fold::State* states, const Fold& fold) const {
+    if (!Fold::Surveys) return;
+    finish_chunks();
+    for_each_round([&](Round& round, const Chunk* slots) {
+      round.take(slots, Lanes);
+      round.survey(states, fold);
     });
   }
 

@@ -194,7 +194,7 @@ struct QuantizeTiles {
                                   column, params.columns);
     // The tile below writes the rest of each line's last sector, much later. Part of a sector is
     // slow to write unless the cache holds the whole.
-    const bool shares_sectors = !Aligned && Rows == Columns && transposed.fit == Fit::Misaligned;
+    const bool shares_sectors = !Aligned && Rows >= Columns && transposed.fit == Fit::Misaligned;
     if (shares_sectors && thread_index() < place.columns) {
       prefetch_global(transposed_data + (place.left + thread_index()) * transposed.data.strides[0] +
                       place.top + place.rows - 1);

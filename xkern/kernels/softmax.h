@@ -5,6 +5,7 @@
 #pragma once
 
 #include <kernels/fold.h>
+#include <xk/reduce.h>
 
 namespace xk {
 
@@ -21,6 +22,7 @@ struct Softmax {
   using Element = T;
   using Result = Nothing;
   static constexpr bool Rereads = true;
+  static constexpr float SmallCap = 60;  // A float holds the sum of 2^40 times exp(60).
 
   struct Params {
     Value scale, softcap;
@@ -29,12 +31,13 @@ struct Softmax {
     Value top;  // The largest key. It starts finite, so that -inf never meets itself.
     Value sum;  // Of the weights, relative to the top's.
   };
-  struct Summary {
+  struct alignas(2 * sizeof(Value)) Summary {
     Value top;
     Value norm;  // The sum's reciprocal, or its logarithm.
   };
 
   Value gain, factor;
+  bool is_long = false;  // Whether the line is known to be, as `sample` says.
 
   XK_DEVICE explicit Softmax(const Params& params) {
     if constexpr (scores == Scores::Capped) {
@@ -62,7 +65,7 @@ struct Softmax {
   }
 
   XK_DEVICE Value weight(Value below_top) const {
-    return exp_base2(below_top * (factor * Value(Log2OfE)));
+    return bounded_exp_base2(below_top * (factor * Value(Log2OfE)));
   }
 
   XK_DEVICE State start() const { return {-largest<Value>(), 0}; }
@@ -93,13 +96,47 @@ struct Softmax {
     return Log ? (key - line.top) * factor - line.norm : weight(key - line.top) * line.norm;
   }
 
-  // A weight that is kept is relative to the top so far, whose probability then scales it.
-  XK_DEVICE Value keep(const State& so_far, Value key) const {
-    return Log ? key : weight(key - so_far.top);
+  // A thread whose top is settled before it takes any weight can keep the weights. Without a cap
+  // it surveys its keys. Under a small cap, a key of 0 does as well as the largest.
+  static constexpr bool Surveys = scores != Scores::Capped;
+  XK_DEVICE bool has_small_cap() const { return !Surveys && sizeof(T) == 2 && factor <= SmallCap; }
+  XK_DEVICE bool has_zero_top() const { return !Log && has_small_cap(); }
+  XK_DEVICE bool keeps_weights() const { return !Log && (Surveys || has_small_cap()); }
+  XK_DEVICE State start_keeping() const { return has_zero_top() ? State{0, 0} : start(); }
+
+  template <int Count>
+  XK_DEVICE void survey(State& state, const Value (&keys)[Count]) const {
+#pragma unroll
+    for (Value key : keys) state.top = maximum(state.top, key);
   }
 
-  XK_DEVICE Value map_kept(const Summary& line, const State& so_far, Value kept) const {
-    return Log ? map(line, kept) : kept * map(line, so_far.top);
+  template <int Count>
+  XK_DEVICE void keep(State& state, Value (&keys)[Count]) const {
+    if (!Surveys && !has_zero_top()) return add(state, keys);
+    Value sum;
+#pragma unroll
+    for (int index = 0; index < Count; ++index) {
+      const Value share = weight(Surveys ? keys[index] - state.top : keys[index]);
+      sum = index ? sum + share : share;
+      if (!Log) keys[index] = share;
+    }
+    state.sum += sum;
+  }
+
+  XK_DEVICE Summary for_kept(const Summary& line, const State& own) const {
+    return keeps_weights() ? Summary{line.top, map(line, own.top)} : line;
+  }
+
+  template <int Count>
+  XK_DEVICE void map_kept(const Summary* lines, int count, Value (&kept)[Count]) const {
+    if (keeps_weights()) {
+#pragma unroll
+      for (int index = 0; index < Count; ++index) kept[index] *= lines[index % count].norm;
+    } else {
+#pragma unroll
+      for (int index = 0; index < Count; ++index)
+        kept[index] = map(lines[index % count], kept[index]);
+    }
   }
 
   template <int Count>
@@ -108,8 +145,62 @@ struct Softmax {
   }
 };
 
+// An exponential of a double is slow. Where many states merge, the top is therefore found first.
+template <class State, Scores scores, bool Log>
+XK_DEVICE State allreduce_lanes(State own, MergeOf<Softmax<double, double, scores, Log>> merge,
+                                u32 bits) {
+  if (!(bits % Lanes)) return own;
+  const double top = allreduce_lanes(own.top, Max{}, bits);
+  return {top, allreduce_lanes(own.sum * merge.fold.weight(own.top - top), Sum{}, bits)};
+}
+
+template <class State, Scores scores, bool Log>
+XK_DEVICE State merge_all(const State* first, int stride, int count,
+                          MergeOf<Softmax<double, double, scores, Log>> merge) {
+  State total = {first->top, 0};
+#pragma unroll 4
+  for (int index = 1; index < count; ++index) {
+    total.top = maximum(total.top, first[index * stride].top);
+  }
+#pragma unroll 4
+  for (; count > 0; --count, first += stride) {
+    total.sum += first->sum * merge.fold.weight(first->top - total.top);
+  }
+  return total;
+}
+
+// Half the work of a tangent is for keys near zero. Without it a weight may be off by 5 last places
+// for each unit of the cap, and the error bound has 4 for each element that is not masked. So the
+// lanes of a team count some of those.
+template <class T, bool Log>
+XK_DEVICE void sample(Softmax<T, float, Scores::Capped, Log>& fold, const Chunk& chunk, bool exists,
+                      u32 lane_bits) {
+  if (sizeof(T) > 2) return;  // A float32 result would show it.
+  float unmasked = 0;
+#pragma unroll
+  for (int at = 0; at < PerChunk<T>; ++at) {
+    unmasked += exists && widen<float>(element_of<T>(chunk, at)) != -infinity<float>();
+  }
+  fold.is_long = allreduce_lanes(unmasked, Sum{}, lane_bits) >= 2 * fold.factor;
+}
+
+template <class T, bool Log>
+XK_DEVICE void read_together(const Softmax<T, float, Scores::Capped, Log>& fold,
+                             const T (&elements)[8], float (&keys)[8]) {
+  if (fold.is_long) {
+#pragma unroll
+    for (int at = 0; at < 8; ++at) {
+      const float value = widen<float>(elements[at]), key = large_tangent(value, fold.gain);
+      keys[at] = value == -infinity<float>() ? value : key;
+    }
+  } else {
+#pragma unroll
+    for (int at = 0; at < 8; ++at) keys[at] = fold.read(elements[at]);
+  }
+}
+
 template <class T, class Accumulator, Scores scores, bool Log>
 constexpr bool KeepsValues<Softmax<T, Accumulator, scores, Log>> =
-    scores == Scores::Capped || (IsSame<Accumulator, double> && !Log);
+    scores == Scores::Capped || IsSame<Accumulator, double>;
 
 }  // namespace xk

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
-from ..dtypes import DTYPES, DType
-from ..layout import MAX_RANK, VECTOR_BYTES, Layout, memory_order
+from ..dtypes import DTYPES
+from ..layout import VECTOR_BYTES
 from ..plugin import Target
 from . import team_costs, teams
-from .arguments import (
-    Field,
-    axes,
-    ceil_div,
-    i32,
-    i64,
-    record,
-    strided,
-)
+from .arguments import ceil_div
 from .fold_packed import launch_packed
-from .fold_walk import Fold, Lines, Walk, with_last_axes
+from .fold_relay import launch_relay
+from .fold_walk import Fold, Lines, Walk, lines_params, partials, with_last_axes
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .teams import Team, Work
@@ -54,13 +46,6 @@ def fold_lines(
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
 
 
-def partials(x: Layout, runs: int, dtype: DType, team: Team) -> Layout:
-    """Scratch for each run of each line of `x`, with the lines in the order of its memory."""
-    order = memory_order(x, range(x.ndim - 1))
-    order.insert(0 if team.across else len(order), x.ndim - 1)
-    return Layout.in_order((*x.shape[:-1], runs), dtype, order)
-
-
 def work(fold: Fold, lines: Lines, run: int) -> Work:
     """What the choice of a team depends on."""
     walk = Walk.of(lines, run)
@@ -85,6 +70,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         chunked &= aligned or not lines.elements
         ragged = not aligned or any(each % width for each in (run, walk.short_length, *x.strides))
     pitch = walk.packed_pitch(run) if steps == [1, 1] and (ragged or not chunked) else None
+    overlap = any(0 < abs(stride) < run for stride in x.strides)
     return Work(
         lines=x.size,
         length=run,
@@ -101,6 +87,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         packed_pitch=pitch,
         in_place=aligned and elements.dtype.size == x.dtype.size and pitch == run,
         side_by_side=side_by_side if across and abs(gap) == 1 else 1,
+        whole_lines=run == lines.x.layout.shape[-1] and not overlap,
     )
 
 
@@ -119,41 +106,11 @@ def launch(
     job = work(fold, lines, run)
     if team.packed_lines:
         return launch_packed(recipe, fold, lines, job, team)
-    walk = Walk.of(lines, run)
-    count = walk.x.size // team.lines
-    shape = [*walk.x.shape[:-1], count // math.prod(walk.x.shape[:-1])]
-
-    def gap(layout: Layout | None) -> int:
-        return layout.strides[-1] if layout and layout.ndim else 0
-
-    def array(operand: Operand | None, layout: Layout | None) -> Field:
-        outermost, *inner = *(layout.strides[:-1] if layout else ()), gap(layout) * team.lines
-        unused = [0] * (MAX_RANK - 1 - len(inner))
-        return strided((operand or lines.x).address, [outermost, *unused, *inner])
-
+    if team.relayed:
+        return launch_relay(recipe, fold, lines, job, team, target)
     stash_rounds, stash_bytes = teams.stash(team, job)
     ladder_bytes = team.ladder_bytes(fold.state_bytes, target.lanes)
-    short_axis, steps = walk.short_axis, lines.steps
-    params = record(
-        x=array(lines.x, walk.x),
-        elements=array(lines.elements, walk.elements),
-        results=array(lines.results, walk.results),
-        states=array(lines.states, walk.states),
-        steps=i64(*steps, state_axis[1]),
-        strides=i64(*(step * team.stride for step in steps)),
-        gaps=i64(gap(walk.results), gap(walk.states)),
-        axes=axes(shape[1:], capacity=MAX_RANK - 1),
-        teams=i64(count),
-        short_place=i64(shape[short_axis] - 1 if walk.short_length else -1),
-        length=i32(run),
-        short_axis=i32(len(shape) - 1 - short_axis if short_axis else MAX_RANK - 1),
-        short_length=i32(walk.short_length),
-        members=i32(team.members * team.cluster),
-        runs=i32(state_axis[0]),
-        shifts=i32(*(n.bit_length() - 1 for n in (team.per_block, team.members, team.cluster))),
-        stash=i32(stash_rounds, ladder_bytes),
-        fold=fold.params,
-    )
+    params = lines_params(fold, lines, run, team, (stash_rounds, ladder_bytes), state_axis)
     kernel = instantiate(
         fold.name,
         "kernels/fold_lines.h",
@@ -166,7 +123,7 @@ def launch(
         team.most_threads(job),
         prelude=f"#include <{fold.header}>",
     )
-    blocks = ceil_div(count, team.per_block) * team.cluster
+    blocks = ceil_div(job.lines // team.lines, team.per_block) * team.cluster
     shared_bytes = ladder_bytes + stash_bytes
     return launch_in_slices(
         recipe, kernel, params, blocks, team.threads, shared_bytes, team.cluster

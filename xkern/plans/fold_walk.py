@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
-from ..layout import Layout, in_memory_order
-from . import teams
-from .arguments import Constant, Field, ceil_div
+from ..dtypes import DType
+from ..layout import MAX_RANK, Layout, in_memory_order, memory_order
+from .arguments import Constant, Field, axes, ceil_div, i32, i64, record, strided
 from .recipe import Operand
+from .teams import MAX_RUN, Team
 
 NO_PARAMS = Constant("B", 0)  # An empty C++ struct.
 
@@ -74,7 +76,7 @@ class Walk(NamedTuple):
         if self.short_length:
             runs = self.x.shape[-1]
             dense = ((runs - 1) * run + self.short_length, run)[-ndim:]
-            is_last = runs <= teams.MAX_RUN and self.short_axis == ndim - 1
+            is_last = runs <= MAX_RUN and self.short_axis == ndim - 1
             return run if is_last and x == dense and elements in (None, x) else None
         if not run or ndim != 1 or elements not in (None, (run,)):
             return None
@@ -85,3 +87,54 @@ def with_last_axes(operand: Operand, *last: tuple[int, int], skip: int = 0) -> O
     """With `last` in place of the last axis, from `skip` elements along that axis on."""
     layout = operand.layout
     return operand.view([*layout.axes[:-1], *last], skip * layout.strides[-1])
+
+
+def partials(x: Layout, runs: int, dtype: DType, team: Team) -> Layout:
+    """Scratch for each run of each line of `x`, with the lines in the order of its memory."""
+    order = memory_order(x, range(x.ndim - 1))
+    order.insert(0 if team.across else len(order), x.ndim - 1)
+    return Layout.in_order((*x.shape[:-1], runs), dtype, order)
+
+
+def lines_params(
+    fold: Fold,
+    lines: Lines,
+    run: int,
+    team: Team,
+    stash: tuple[int, int] = (0, 0),
+    state_axis: tuple[int, int] = (0, 0),
+) -> Field:
+    """Those of xk::FoldLines after the first. `stash` is its rounds and where it starts."""
+    walk = Walk.of(lines, run)
+    count = walk.x.size // team.lines
+    shape = [*walk.x.shape[:-1], count // math.prod(walk.x.shape[:-1])]
+
+    def gap(layout: Layout | None) -> int:
+        return layout.strides[-1] if layout and layout.ndim else 0
+
+    def array(operand: Operand | None, layout: Layout | None) -> Field:
+        outermost, *inner = *(layout.strides[:-1] if layout else ()), gap(layout) * team.lines
+        unused = [0] * (MAX_RANK - 1 - len(inner))
+        return strided((operand or lines.x).address, [outermost, *unused, *inner])
+
+    short_axis, steps = walk.short_axis, lines.steps
+    return record(
+        x=array(lines.x, walk.x),
+        elements=array(lines.elements, walk.elements),
+        results=array(lines.results, walk.results),
+        states=array(lines.states, walk.states),
+        steps=i64(*steps, state_axis[1]),
+        strides=i64(*(step * team.stride for step in steps)),
+        gaps=i64(gap(walk.results), gap(walk.states)),
+        axes=axes(shape[1:], capacity=MAX_RANK - 1),
+        teams=i64(count),
+        short_place=i64(shape[short_axis] - 1 if walk.short_length else -1),
+        length=i32(run),
+        short_axis=i32(len(shape) - 1 - short_axis if short_axis else MAX_RANK - 1),
+        short_length=i32(walk.short_length),
+        members=i32(team.members * team.cluster),
+        runs=i32(state_axis[0]),
+        shifts=i32(*(n.bit_length() - 1 for n in (team.per_block, team.members, team.cluster))),
+        stash=i32(*stash),
+        fold=fold.params,
+    )

@@ -263,7 +263,7 @@ class _Tiles(NamedTuple):
         if result and Fit.MISALIGNED in fits and not (self.straight and self.transposed):
             down, across = result.block
             is_narrow = across * self.x.layout.dtype.size < VECTOR_BYTES
-            if self.straight and not is_narrow and down <= _WIDE[0] and columns > _WIDE[1]:
+            if self.straight and not is_narrow and down <= _WIDE[0] and columns > _SIDE:
                 return _WIDE
             if self.transposed and is_narrow and rows > _TALL[0]:
                 return _TALL

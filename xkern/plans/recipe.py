@@ -54,6 +54,11 @@ def instantiate(
     )
 
 
+def require_blocks(blocks: int) -> None:
+    if blocks > MAX_BLOCKS:
+        raise ValueError(f"this call needs {blocks} blocks; the limit is {MAX_BLOCKS}")
+
+
 def _cpp(argument: object) -> str:
     if isinstance(argument, DType):
         return argument.cpp
@@ -91,8 +96,7 @@ class Recipe:
         needs_cache: bool = False,
     ) -> None:
         """Add a launch of an instantiated kernel, which must call wait_for_earlier_kernels()."""
-        if blocks > MAX_BLOCKS:
-            raise ValueError(f"this call needs {blocks} blocks; the limit is {MAX_BLOCKS}")
+        require_blocks(blocks)
         # The compiler then holds the two descriptions of the parameters to each other.
         check = f"static_assert(sizeof(Instance::Params) == {params.size});\n"
         geometry = Geometry(

@@ -10,8 +10,8 @@ from ..plugin import Target
 from ..problems import ReduceProblem
 from . import team_costs
 from .arguments import Address, ceil_div
-from .fold import launch, partials, work
-from .fold_walk import Fold, Lines
+from .fold import launch, work
+from .fold_walk import Fold, Lines, partials
 from .recipe import Operand, Recipe
 
 _OPERATORS = {"sum": "Sum", "max": "Max", "min": "Min", "absmax": "AbsMax"}
@@ -30,7 +30,7 @@ def reduction(op: str, x: DType, accumulator: DType, out: DType, everywhere: boo
         "kernels/reduce.h",
         f"xk::Reduction<{arguments}>",
         accumulator.size,
-        False,
+        rereads=False,
         instructions=3,
     )
 

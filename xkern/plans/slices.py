@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..runtime.kernel import Kernel
 from .arguments import Field, i32, record
-from .recipe import MAX_BLOCKS, Recipe
+from .recipe import Recipe, require_blocks
 
 MAX_THREADS = 2**32 - 1
 
@@ -22,8 +22,7 @@ def launch_in_slices(
 
     Its parameters are `u32 first_block`, which it adds to its block's index, and then `params`.
     """
-    if blocks > MAX_BLOCKS:
-        raise ValueError(f"this call needs {blocks} blocks; the limit is {MAX_BLOCKS}")
+    require_blocks(blocks)
     most = MAX_THREADS // (threads * cluster) * cluster
     for first in range(0, blocks, most):
         sliced, count = record(first_block=i32(first), rest=params), min(most, blocks - first)

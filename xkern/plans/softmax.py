@@ -20,7 +20,7 @@ def plan(problem: SoftmaxProblem, target: Target) -> Recipe:
         state_bytes=2 * accumulator.size,
         rereads=True,
         instructions=(25 if capped else 12) if accumulator.size == 4 else 170 if capped else 42,
-        keeps_values=capped or (accumulator.size == 8 and not log),
+        keeps_values=capped or accumulator.size == 8,
         params=record(scale=Scalar(2, accumulator), softcap=Scalar(3, accumulator)),
     )
     recipe = Recipe()

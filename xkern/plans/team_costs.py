@@ -42,6 +42,11 @@ _PART_OF_SECTOR = 0.18  # What each further store into one sector adds.
 _PASSED_STATES = 4.9
 _REREAD_STATES = 0.2
 
+_RELAY_START_SECONDS = 4.5e-6
+_RELAY_BANDWIDTH_SHARE = 0.84
+# Shares of the cache. A line of the first is all reread from it, and one longer by the second not.
+_RELAY_HELD, _RELAY_LOST = 0.1, 0.4
+
 _SHARPNESS = 3.3  # With more, only the tightest of the three bounds counts.
 _ALONE = 0.29  # The share of a block's instructions that nothing in its wave hides.
 _LAST_WAVE = 0.2  # The share of a wave's time for which the chip idles at the end.
@@ -56,13 +61,17 @@ _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 def fastest(work: Work, target: Target) -> Team:
     def cost(team: Team) -> float:
         # However quick its kernels are, a call lasts as long as the host takes to launch them.
-        return max(seconds(team, work, target), (team.runs > 1) * _TWO_LAUNCHES_SECONDS)
+        return max(
+            seconds(team, work, target), (team.runs > 1 or team.relayed) * _TWO_LAUNCHES_SECONDS
+        )
 
     return min(candidates(work, target), key=cost)
 
 
 def seconds(team: Team, work: Work, target: Target) -> float:
     """Apart from the first launch, which every team pays."""
+    if team.relayed:
+        return _relay_seconds(work, target)
     length = max(1, team.run_length(work.length))
     runs = ceil_div(work.length, length) or 1
     if team.packed_lines:
@@ -94,11 +103,19 @@ def seconds(team: Team, work: Work, target: Target) -> float:
     return float(total)
 
 
+def _relay_seconds(work: Work, target: Target) -> float:
+    line_bytes = work.length * work.element_bytes
+    missed = max(0, line_bytes / target.cache_bytes - _RELAY_HELD) / _RELAY_LOST
+    moved = work.lines * (line_bytes * (1 + missed) + work.length * work.written_bytes)
+    return _RELAY_START_SECONDS + moved / (_RELAY_BANDWIDTH_SHARE * target.bandwidth)
+
+
 def _lack_of_overlap(team: Team, work: Work, resident: int) -> float:
     """A block that keeps its lines reads, computes and writes in turn, and needs others between."""
     if not work.keeps_lines:
         return 1
-    stashed = _STASHED_CHUNK * team.stashed * (not work.keeps_values)
+    widened = work.keeps_values and work.element_bytes == 2
+    stashed = _STASHED_CHUNK * team.stashed * (1 + widened)
     by_element = _FEW_BLOCKS / resident * (team.across and team.width == 1)
     return (1 + stashed + _LONE_BLOCK * (resident == 1)) * (1 + by_element)
 

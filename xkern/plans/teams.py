@@ -12,6 +12,9 @@ from .arguments import ceil_div, round_up
 
 MAX_RUN = 2**30  # Kernels count along a line in 32 bits.
 _MOST_RUNS = 8192
+_MOST_RELAYED_RUNS = 1024  # Of a line. Each block reads the states of all.
+_MOST_BLOCKS = 2**22  # A relay is one launch, and HIP counts its threads in 32 bits.
+_CACHED_SHARE = 1 / 3  # Of the cache. Little of a longer line is still there for a second read.
 _INBOX_BYTES = 16
 _MOST_STASHED = 32
 _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being read twice.
@@ -29,15 +32,14 @@ class Work(NamedTuple):
     state_bytes: int
     instructions: int  # For each element.
     keeps_lines: bool  # Whether a line that does not stay on the chip must be read again.
-    keeps_values: (
-        bool  # Whether it stays there as xk::KeepsValues says, and not as it lies in memory.
-    )
+    keeps_values: bool  # As xk::KeepsValues.
     across: bool  # Whether neighbours in memory are in different lines.
     width: int  # The elements that one access can take.
     ragged: bool  # Whether lines have elements before or after their whole chunks.
     packed_pitch: int | None  # Of rows that are not whole chunks, if they can go by shared memory.
     in_place: bool  # Whether what is written can take the input's place there.
     side_by_side: int  # How many lines are contiguous neighbours, if `across`.
+    whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
     cluster_members: int = MAX_RUN  # The most in a team that streams its lines over a cluster.
 
 
@@ -53,6 +55,7 @@ class Team(NamedTuple):
     runs: int = 1  # Any number. If more than one, teams take parts of lines, in two launches.
     packed_lines: int = 0  # How many lines a block moves through shared memory, if it does.
     stashed: int = 0  # The further chunks that a member holds in shared memory.
+    relayed: bool = False  # Whether it folds one run and writes another, as xk::FoldRelay does.
 
     @property
     def threads(self) -> int:
@@ -77,7 +80,10 @@ class Team(NamedTuple):
 
     def most_threads(self, work: Work) -> int:
         """In a block. Fewer have more registers, which wide states and stashed values need."""
-        if self.lines > 1 or work.state_bytes > 8:
+        if work.state_bytes > 8:
+            is_light = self.width > 1 and _is_light_double(work)
+            return 768 if is_light and not (self.across or self.stashed or self.runs > 1) else 512
+        if self.lines > 1:
             return 512
         return 768 if self.stashed and work.keeps_values else 1024
 
@@ -97,6 +103,8 @@ class Team(NamedTuple):
     def summary(self) -> str:
         if self.packed_lines:
             return f"{self.members} threads for a row, {self.packed_lines} rows in shared memory"
+        if self.relayed:
+            return f"{self.members} threads for each {self.capacity} of a row, reread from cache"
         lines = f"{self.width} columns" if self.across else "a row"
         parts = f" in {self.runs} parts" if self.runs > 1 else ""
         stashed = f" and {self.stashed}x{self.width} in shared memory" if self.stashed else ""
@@ -130,12 +138,11 @@ def stash(team: Team, work: Work) -> tuple[int, int]:
     """The rounds of an xk::Stash, and its bytes for a block."""
     if not team.stashed:
         return 0, 0
-    steps = 3 if work.element_bytes == 8 else 4 if team.across or work.element_bytes == 4 else 2
-    round_bytes = steps * VECTOR_BYTES
-    if work.keeps_values:  # They take the chunks' place, with a state for up to 8 of each line.
-        values = steps * team.width
-        states = team.lines * ceil_div(values // team.lines, 8)
-        round_bytes = values * work.state_bytes // 2 + states * work.state_bytes
+    steps = 4 if team.across or work.element_bytes >= 4 else 2
+    # Values that are kept take the chunks' place.
+    round_bytes = steps * (
+        team.width * work.state_bytes // 2 if work.keeps_values else VECTOR_BYTES
+    )
     rounds = ceil_div(team.stashed, steps)
     return rounds, rounds * round_bytes * team.threads
 
@@ -150,6 +157,7 @@ def shared_bytes(team: Team, work: Work, target: Target) -> int:
 def candidates(work: Work, target: Target) -> Iterator[Team]:
     if work.keeps_lines and work.width > 1:
         yield from _stashing_teams(work, target)
+        yield from _relayed_teams(work, target)
     if work.packed_pitch is not None:
         yield from _packed_teams(work, target)
     for width, steps in _classes(work):
@@ -171,6 +179,11 @@ def _is_wide(work: Work) -> bool:
     return work.keeps_values or work.element_bytes > 4
 
 
+def _is_light_double(work: Work) -> bool:
+    """Whether eight values at a time leave registers for more than 512 threads on a unit."""
+    return work.state_bytes > 8 and work.instructions < _HEAVY_INSTRUCTIONS
+
+
 def _streamed_elements(work: Work) -> int:
     """How many a member reads one by one in a round of a loop, where each keeps an address."""
     return 8 if work.state_bytes > 8 else 16
@@ -185,8 +198,10 @@ def _classes(work: Work) -> list[tuple[int, int]]:
     counts: tuple[int, ...] = (2, 4, 8)
     if work.across:
         counts = (4, 16) if work.keeps_lines and not _is_wide(work) else (4, 8)
-    is_plain_row = not work.across and work.instructions < _HEAVY_INSTRUCTIONS
-    if work.keeps_values and not (work.width == 4 or (work.width == 2 and is_plain_row)):
+        # Only teams that are held to few members need more of each on their way.
+        if not work.keeps_lines and work.cluster_members == MAX_RUN:
+            counts = (4,)
+    if work.keeps_values and work.width != 4:
         counts = tuple(steps for steps in counts if steps <= 4)  # 32 floats, or 8 doubles.
     chunks = [(work.width, steps) for steps in counts]
     # A short ragged line has too few chunks for the members that its edges need.
@@ -200,10 +215,13 @@ def _powers(low: int, high: int) -> list[int]:
 def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
     line_bytes = max(work.length, shared_pitch(work)) * max(work.element_bytes, work.written_bytes)
     for members, span in itertools.product(_powers(1, target.lanes), _PACKED_BYTES):
-        teams, share = _USUAL_THREADS // members, ceil_div(work.length, members)
+        share = ceil_div(work.length, members)
+        steps, threads = 16 if share <= 16 else 32, _USUAL_THREADS
+        if share <= 8 and _is_light_double(work):
+            steps, threads = 8, _LEAST_THREADS
+        teams = threads // members
         rounds = span // (teams * line_bytes)
         if rounds and share <= (16 if _is_wide(work) else 32):
-            steps = 16 if share <= 16 else 32
             yield Team(False, 1, steps, members, teams, packed_lines=rounds * teams)
 
 
@@ -224,6 +242,15 @@ def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
             has_room = shared_bytes(team, work, target) <= target.shared_bytes
             if 0 < stashed <= _MOST_STASHED and has_room and _spacing_fits(team, work):
                 yield team
+
+
+def _relayed_teams(work: Work, target: Target) -> Iterator[Team]:
+    team = Team(False, work.width, 4, _USUAL_THREADS, 1, relayed=True)
+    runs = ceil_div(work.length, team.capacity)
+    is_cached = work.length * work.element_bytes <= target.cache_bytes * _CACHED_SHARE
+    suits = work.whole_lines and not (work.across or work.keeps_values)
+    if suits and is_cached and 1 < runs <= _MOST_RELAYED_RUNS and work.lines * runs < _MOST_BLOCKS:
+        yield team
 
 
 def _over_blocks(team: Team, work: Work, target: Target) -> Iterator[Team]:

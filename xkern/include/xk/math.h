@@ -53,13 +53,30 @@ XK_DEVICE double relative_growth(double x) {
 
 }  // namespace detail
 
+// exp_base2 of a number whose result does not overflow, or of NaN.
+XK_DEVICE float bounded_exp_base2(float value) { return exp_base2(value); }
+
+XK_DEVICE double bounded_exp_base2(double value) {
+  constexpr double Rounder = 0x1.8p52;  // Adding it leaves the nearest integer in the low bits.
+  // (2^x - 1) / x from -1/2 to 1/2, through Chebyshev's points. The highest power is first.
+  constexpr double Coefficients[] = {
+      0x1.e9d3fe3952179p-32, 0x1.e6063f7217bc6p-28, 0x1.b524fae627834p-24, 0x1.62bfd47773353p-20,
+      0x1.ffcbfc670dcd4p-17, 0x1.430913096fd9fp-13, 0x1.5d87fe78a5276p-10, 0x1.3b2ab6fba1ddap-7,
+      0x1.c6b08d704a0c2p-5,  0x1.ebfbdff82c598p-3,  0x1.62e42fefa39efp-1};
+  const double shifted = value + Rounder, rest = value - (shifted - Rounder);
+  double fraction = Coefficients[0];
+#pragma unroll
+  for (int power = 1; power < 11; ++power) fraction = fraction * rest + Coefficients[power];
+  fraction = fraction * rest + 1;
+  const double result = fraction * bit_cast<double>((bit_cast<u64>(shifted) + 1023) << 52);
+  return value < -1022 ? 0 : result;
+}
+
 // As for float, what would be subnormal is zero.
 XK_DEVICE double exp_base2(double value) {
-  constexpr double Rounder = 0x1.8p52;  // Adding it leaves the nearest integer in the low bits.
-  const double shifted = value + Rounder, rest = (value - (shifted - Rounder)) * LogOf2;
-  const double fraction = 1 + rest * detail::relative_growth(rest);
-  const double result = bit_cast<double>(bit_cast<u64>(fraction) + (bit_cast<u64>(shifted) << 52));
-  return value < -1022 ? 0 : value < 1024 ? result : value + infinity<double>();
+  const bool is_huge = value > 1023;  // Its power of two would overflow, though the result may not.
+  const double result = bounded_exp_base2(value - is_huge) * (1 + is_huge);
+  return value >= 1024 ? infinity<double>() : result;
 }
 
 // Of a positive normal number, or NaN.
@@ -76,14 +93,19 @@ XK_DEVICE double log_base2(double value) {
   return value != value ? value : exponent + 2 * Log2OfE * z * sum;
 }
 
+// tanh(x * gain) within two and a half last places of 1. Near zero that is much of the result.
+XK_DEVICE float large_tangent(float x, float gain = 1) {
+  const float growth = exp_base2(x * (gain * float(2 * Log2OfE)));
+  return fused_multiply_add(reciprocal(growth + 1), -2.0f, 1.0f);
+}
+
 // Within a few last places everywhere. The chips' own tanh has 11 bits, too few for a score.
 XK_DEVICE float hyperbolic_tangent(float x) {
-  const float far = 1 - 2 * reciprocal(exp_base2(x * float(2 * Log2OfE)) + 1);
-  // That cancels near zero, where the Taylor series is quick.
-  const float square = x * x;
+  const float far = large_tangent(x), square = x * x;
+  // Of the polynomials of this degree, it has the least relative error up to 0.6.
   const float series =
-      -1.0f / 3 + square * (2.0f / 15 + square * (-17.0f / 315 + square * (62.0f / 2835)));
-  return square < 0.1f ? x + x * square * series : far;
+      -0.333325975f + square * (0.133131166f + square * (-0.0522118042f + square * 0.0156126287f));
+  return square < 0.36f ? x + x * square * series : far;
 }
 
 XK_DEVICE double hyperbolic_tangent(double x) {

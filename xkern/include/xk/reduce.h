@@ -134,6 +134,15 @@ XK_DEVICE V allreduce_cluster(V value, Merge merge, const ClusterExchange<V>& ex
   return allreduce_lanes(exchange.slots[lane_index() & block_bits], merge, block_bits);
 }
 
+// Merges `count` values that are `stride` apart, in one thread.
+template <class V, class Merge>
+XK_DEVICE V merge_all(const V* first, int stride, int count, Merge merge) {
+  V total = *first;
+#pragma unroll 4
+  for (int index = 1; index < count; ++index) total = merge(total, first[index * stride]);
+  return total;
+}
+
 // The ladder for threads that hold columns: merges each of `values` over the threads that are a
 // multiple of `teams` apart, in this block of `threads` and in the others of its cluster. Both are
 // powers of two, and the exchange is for `teams * Count` values. `slots` is shared memory for as
@@ -154,16 +163,10 @@ XK_DEVICE void allreduce_columns(V (&values)[Count], Merge merge, int teams, int
   }
   sync_block();
   // From here on a column has one thread, so that no merge is made twice.
-  const auto merge_layers = [&](const V* first, int count) {
-    V total = *first;
-#pragma unroll 4
-    for (int layer = 1; layer < count; ++layer) total = merge(total, first[layer * columns]);
-    return total;
-  };
   if (exchange.blocks > 1) exchange.connect();
 #pragma unroll 1
   for (int column = thread_index(); column < columns; column += threads) {
-    const V total = slots[column] = merge_layers(slots + column, layers);
+    const V total = slots[column] = merge_all(slots + column, columns, layers, merge);
     if (exchange.blocks == 1) continue;
 #pragma unroll 1
     for (int block = 0; block < exchange.blocks; ++block) exchange.send(block, column, total);
@@ -172,7 +175,7 @@ XK_DEVICE void allreduce_columns(V (&values)[Count], Merge merge, int teams, int
     exchange.receive();
 #pragma unroll 1
     for (int column = thread_index(); column < columns; column += threads) {
-      slots[column] = merge_layers(exchange.slots + column, exchange.blocks);
+      slots[column] = merge_all(exchange.slots + column, columns, exchange.blocks, merge);
     }
   }
   sync_block();

@@ -109,6 +109,19 @@ class TestSoftmax:
         for scale, softcap in [(1, 2), (40, 50), (1, 1e6), (-3, 0.01), (0, 1), (1e9, 3)]:
             softmax(device, x, scale=scale, softcap=softcap, log=log)
 
+    @pytest.mark.parametrize("log", [False, True])
+    def test_capped_16_bit_lines(self, device, log):
+        """Some kernels are less careful under a small cap, and where little is masked."""
+        x = normal((6, 4099), "float16")
+        x[1], x[2], x[3, ::3] = mostly_masked((4099,), 0), -np.inf, -np.inf
+        x[4], x[5] = -abs(x[4]) - 9, abs(x[5]) + 9
+        for scale, softcap in [(1e-3, 60), (20, 30), (100, 60), (100, 90), (-3, 0.01), (0, 1)]:
+            softmax(device, x, DENSE, DENSE, scale=scale, softcap=softcap, log=log)
+
+    def test_rows_that_outgrow_a_cluster(self, device):
+        x = mostly_masked(fitted(device, (5, 1500001)), 1)
+        softmax(device, x, DENSE, DENSE)
+
     def test_capped_ragged_lines_of_any_length(self, device):
         for shape in [(300, 13), fitted(device, (1, 1500001))]:
             softmax(device, mostly_masked(shape, 1), DENSE, DENSE, scale=4, softcap=5)
