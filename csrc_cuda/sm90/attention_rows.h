@@ -77,6 +77,7 @@ struct Scores : GroupSums<float, Keys> {
           if (bias == -infinity<float>()) sums[value] = bias;
         });
         highest = fold_rows<RowAtom>(sums, Max{});
+        finish_shared_reads();  // The vote has waited for the first ones.
       }
       mask.ring.release();
     }

@@ -56,6 +56,10 @@ XK_DEVICE void publish_shared_writes() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// Keeps TMA from overwriting what this thread has begun to read. An arrival can overtake a load
+// whose value nothing has used yet.
+XK_DEVICE void finish_shared_reads() { publish_shared_writes(); }
+
 // An mbarrier. A phase ends when its arrivals, and the bytes that they announced, are all in.
 struct Barrier {
   u32 address;

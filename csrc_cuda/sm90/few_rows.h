@@ -165,6 +165,7 @@ struct FewRows {
         };
         if (line < params.lines && tile * TileRows < band.rows) {
           const Fragments fragments(ring.tiles, offsets);
+          finish_shared_reads();
           release();
           fragments.add_product(sums, factors);
         } else {
