@@ -36,7 +36,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("thorough"):
+    if not (config.getoption("thorough") or config.getoption("stress")):
         config.hook.pytest_deselected(items=list(filter(is_thorough, items)))
         items[:] = [item for item in items if not is_thorough(item)]
 

@@ -46,7 +46,7 @@ def test_python_runs_by_itself(python, sample):
 
 # CI runs the README's commands, and test_wheel.py the suite on the example plugin.
 RUN_ELSEWHERE = r"python3 -m venv |.* --device wide$"
-NEEDS_A_GPU = r"compiled peer|compute-sanitizer|xkern sanitize|--device (cuda|hip)"
+NEEDS_A_GPU = r"compiled peer|stress|--device (cuda|hip)"
 # What is added to a command that would take minutes.
 SHORTENED = {
     "xkern bench": "--list",

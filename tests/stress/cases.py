@@ -51,8 +51,8 @@ class Case(NamedTuple):
     call: Callable  # Of a device.
     planner: Callable = choose_plan
     arch: str = "native"  # Or an older one, whose code the GPU runs as PTX.
-    # Whether it loads a chunk that reaches into the unwritten padding of a line in scratch. Those
-    # values are dropped, but initcheck cannot know that, and so leaves the case out.
+    # Whether a load or a download reaches into the unwritten padding of a line. Those values are
+    # dropped, but initcheck cannot know that, and so leaves the case out.
     loads_padding: bool = False
 
     def plan(self, target):
@@ -258,7 +258,8 @@ COPIES = {
     "wide quantized tiles": Case(scaled((70, 301), (1, 32))),
     "tall quantized tiles": Case(scaled((521, 70), (128, 1), out=TURNED)),
     "aligned tiles both ways": Case(both_ways((144, 272))),
-    "ragged tiles both ways": Case(both_ways((131, 261))),
+    "ragged tiles both ways": Case(both_ways((132, 260))),
+    "odd tiles both ways": Case(both_ways((131, 261)), loads_padding=True),
     "scales first": Case(scaled((40, 70), (3, 5))),
 }
 

@@ -22,6 +22,8 @@ from xkern.testing import (
     normal,
 )
 
+pytestmark = pytest.mark.thorough
+
 ROWS, COLUMNS = 9 * 128, 512
 E4M3 = "float8_e4m3fn"
 

@@ -15,6 +15,8 @@ import xkern as xk
 from xkern.runtime import dispatch
 from xkern.testing import integers, normal
 
+pytestmark = pytest.mark.thorough
+
 THREADS = 8
 
 

@@ -4,6 +4,7 @@ import contextlib
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import xkern as xk
 from tests.cuda.architectures import built_for
@@ -27,6 +28,8 @@ from xkern.layout import Layout
 from xkern.plugin import Allocation, HostPlan
 from xkern.runtime.choice import choose_plan
 from xkern.runtime.devices import find_device
+
+pytestmark = pytest.mark.thorough
 
 # These fill the chip, with the plans that users get.
 LARGE = {
