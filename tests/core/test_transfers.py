@@ -89,3 +89,27 @@ def test_staged_copies_move_every_byte_and_no_other(monkeypatch, nbytes):
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(there_and_back, range(8)))
+
+
+def test_a_staged_copy_outlasts_the_main_thread(python):
+    script = """
+        import ctypes, threading, numpy as np
+        from xkern.plans import staging
+
+        pinned, back = np.zeros((2, staging.LEAST_BYTES), np.uint8)
+        there, begun = np.ones_like(back), threading.Event()
+
+        def download(*copy):
+            begun.set()
+            threading.main_thread().join()
+            ctypes.memmove(*copy)
+
+        def work():
+            copies = staging.Staging(lambda _: pinned.ctypes.data, ctypes.memmove, download)
+            copies.download(back.ctypes.data, there.ctypes.data, there.nbytes)
+            print(back.all())
+
+        threading.Thread(target=work).start()
+        begun.wait()
+    """
+    assert python(script) == "True"

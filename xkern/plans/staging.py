@@ -78,11 +78,11 @@ class Staging:
         moves: list[Future[Any]] = []
 
         def move(destination: int, source: int, size: int) -> Future[Any]:
-            moves.append(self._threads.submit(ctypes.memmove, destination, source, size))
+            moves.append(_move(threads, destination, source, size))
             return moves[-1]
 
         with self._lock:
-            buffer = self._buffer()
+            buffer, threads = self._buffer(), self._threads
             try:
                 yield (
                     [
@@ -93,6 +93,18 @@ class Staging:
                 )
             finally:
                 _outlast(moves)
+
+
+def _move(threads: ThreadPoolExecutor, destination: int, source: int, size: int) -> Future[Any]:
+    from concurrent.futures import Future
+
+    try:
+        return threads.submit(ctypes.memmove, destination, source, size)
+    except RuntimeError:  # The main thread has ended during this copy, or no thread can start.
+        threads.shutdown()  # Nothing that it queued may run later.
+    done: Future[Any] = Future()
+    done.set_result(ctypes.memmove(destination, source, size))
+    return done
 
 
 def _outlast(moves: list[Future[Any]]) -> None:
