@@ -195,7 +195,9 @@ def _stores_sectors(out: Layout) -> bool:
 
 def _staging_bytes(out: Results, tile: Tile) -> int:
     """For xk::store_staged, or 0."""
-    if _stores_sectors(out.operand.layout) or not tile.can_stage:
+    layout = out.operand.layout
+    # Staging rounds sums of doubles to floats, which a wider result would show in some layouts.
+    if _stores_sectors(layout) or not tile.can_stage or layout.dtype.size > out.sum_type.size:
         return 0
     return tile.m * (tile.n + _STAGING_PADDING) * out.sum_type.size
 

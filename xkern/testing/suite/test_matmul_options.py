@@ -178,6 +178,12 @@ class TestMatmulPlans:
         for rows in (np.s_[:1], np.s_[301:302], np.s_[5:22], np.s_[400:]):
             assert_same_bits(product(x[rows]), whole[rows])
 
+    def test_a_row_wider_than_its_operands_does_not_depend_on_the_batch(self, device):
+        a, b = operands((5, 41, 100), "float32", make=normal)
+        options = {"out": TIGHT, "out_dtype": "float64", "batch_invariant": True}
+        whole = multiply(device, a, b, **options)
+        assert_same_bits(multiply(device, a[:1], b, **options), whole[:1])
+
     def test_a_matrix_does_not_depend_on_the_batch(self, device):
         a, b = normal((9, 5, 1100), "bfloat16", 1), normal((9, 1100, 40), "bfloat16", 2)
         options = {"layout": ALONG_K, "out_dtype": "float32", "batch_invariant": True}
