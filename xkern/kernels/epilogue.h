@@ -53,7 +53,7 @@ struct Epilogue {
     using Value = ValueType;
     static constexpr bool Plain = false;
     // Alpha, and scales that are one number, are in the rows' factors.
-    static constexpr bool RowFactors = true, ColumnFactors = ScalesB && OfB != Scaling::One;
+    static constexpr bool ColumnFactors = ScalesB && OfB != Scaling::One;
     static constexpr bool RowAddends = By == BiasBy::Row, ColumnAddends = By == BiasBy::Column;
     static constexpr bool ReadsElements = HasC || By == BiasBy::Element;
 

@@ -36,7 +36,7 @@ XK_DEVICE Vector<Out, Count> rounded(const Value* values) {
 // The sums are the result. <kernels/epilogue.h> has the other way to finish them.
 struct PlainSums {
   static constexpr bool Plain = true, ReadsElements = false;
-  static constexpr bool RowFactors = false, ColumnFactors = false;
+  static constexpr bool ColumnFactors = false;
   static constexpr bool RowAddends = false, ColumnAddends = false;
   struct Terms {};
   using RowTerms = Terms;
