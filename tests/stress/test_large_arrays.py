@@ -123,8 +123,9 @@ def test_attention(periodic):
     large = periodic(normal((ROWS, COLUMNS), "bfloat16"))
     x, period = (each.reshape(-1, 128, 4, 128) for each in (large.x, large.period))
     mask = np.arange(128) % 3 > 0
-    for options in ({"causal": True}, {"mask": mask}):  # Hopper's kernel takes no mask.
-        placed = {name: large.tensor(mask) if name == "mask" else True for name in options}
+    # Hopper's kernel leaves the last to the portable one, as it is the same for every key.
+    for options in ({"causal": True}, {"mask": mask}, {"mask": mask[:, None]}):
+        placed = {name: large.tensor(x) if name == "mask" else x for name, x in options.items()}
         out = large.first(xk.attention(x, x, x, scale=0.02, **placed))
         check_attention(out, None, period, period, period, scale=0.02, **options)
 
