@@ -24,6 +24,7 @@ TILES = (
 # Weights by rows of activations.
 WIDENING_TILES = tuple((m, n) for m in (64, 128) for n in (16, 32, 64, 128))
 
+_ONE_STEP = 64
 _NARROWEST = TILES[0]
 _MAX_EXTENT = 2**31 - 2**12  # Coordinates are 32-bit, and tiles reach past the end.
 
@@ -48,20 +49,25 @@ def plan(problem: MatmulProblem, target: Target) -> Recipe:
     if len(problem.batch) > BATCH_RANK - shape.method.splits_floats:
         raise Declined("TMA has too few axes for the batch")
 
-    is_sparse = min(problem.m, problem.n, problem.k) <= THIN_ROWS
-    if (copies or is_sparse) and _is_portable_quicker(product, estimate / 1e6, target):
+    if _is_portable_quicker(product, estimate / 1e6, copies, target):
         cause = "needs no copy for TMA" if copies else "leaves less of its tiles empty"
         raise Declined(f"the portable kernel {cause}, and is quicker")
     return build(product, config, target)
 
 
-def _is_portable_quicker(product: Product, seconds: float, target: Target) -> bool:
-    from xkern.plans import matmul as portable
-
+def _is_portable_quicker(product: Product, seconds: float, copies: bool, target: Target) -> bool:
     problem = product.problem
     if problem.tile or problem.batch_invariant:  # The latter's choice may not depend on m.
         return False
-    return portable.fastest(product, target)[0] < seconds
+    if not copies and min(problem.m, problem.n, problem.k) > THIN_ROWS:
+        return False
+    from xkern.plans import matmul, matmul_untiled
+
+    # Past a step or so, no loop over tiles beats one that TMA feeds from the operands themselves.
+    kernels = (matmul, matmul_untiled) if copies or problem.k <= _ONE_STEP else (matmul_untiled,)
+    return any(
+        each < seconds for kernel in kernels for each, _ in kernel.estimates(product, target)
+    )
 
 
 def _with_portable_tile(product: Product, target: Target) -> Recipe:
