@@ -119,8 +119,9 @@ class Work(NamedTuple):
         """The steps that a thread reads at once. Two kernels serve all lengths."""
         if self.k <= config.depth * config.team * config.splits:
             return 1
-        # Narrow elements also take registers as floats.
-        room = _READ_BYTES - (self.size < 4) * 4 * config.rows * config.columns
+        # Narrow elements also take registers as floats, and many rows take them for addresses.
+        is_crowded = self.size < 4 or config.rows == _MOST_ROWS
+        room = _READ_BYTES - is_crowded * 4 * config.rows * config.columns
         return 1 << (min(_MOST_IN_FLIGHT, max(1, room // step_bytes)).bit_length() - 1)
 
 
@@ -165,7 +166,8 @@ def _patches(work: Work) -> Iterator[Config]:
         widest = min(widest, _SUM_BYTES // max(4, work.size) // rows, _power_of_two(work.n))
         for columns in {1, widest}:
             patch = Config(rows, columns, (work.b if work.along_k else work.a).run_across)
-            while patch.depth > 1 and work.reads(patch)[2] > _READ_BYTES:
+            room = _READ_BYTES - (work.size < 4) * 3 * rows * columns  # Widening takes the rest.
+            while patch.depth > 1 and work.reads(patch)[2] > room:
                 patch = patch._replace(depth=patch.depth // 2)
             yield patch
 
