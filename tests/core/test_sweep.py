@@ -95,6 +95,20 @@ def test_a_result_that_is_wrong_through_one_interface_has_no_time_there(torch):
     assert f"WRONG: {case.name}, numpy" in summary([right, wrong])
 
 
+def test_a_fault_of_the_device_that_pytorch_meets_first_is_wrong(torch, monkeypatch):
+    from xkern.bench.sweep.run import Sweep
+
+    def fail(error):
+        raise error("an illegal memory access")
+
+    device = find_device("cpu")
+    sweep = Sweep(device, ["torch"], pairs=1)
+    case = one_of_each(1)[0]._replace(is_right=lambda *_: fail(RuntimeError))
+    monkeypatch.setattr(device, "synchronize", lambda: fail(xk.DeviceError))
+    (result,) = sweep.results([("any", case)], jobs=1)
+    assert not result.right and "xkern failed" in result.notes[0]
+
+
 RESULTS = [
     Result(name, speedup=speedup, op=op, interface="graph")
     for name, op, speedup in [("a", "copy", 0.5), ("b", "copy", 8.0), ("c", "reduce", 0.9)]

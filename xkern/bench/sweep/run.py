@@ -98,7 +98,9 @@ class Sweep:
 
     def _measure(self, case: Case, peers: Peers) -> list[Result]:
         try:
-            with self._on_device():
+            with self._on_device(), ExitStack() as afterwards:
+                # A kernel's fault may reach PyTorch first, and must not pass for a peer's refusal.
+                afterwards.callback(self.device.synchronize)
                 results = self._timed(case, peers)
         except XkernError as error:
             failed = Result(case.name, right=False, notes=(failure("xkern", error),))
