@@ -15,6 +15,7 @@ from tests.cuda.architectures import built_for
 from tests.stress import false_races, planted
 from tests.stress.cases import CASES, names_for
 from xkern import Kernel
+from xkern.arrays import reserve
 
 # For each tool, its options, and how many processes share its cases.
 TOOLS = {
@@ -52,6 +53,7 @@ def run_cases(names):
     for name in names:
         print(name, flush=True)
         device = device_for(CASES[name].arch)
+        reserve.release(device)  # initcheck would take a block that is reused for written.
         CASES[name].run(device)
         device.synchronize()
     print(_ENDED)

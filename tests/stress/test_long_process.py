@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import xkern as xk
+from xkern.arrays import reserve
 from xkern.runtime import dispatch
 from xkern.testing import integers, normal
 
@@ -112,7 +113,7 @@ def host_bytes():
 
 
 def pool_bytes(device):
-    """Those in use, and those reserved."""
+    """Those in use, and those that the driver holds."""
     from xkern.backends.cuda.driver import call, cu
 
     names = (f"CU_MEMPOOL_ATTR_{each}_MEM_CURRENT" for each in ("USED", "RESERVED"))
@@ -128,6 +129,7 @@ def test_memory_is_flat_over_a_million_calls(device, in_full, monkeypatch):
         monkeypatch.setattr(dispatch, "MAX_PLANS", 16)
     whole = xk.asarray(normal((3 * shapes, 256), "bfloat16"))
     weights = xk.asarray(integers((256, 64), "bfloat16"))
+    at_first = in_full and pool_bytes(device)[0]
 
     def lap(first):
         calls = 0
@@ -149,6 +151,8 @@ def test_memory_is_flat_over_a_million_calls(device, in_full, monkeypatch):
                 calls += len(results)
         assert np.isfinite(results[3].numpy()).all()
         del results
+        assert not in_full or pool_bytes(device)[0] - at_first <= reserve.MOST_BYTES
+        reserve.release(device)
         device.synchronize()
         return calls, host_bytes(), sys.getallocatedblocks(), pool_bytes(device) if in_full else []
 
@@ -158,4 +162,7 @@ def test_memory_is_flat_over_a_million_calls(device, in_full, monkeypatch):
     assert len(dispatch._calls) == dispatch.MAX_PLANS
     assert host[2] - host[0] < 16 * 2**20
     assert objects[2] - objects[0] < 2 * shapes * 8 + 500  # One for each new plan.
-    assert all(last <= first for first, _, last in zip(*pools, strict=True))
+    if in_full:
+        (used, held), _, (used_at_last, held_at_last) = pools
+        assert used_at_last <= used
+        assert held_at_last - held <= reserve.MOST_BYTES  # It follows the fullest the reserve was.

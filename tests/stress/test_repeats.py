@@ -22,6 +22,7 @@ from tests.stress.cases import (
     softened,
     summed,
 )
+from xkern.arrays import reserve
 from xkern.commands.inspect import plan_call
 from xkern.dtypes import DTYPES, float32, uint8
 from xkern.layout import Layout
@@ -89,6 +90,7 @@ def repeating(plan, device, arena, disturbances, counts):
     def repeat(stream, values):
         memory = arena.words()
         compared = (values[-1] - memory.pointer) // 4 if plan.scratch_bytes else memory.size
+        assert 0 < compared <= memory.size
         before = xk.copy(memory)
         run(stream, values)
         after, count = xk.copy(memory), xk.asarray(np.zeros(1, np.float32))
@@ -129,7 +131,7 @@ def other_stream(device):
 def differences(case, device, disturbances, nbytes=2**20):
     """The last run is also checked against the reference."""
     arena, counts = Arena(device, nbytes), []
-    with mock.patch.object(device, "allocate", arena.allocate):
+    with mock.patch.object(reserve, "allocator", lambda _, size: lambda: arena.allocate(size)):
         case.run(device, lambda plan: repeating(plan, device, arena, disturbances, counts))
     return counts
 
