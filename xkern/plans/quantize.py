@@ -32,6 +32,7 @@ _FEWER_UNIT_THREADS = 512
 # Bytes a second that one block keeps up with. Faster units need two, though registers get tight.
 _LONE_BLOCK_BANDWIDTH = 16e9
 _THREADS = 256
+_WASTED_TILES = 6  # For each unit.
 _FOLDED_BYTES = 256
 _LEAST_SCALE_BITS = 1 << 23
 
@@ -106,6 +107,7 @@ def _simplified(x: Operand, results: Sequence[_Result]) -> tuple[Operand, list[_
 
 def _quantize(recipe: Recipe, x: Operand, result: _Result, target: Target) -> None:
     x, (result,) = _simplified(x, [result])
+    x, result = _with_narrow_rows_joined(x, result)
     data, scales, block = result
     blocked = [axis for axis, size in enumerate(block) if size > 1] or [len(block) - 1]
     tiles = _Tiles.of(x, [result])
@@ -118,9 +120,22 @@ def _quantize(recipe: Recipe, x: Operand, result: _Result, target: Target) -> No
         lines = Lines(*(_with_axis_last(each, along) for each in (x, data, scales)))
         if _folds_best(work(fold, lines, block[along]), tiles, target):
             return fold_lines(recipe, fold, lines, target, block[along])
-    if tiles:
+    if tiles and not tiles.are_wasted(target):
         return tiles.launch(recipe, target)
     return _in_two_reads(recipe, x, result, blocked, target)
+
+
+def _with_narrow_rows_joined(x: Operand, result: _Result) -> tuple[Operand, _Result]:
+    """A block of several whole rows that follow each other is a run of one long line."""
+    data, scales, block = result
+    if len(block) < 2 or block[-2] == 1 or not block[-1] == x.layout.shape[-1] < _SIDE // 2:
+        return x, result
+    rows, columns = x.layout.shape[-2:]
+    if any(each.layout.strides[-2:] != (columns, 1) for each in (x, data)):
+        return x, result
+    x, data = (each.view([*each.layout.axes[:-2], (rows * columns, 1)]) for each in (x, data))
+    joined = (*block[:-2], block[-2] * columns)
+    return x, _Result(data, scales.view(scales.layout.axes[:-1]), joined)
 
 
 def _folds_best(job: teams.Work, tiles: _Tiles | None, target: Target) -> bool:
@@ -252,6 +267,12 @@ class _Tiles(NamedTuple):
     @property
     def are_full(self) -> bool:
         return min(self.x.layout.shape[-2:]) >= _SIDE // 2
+
+    def are_wasted(self, target: Target) -> bool:
+        """Whether they are so many, and so empty, that several launches are quicker."""
+        *outer, rows, columns = self.x.layout.shape
+        count = math.prod(outer) * ceil_div(rows, _SIDE) * ceil_div(columns, _SIDE)
+        return min(rows, columns) < LEAST_TRANSPOSED and count > _WASTED_TILES * target.units
 
     def sides(self, fits: Sequence[Fit]) -> tuple[int, int]:
         """Of a tile, which is long in the direction of a lone result whose lines are misaligned.

@@ -95,6 +95,12 @@ class TestQuantize:
         for shape in [(70, 1), (144,)]:
             quantize(device, np.broadcast_to(varied(shape), (70, 144)), block)
 
+    @each_block([(128, 128), (5, None)])
+    def test_ragged_blocks_of_narrow_rows(self, device, block):
+        x = varied((2, 70001, 3) if has_own_memory(device) else (2, 301, 3))
+        for view in (TIGHT, ROWS):
+            quantize(device, x, block, view, TIGHT)
+
     @each_block([None, (1, None), (None, 1)])
     def test_long_lines(self, device, block):
         shape = (3000, 4104) if has_own_memory(device) else (3, 70_000)
