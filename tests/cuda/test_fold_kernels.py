@@ -25,11 +25,17 @@ def test_kernels_keep_to_their_registers(arch):
     assert not {name: lines for name, lines in found.items() if lines}
 
 
-@pytest.mark.parametrize(("shape", "axis"), [("128x1048576", 1), ("32768x4096", 0)])
+@pytest.mark.parametrize(("shape", "axis"), [("512x262144", 1), ("32768x4096", 0)])
 def test_hopper_reads_lines_once_that_its_largest_clusters_hold(shape, axis):
     target = find_target("cuda:sm_90a")
     (step,) = plan_call("softmax", [parse_array(shape, bfloat16)], target, {"axis": axis}).steps
     assert step.geometry.shared_bytes <= target.shared_bytes
+
+
+def test_longer_rows_are_reread_from_the_cache_with_little_scratch(target):
+    plan = plan_call("softmax", [parse_array("100x1500000", bfloat16)], target)
+    assert plan.steps[-1].kernel.name == "xk_softmax_relay"
+    assert plan.scratch_bytes <= 2**18
 
 
 def test_a_hopper_with_few_units_gets_only_portable_clusters():

@@ -9,6 +9,9 @@ from .fold import fold_lines
 from .fold_walk import Fold, Lines
 from .recipe import Operand, Recipe
 
+# For each element, in float32 and in float64.
+_INSTRUCTIONS = {"Plain": (12, 42), "Signed": (12, 46), "Capped": (25, 170)}
+
 
 def plan(problem: SoftmaxProblem, target: Target) -> Recipe:
     x, out, accumulator, positive_scale, capped, log = problem
@@ -19,7 +22,7 @@ def plan(problem: SoftmaxProblem, target: Target) -> Recipe:
         f"xk::Softmax<{x.dtype.cpp}, {accumulator.cpp}, xk::Scores::{scores}, {int(log)}>",
         state_bytes=2 * accumulator.size,
         rereads=True,
-        instructions=(25 if capped else 12) if accumulator.size == 4 else 170 if capped else 42,
+        instructions=_INSTRUCTIONS[scores][accumulator.size > 4],
         keeps_values=capped or accumulator.size == 8,
         params=record(scale=Scalar(2, accumulator), softcap=Scalar(3, accumulator)),
     )

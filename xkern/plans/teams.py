@@ -19,6 +19,7 @@ _INBOX_BYTES = 16
 _MOST_STASHED = 32
 _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being read twice.
 _HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
+_LIGHT_INSTRUCTIONS = 42  # Those of a plain softmax of doubles.
 _LEAST_THREADS, _USUAL_THREADS = 128, 256
 _PACKED_BYTES = (8192, 16384, 24576)
 
@@ -181,7 +182,7 @@ def _is_wide(work: Work) -> bool:
 
 def _is_light_double(work: Work) -> bool:
     """Whether eight values at a time leave registers for more than 512 threads on a unit."""
-    return work.state_bytes > 8 and work.instructions < _HEAVY_INSTRUCTIONS
+    return work.state_bytes > 8 and work.instructions <= _LIGHT_INSTRUCTIONS
 
 
 def _streamed_elements(work: Work) -> int:
@@ -217,7 +218,9 @@ def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
     for members, span in itertools.product(_powers(1, target.lanes), _PACKED_BYTES):
         share = ceil_div(work.length, members)
         steps, threads = 16 if share <= 16 else 32, _USUAL_THREADS
-        if share <= 8 and _is_light_double(work):
+        if _is_light_double(work):
+            if share > 8 or (members > 2 and work.width > 1):  # Teams that read chunks are quicker.
+                continue
             steps, threads = 8, _LEAST_THREADS
         teams = threads // members
         rounds = span // (teams * line_bytes)
