@@ -245,6 +245,7 @@ COPIES = {
     "masked elements": Case(copied((9, 301), where=coins((9, 301)))),
     "aligned tiles": Case(copied((136, 144), view=TURNED)),
     "overlapping tiles": Case(copied((131, 261), view=TURNED)),
+    "narrow tiles": Case(copied((3, 2100), view=TURNED)),
     "conversion": Case(
         lambda device: checked.convert(
             device, normal((9, 301), F32), E5M2, 3.0, view=TIGHT, out=TIGHT

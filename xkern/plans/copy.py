@@ -25,6 +25,7 @@ from .arguments import (
     record,
     strided,
 )
+from .copy_narrow import NarrowTiles
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, index_bits, merged, walked
@@ -82,7 +83,11 @@ def copy_into(recipe: Recipe, source: Operand, out: Operand, effects: Effects | 
     walk = copy.walk()
     across = copy.transposed_axis(walk)
     if across is not None:
-        return copy.by_tiles(recipe, [walk.pop(across), *walk])
+        read, written, *outer = walk[across], *walk[:across], *walk[across + 1 :]
+        if copy.is_plain and (narrow := NarrowTiles.of(read, written, outer, sizes[0])):
+            return narrow.launch(recipe, source, out)
+        if min(read.extent, written.extent) >= LEAST_TRANSPOSED:
+            return copy.by_tiles(recipe, [read, written, *outer])
     if not copy.has_aligned_lines(walk):
         copy = copy._replace(width=VECTOR_BYTES // max(sizes))
     return copy.by_lines(recipe, walk)
@@ -101,6 +106,13 @@ class _Copy(NamedTuple):
     @property
     def keeps(self) -> bool:
         return self.is_masked and self.effects.fill is None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each element of the result is one of the source, bit for bit."""
+        source, out = self.source.layout, self.out.layout
+        has_effects = self.is_masked or self.effects.scales or self.effects.multiplier
+        return not has_effects and (source.shape, source.dtype) == (out.shape, out.dtype)
 
     def walk(self) -> list[Axis]:
         """At least one axis, the result's fastest first."""
@@ -136,7 +148,7 @@ class _Copy(NamedTuple):
         fastest = min(read, key=lambda number: abs(walk[number].strides[_SOURCE]), default=0)
         if not fastest or not walk[0].strides[_SOURCE] or self.keeps:
             return None
-        return fastest if min(walk[0].extent, walk[fastest].extent) >= LEAST_TRANSPOSED else None
+        return fastest
 
     def reads_whole_runs(self, walk: Sequence[Axis]) -> bool:
         aligned = fit(walked(self.source.layout, walk, _SOURCE), self.width) == Fit.ALIGNED

@@ -45,7 +45,8 @@ XK_DEVICE Vector<u32, Count> pushed(Vector<u32, Count> words, const Vector<u32, 
 template <class T, int Width, int Count>
 XK_DEVICE void gather_runs(Run<T, Width> (&runs)[Count], const T* first, i64 stride, u32 wanted,
                            i64 pitch = 0, int count = Count) {
-#pragma unroll 1
+  constexpr int AtOnce = Count == 1 ? 4 : 1;  // A lone run would otherwise wait again and again.
+#pragma unroll AtOnce
   for (int done = 0; done < Width; done += Few<T>, wanted >>= Few<T>, first += Few<T> * stride) {
     const T* line = first;
     if constexpr (Count > 1) pitch = afresh(pitch);

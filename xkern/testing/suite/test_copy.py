@@ -85,6 +85,15 @@ class TestCopy:
     def test_ragged_transposes_whose_lines_end_at_the_edge_of_a_tile(self, device, length):
         copy(device, counted((33, length)), view=COLUMNS, out=ODD)
 
+    @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+    def test_ragged_transposes_with_one_short_side(self, device, dtype):
+        for shape in [(3, 2049), (1025, 15), (23, 600), (2, 3, 130, 8), (3, 12, 5)]:
+            src = counted(shape, dtype)
+            copy(device, src, view=ODD_COLUMNS, out=TIGHT)
+            copy(device, src, view=TIGHT, out=COLUMNS)
+        mirrored = place(src, device)[:, ::-1, ::-1].transpose((0, 2, 1))
+        assert_same_bits(xk.copy(mirrored).numpy(), src[:, ::-1, ::-1].transpose(0, 2, 1).copy())
+
     def test_eight_axes_that_do_not_merge(self, device):
         src = counted((2, 3) * 4)
         order = (3, 1, 7, 5, 0, 6, 4, 2)

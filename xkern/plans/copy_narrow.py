@@ -1,0 +1,76 @@
+"""The launch of kernels/copy_narrow.h, which transposes matrices that have one short side."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .arguments import Field, axes, ceil_div, divisor, i32, i64, record, strided
+from .recipe import Operand, Recipe, instantiate
+from .slices import launch_in_slices
+from .walk import Axis
+
+_THREADS = 256  # At most, unless the short side then has too few members for each place.
+_LEAST_MEMBERS = 32
+_THREAD_BYTES, _MOST_STEPS = 32, 16
+# The longest short side that is read, and that is written. Square tiles are taller than wide.
+_MOST_READ, _MOST_WRITTEN = 16, 24
+_FEW_TILES = 256
+_LEAST_LENGTH = 128
+_COMPACT_BYTES = 16384  # The first-level cache serves a matrix of this span in any order.
+
+
+class NarrowTiles(NamedTuple):
+    """The strides of each axis are the source's first and the result's last."""
+
+    short: Axis
+    long: Axis
+    outer: Sequence[Axis]
+
+    @classmethod
+    def of(cls, read: Axis, written: Axis, outer: Sequence[Axis], size: int) -> NarrowTiles | None:
+        """None if another kernel is quicker. The first two are the arrays' fastest axes."""
+        short, long = sorted([written, read], key=lambda axis: axis.extent)
+        if short.extent > (_MOST_WRITTEN if short is written else _MOST_READ):
+            return None
+        are_few = math.prod(axis.extent for axis in outer) <= _FEW_TILES
+        are_half_full = 2 * long.extent * size >= _LEAST_MEMBERS * _THREAD_BYTES
+        is_spread = written.extent * abs(written.strides[0]) * size > _COMPACT_BYTES
+        pays = are_few or are_half_full or (is_spread and long.extent >= _LEAST_LENGTH)
+        return cls(short, long, outer) if pays else None
+
+    def launch(self, recipe: Recipe, source: Operand, out: Operand) -> str:
+        short, long, outer = self
+        dtype = source.layout.dtype.bits
+        steps, members = min(_MOST_STEPS, _THREAD_BYTES // dtype.size), _LEAST_MEMBERS
+        while 2 * members * short.extent <= _THREADS and members * steps < long.extent:
+            members *= 2
+        length, pitch = members * steps, short.extent | 1
+        counts = [*(axis.extent for axis in reversed(outer)), ceil_div(long.extent, length)]
+
+        def array(operand: Operand, index: int) -> Field:
+            across, along = short.strides[index], long.strides[index]
+            between = [*(axis.strides[index] for axis in reversed(outer)), along * length]
+            is_short_faster = abs(across) < abs(along)
+            return record(
+                tiles=strided(operand.address, between),
+                strides=i64(across, along),
+                faster=divisor(short.extent if is_short_faster else members),
+                is_short_faster=i32(is_short_faster),
+            )
+
+        params = record(
+            source=array(source, 0),
+            out=array(out, -1),
+            tiles=axes(counts, 32),
+            length=i64(long.extent),
+            member_shift=i32(members.bit_length() - 1),
+            shared_pitch=i32(pitch),
+        )
+        kernel = instantiate(
+            "xk_transpose_narrow", "kernels/copy_narrow.h", "xk::NarrowTranspose", steps, dtype
+        )
+        threads, shared_bytes = members * short.extent, length * pitch * dtype.size
+        launch_in_slices(recipe, kernel, params, math.prod(counts), threads, shared_bytes)
+        return f"narrow tiles of {short.extent}x{length}, transposed"
