@@ -83,12 +83,23 @@ def test_a_write_that_would_be_lost_is_refused(mode):
         lambda weight: torch.neg(peer.weight, out=weight),
         lambda weight: setattr(weight, "data", peer.weight),
         lambda weight: weight.requires_grad_(),
+        lambda weight: setattr(weight, "requires_grad", True),
         nn.Parameter,
     ):
         with mode(), pytest.raises(RuntimeError, match="cannot be changed in place"):
             write(layer.weight)
     with pytest.raises(RuntimeError, match="has no memory"):
         layer.weight.data_ptr()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_write_in_compiled_code_is_refused(compiled, mode):
+    layer, peer = twins()
+    with mode():
+        for write in (lambda: layer.weight.data.mul_(2), lambda: layer.weight.T[0].zero_()):
+            with pytest.raises(RuntimeError, match="cannot mutate tensors with frozen storage"):
+                compiled(write)()
+        assert_equal(compiled(lambda: layer.weight.float().mul_(2))(), peer.weight.float() * 2)
 
 
 def test_a_weight_is_assigned_or_tied():

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..ops.quantize import Quantized, dequantize
@@ -18,9 +19,20 @@ def values(weight: Quantized, dtype: torch.dtype) -> Tensor:
     return dequantize(weight, torch.float32 if dtype == torch.float64 else dtype).to(dtype)
 
 
+def _frozen(tensor: Tensor) -> Tensor:
+    """While a graph is freed of its writes in place, one to this tensor or a view of it raises."""
+    if isinstance(tensor, FunctionalTensor):
+        torch._freeze_functional_tensor(tensor.elem)
+    return tensor.detach()
+
+
+torch.library.define("xkern::read_only", "(Tensor(a) tensor) -> Tensor(a)")
+torch.library.impl("xkern::read_only", "CompositeImplicitAutograd", _frozen)
+
+
 def view_of(weight: Quantized, dtype: torch.dtype) -> Tensor:
     if torch.compiler.is_compiling():  # A graph drops the values if only their type is read.
-        return values(weight, dtype)
+        return torch.ops.xkern.read_only(values(weight, dtype))
     like = torch.empty(weight.shape, dtype=dtype, device="meta")
     if weight.data.is_meta:
         return like
@@ -99,6 +111,8 @@ class WeightView(Tensor):  # type: ignore[misc]
 
     def requires_grad_(self, requires_grad: bool = True) -> WeightView:
         return _refuse_write() if requires_grad else self
+
+    requires_grad = property(lambda _: False, requires_grad_)  # type: ignore[arg-type]
 
     def tolist(self) -> Any:
         return self.read().tolist()
