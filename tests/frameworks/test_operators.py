@@ -118,12 +118,38 @@ def test_numpy_scalars_are_options_of_a_whole_graph(compiled):
         function(arguments[0], np.float32(number), np.int32(size), np.bool_(flag))
 
 
-def test_an_option_that_is_computed_from_an_array_breaks_the_graph_or_is_named(compiled):
+def written(_):
+    array = np.ones(2)
+    array[0] = 5
+    return array.sum()
+
+
+def test_a_numpy_option_may_be_an_array_with_no_axes_or_be_updated(compiled):
+    def call(x, array, number):
+        number *= 2
+        return xk.softmax(x, scale=array, softcap=number)
+
+    x, array, function = matrix(5, "cpu"), np.array(2.0), compiled(call)
+    for array[()], number in [(2, 1), (3, 1), (3, 2)]:
+        assert_equal(function(x, array, np.float64(number)), call(x, array, np.float64(number)))
+
+
+def test_a_numpy_option_that_cannot_be_made_a_constant_is_named(compiled, monkeypatch):
+    x, refused = matrix(5, "cpu"), "the graph cannot hold as a constant"
+    with pytest.raises(RuntimeError, match=refused):
+        compiled(lambda: xk.softmax(x, scale=np.random.rand(3).sum()))()
+    monkeypatch.delattr(torch._dynamo.utils, "get_real_value")  # As another release might.
+    with pytest.raises(RuntimeError, match=refused):
+        compiled(lambda: xk.softmax(x, scale=np.sqrt(2)))()
+
+
+@pytest.mark.parametrize("scale", [lambda x: x.numpy().max(), written], ids=["read", "written"])
+def test_an_option_that_is_computed_from_an_array_breaks_the_graph_or_is_named(compiled, scale):
     def call(x):
-        return xk.softmax(x, scale=x.numpy().max())
+        return xk.softmax(x, scale=scale(x))
 
     x = matrix(5, "cpu")
-    with pytest.raises(RuntimeError, match="an option is computed from an array"):
+    with pytest.raises(RuntimeError, match="the graph cannot hold as a constant"):
         compiled(call)(x)
     torch.compiler.reset()
     function = compiled(call, fullgraph=False)

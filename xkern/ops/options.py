@@ -22,7 +22,10 @@ def untraced(value: Any) -> Any:
 
         value = as_constant(value)
         if isinstance(value, np.ndarray):
-            raise TypeError("an option is computed from an array, so a graph cannot hold it")
+            raise TypeError(
+                "an option is a NumPy scalar that the graph cannot hold as a constant; pass a"
+                " Python number"
+            )
     return value
 
 

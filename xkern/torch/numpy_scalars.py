@@ -6,29 +6,32 @@ is made for the present value, and is compiled anew when what that was computed 
 
 from __future__ import annotations
 
+import contextlib
+import operator
 from typing import Any
 
 import torch
 from torch._dynamo.comptime import comptime
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import NumpyTensorSource
-from torch._dynamo.utils import get_real_value
-from torch._dynamo.variables import ConstantVariable
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 
 def as_constant(value: Any) -> Any:
-    """Traced: a Python number, or `value` itself if it depends on the contents of an array."""
+    """Traced: a Python number, or `value` itself if its value may change unnoticed."""
     comptime(_replace_value)
     return value
 
 
 def _replace_value(context: Any) -> None:
-    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
-    node = context.get_local("value").as_proxy().node
-    if _fix(node, frame):
-        number = get_real_value(node, frame.output.current_tracer).item()
-        frame.symbolic_locals["value"] = ConstantVariable.create(number)
+    # Dynamo has no public way to do this. In a release that differs, the value is left as it is.
+    with contextlib.suppress(AttributeError, TypeError):
+        frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+        node = context.get_local("value").as_proxy().node
+        if _fix(node, frame):
+            before = torch.get_rng_state()
+            number = torch._dynamo.utils.get_real_value(node, frame.output.current_tracer).item()
+            if before.equal(torch.get_rng_state()):
+                constant = torch._dynamo.variables.ConstantVariable.create(number)
+                frame.symbolic_locals["value"] = constant
 
 
 def _fix(node: torch.fx.Node, frame: Any) -> bool:
@@ -39,12 +42,16 @@ def _fix(node: torch.fx.Node, frame: Any) -> bool:
             return False
         frame.output.current_tracer.real_value_cache[node] = guard_scalar(example)
         return True
+    # No edge leads to a write into an array. A scalar's `*=` counts as a write, but gives a node.
+    assigned = any(user.target is operator.setitem for user in node.users)
+    if isinstance(example, torch.Tensor) and example._version and (example.ndim or assigned):
+        return False
     if node.op != "placeholder":
         return all(_fix(each, frame) for each in node.all_input_nodes)
+    sources, guards = torch._dynamo.source, torch._dynamo.guards
     source = getattr(node.meta.get("grapharg"), "source", None)
-    if not isinstance(source, NumpyTensorSource) or example.ndim:
+    if not isinstance(source, sources.NumpyTensorSource) or example.ndim:
         return False
-    is_flag = example.dtype == torch.bool
-    match = GuardBuilder.ID_MATCH if is_flag else GuardBuilder.EQUALS_MATCH
-    install_guard(source.base.make_guard(match))
+    item = sources.CallMethodItemSource(source)
+    guards.install_guard(item.make_guard(guards.GuardBuilder.CONSTANT_MATCH))
     return True
