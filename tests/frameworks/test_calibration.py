@@ -37,6 +37,13 @@ def test_errors_cancel_on_inputs_that_were_not_shown(device, monkeypatch, pieces
     assert_equal(ours.weight_scale_inv, nearest.weight_scale_inv)
 
 
+@pytest.mark.parametrize("rows", [1, 20, 100, 400])
+def test_correlations_that_few_rows_show_by_chance_do_no_harm(rows):
+    layer, *_ = correlated()
+    ours, nearest = converted(layer, torch.randn(rows, 200).relu() - 0.4), converted(layer, False)
+    assert (ours.weight - layer.weight).norm() < 1.01 * (nearest.weight - layer.weight).norm()
+
+
 def test_a_batch_is_a_tensor_or_arguments_or_keywords():
     layer, x, _ = correlated()
     expected = converted(layer, x).weight
@@ -63,3 +70,23 @@ def test_the_run_leaves_no_trace_and_layers_that_it_misses_are_converted():
     assert [each.training for each in ours] == [True, True, False]
     assert not ours[1].num_batches_tracked
     assert not any(each._forward_hooks for each in ours.modules())
+
+
+def test_a_model_that_draws_random_numbers_uses_none_of_the_callers():
+    layer, x, _ = correlated()
+    layer.register_forward_pre_hook(lambda _, inputs: inputs[0] + torch.randn(200))
+    before = torch.get_rng_state()
+    converted(layer, x)
+    assert_equal(torch.get_rng_state(), before)
+
+
+def test_a_batch_that_fails_changes_no_layer():
+    layer, x, _ = correlated()
+    with pytest.raises(RuntimeError, match="don't multiply up"):
+        convert_model(nn.Sequential(layer, nn.Unflatten(0, (7, 7))), fp8="inference", calibration=x)
+    assert type(layer) is nn.Linear
+
+
+def test_a_model_with_no_memory_takes_a_batch():
+    layer, x, _ = correlated("meta")
+    assert converted(layer, x).weight_scale_inv.is_meta

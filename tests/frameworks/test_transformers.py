@@ -134,6 +134,23 @@ def test_a_language_model_is_rounded_for_its_own_text(device, name):
     assert error < 0.9 * plain
 
 
+def test_a_wrapped_language_model_is_rounded_as_the_bare_one():
+    bare, inner = language_model("llama"), language_model("llama")
+    inner.generation_config.num_beams = 3
+    wrapper = torch.compile(inner, backend=lambda *_: pytest.fail("conversion compiled the model"))
+    for model in (bare, wrapper):
+        convert_model(model, fp8="inference")
+    assert inner.generation_config.num_beams == 3
+    assert inner(TOKENS).logits.equal(bare(TOKENS).logits)
+
+
+def test_a_language_model_that_gives_nan_is_converted():
+    model = language_model("llama")
+    model.model.embed_tokens.weight.data[:25] = torch.nan
+    convert_model(model, fp8="inference")
+    assert model.model.layers[1].mlp.up_proj.weight.isfinite().all()
+
+
 @torch.no_grad()
 def test_a_saved_model_names_its_format_and_is_loaded_with_no_16_bit_weight(tmp_path):
     ours = language_model("llama")

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..ops.options import as_flag
 from . import pretrained, stored
-from .calibration import as_batch, show_inputs
+from .calibration import show_inputs
 from .linear import Linear, as_mode
 from .pretrained import is_conv1d
 from .rounding import quantized_for
@@ -138,8 +138,8 @@ def _quantize(model: nn.Module, layers: list[nn.Module], calibration: Any) -> No
         _hold(layer, stored.quantized(weight) if inputs is None else quantized_for(weight, inputs))
         del left[layer]
 
-    if layers and (batch := as_batch(model, calibration)) is not None:
-        show_inputs(model, batch, layers, convert)
+    if layers:
+        show_inputs(model, calibration, layers, convert)
     for layer in list(left):
         convert(layer)
 
@@ -166,7 +166,7 @@ def _require_forward_of_its_class(name: str, layer: nn.Module) -> None:
     if "forward" in vars(layer) and not isinstance(layer, Linear):
         raise ValueError(
             f"the forward method of {name or 'the layer'} has been replaced, as a device_map does;"
-            " convert the model before that, or skip the layer"
+            " load the model onto one device, or skip the layer"
         )
 
 

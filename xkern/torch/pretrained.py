@@ -12,7 +12,7 @@ from . import stored
 from .linear import Linear
 
 
-def _pretrained(model: nn.Module) -> list[Any]:
+def models_within(model: nn.Module) -> list[Any]:
     """The models of transformers within `model`, outer ones first. It imports nothing."""
     base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
     return [each for each in model.modules() if isinstance(each, base)]
@@ -25,12 +25,12 @@ def is_conv1d(module: nn.Module) -> bool:
 
 def output_layers(model: nn.Module) -> list[nn.Module]:
     """Rounding one of these can cost more than rounding all the other layers."""
-    return [layer for each in _pretrained(model) if (layer := each.get_output_embeddings())]
+    return [layer for each in models_within(model) if (layer := each.get_output_embeddings())]
 
 
 def record_format(model: nn.Module) -> None:
     """Without this in a saved config, `from_pretrained` would load the weights unscaled."""
-    for outermost in _pretrained(model)[:1]:
+    for outermost in models_within(model)[:1]:
         layers = {
             name: isinstance(each, Linear) and each.fp8 == "inference"
             for name, each in outermost.named_modules(remove_duplicate=False)
@@ -52,7 +52,7 @@ def compute_buffers(model: nn.Module) -> None:
 
     This may set a module's parameters too, so it comes before they are loaded.
     """
-    for owner in reversed(_pretrained(model)):
+    for owner in reversed(models_within(model)):
         for module in owner.modules():
             empty = {
                 name: each for name, each in module.named_buffers(recurse=False) if each.is_meta

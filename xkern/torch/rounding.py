@@ -20,15 +20,15 @@ _LARGEST = torch.finfo(stored.DTYPE).max
 _ROWS, _COLUMNS = 16384, 4096
 # Columns are rounded in this many groups. One at a time would gain little, at a launch for each.
 _STEPS = 32
-# A sample shows some correlations by chance. These shares of each column's own energy, and of the
-# mean one, are taken to be unrelated to the other columns.
+# Later inputs will differ from the sample. At least these shares of each column's own energy, and
+# of the mean one, are taken to be unrelated to the other columns.
 _OWN_DOUBT, _COMMON_DOUBT = 0.1, 0.01
 
 
 def quantized_for(weight: Tensor, inputs: Tensor) -> Quantized:
     """`weight` in the stored form, for `inputs` whose last axis is its columns."""
     result = stored.quantized(weight)
-    if not (weight.numel() and inputs.numel() and result.scale.isfinite().all()):
+    if weight.is_meta or not (weight.numel() and inputs.numel() and result.scale.isfinite().all()):
         return result
     if inputs.is_nested:  # As PyTorch's encoder makes of a padded batch.
         inputs = torch.cat(inputs.unbind())
@@ -50,8 +50,10 @@ def _round_columns(result: Quantized, weight: Tensor, columns: Tensor, x: Tensor
     # The columns that matter most go first, while there are many left to make up for them.
     energy, order = x.square().sum(0).sort(descending=True, stable=True)
     columns, x = columns[order], x[:, order].flip(1)
-    doubt = _OWN_DOUBT * energy + _COMMON_DOUBT * energy.mean()
-    reversed_factor, failed = torch.linalg.cholesky_ex(torch.addmm(doubt.flip(0).diag(), x.T, x))
+    products = x.T @ x
+    doubt = (_OWN_DOUBT + _odds_of_chance(x, products)) * energy + _COMMON_DOUBT * energy.mean()
+    products.diagonal().add_(doubt.flip(0))
+    reversed_factor, failed = torch.linalg.cholesky_ex(products)
     if failed:  # The inputs are all zero, and any rounding is as good as another.
         return
     factor = reversed_factor.flip(0, 1).T
@@ -61,6 +63,19 @@ def _round_columns(result: Quantized, weight: Tensor, columns: Tensor, x: Tensor
         scales = result.scale.T[columns // stored.BLOCK[1]][:, all_rows[rows] // stored.BLOCK[0]]
         data = _with_feedback(weight[rows].T[columns].float(), scales, factor)
         result.data.view(torch.uint8)[rows, columns] = data.view(torch.uint8).T
+
+
+def _odds_of_chance(x: Tensor, products: Tensor) -> Tensor:
+    """How much of the columns' correlation so few rows would show by chance, beside the rest.
+
+    Errors that cancel on that part add up on other inputs. This is Ledoit and Wolf's shrinkage.
+    """
+    inverse = products.diagonal().reciprocal().nan_to_num(0, 0)
+    shares = x.square() * inverse
+    chance = shares.sum(1).square().sum() - shares.square().sum()
+    seen = (products * inverse * products * inverse[:, None]).fill_diagonal_(0).sum()
+    share = (chance / seen).nan_to_num(1).clamp(0, 0.999)
+    return share / (1 - share)
 
 
 def _with_feedback(values: Tensor, scales: Tensor, factor: Tensor) -> Tensor:
