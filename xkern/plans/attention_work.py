@@ -91,6 +91,7 @@ class Tiling(NamedTuple):
     packs_heads: bool = True
     overhead: int = 2  # What starting and ending a work costs, in blocks of keys.
     least_blocks: int = 4  # That are worth a part of their own.
+    merge_blocks: int = _MERGE_BLOCKS
     parts: int | None = None  # Overrules the choice. 1 never splits keys.
 
 
@@ -188,14 +189,14 @@ class Schedule(NamedTuple):
             return False
         if self.may_lag(problem):
             return True
-        length, merging = tiling.overhead + blocks, tiling.overhead + _MERGE_BLOCKS
+        length, merging = tiling.overhead + blocks, tiling.overhead + tiling.merge_blocks
         is_sparse = self.items < tiling.resident
         if is_sparse and self.sequence_rows <= _STREAMING_ROWS and not problem.mask:
             # Few rows wait only for memory, and a share of the blocks that fit keeps that busy.
             return length * self.items / (_STREAMING_SHARE * tiling.resident) + merging < length
-        if problem.lengths or problem.kv_offsets:
-            return is_sparse
         in_parts = split.entries * length / split.parts + merging
+        if problem.lengths or problem.kv_offsets:
+            return is_sparse and in_parts < length
         is_quicker = in_parts < 0.85 * ceil_div(self.items, tiling.resident) * length
         return is_quicker and (is_sparse or self._is_decode(problem))
 

@@ -12,6 +12,7 @@ from .config import GROUP_ROWS
 
 _THREADS = 512
 _DEPTH, _KEYS, _STAGES, _SLICE_WIDTH = 576, 64, 2, 128
+_MERGED_ROWS = 8  # Whose partial results take as long as a block of keys.
 _EXTRA_SHARED_BYTES = 2048  # For the queue of jobs, the barriers and the notes on rows.
 
 
@@ -21,6 +22,9 @@ def plan(problem: AttentionProblem, target: Target) -> Recipe:
     dtype = problem.k.dtype
     # Queries load while the keys do, and an overhead would cut equal sequences unevenly.
     tiling = Tiling(GROUP_ROWS, _KEYS, target.units, overhead=0, least_blocks=2)
+    # A tile's partial results are larger than its block of keys, and are written and read again.
+    rows = min(problem.queries * problem.heads, GROUP_ROWS)
+    tiling = tiling._replace(merge_blocks=tiling.merge_blocks + rows // _MERGED_ROWS)
     schedule = Schedule.of(problem, tiling)
     recipe = recipe_for(schedule)
     operands = Operands.in_chunks(recipe, problem)
