@@ -140,6 +140,8 @@ def _choices(product: Product, method: Method, target: Target) -> dict[bool, lis
         tiles += [tile for tile in small if tile not in tiles]
     elif _streams_weights(product):
         tiles = [tile for tile in tiles if tile.teams > 1] or tiles
+    else:  # A block of one wave is for a whole matrix.
+        tiles = [tile for tile in tiles if tile.waves > 1 or max(product.sizes[1:3]) <= tile.n]
     choices = {False: small if unaligned else tiles}
     if (
         unaligned

@@ -33,33 +33,33 @@ class Rates(NamedTuple):
     """Fitted to timings of an H100. The chip's own rates come from its Target."""
 
     # A unit's time for one step is bound by the slowest of these.
-    math: float = 1.51  # Over the peak, for 16 bits and less,
-    wide_math: float = 1.06  # and for wider types.
-    fragment_byte: float = 4.88e-12  # Seconds for each that a wave reads from shared memory.
+    math: float = 1.53  # Over the peak, for 16 bits and less,
+    wide_math: float = 1.07  # and for wider types.
+    fragment_byte: float = 4.97e-12  # Seconds for each that a wave reads from shared memory.
     widening: float = 1.2e-11  # For each of those that an instruction widens,
     decoding: float = 4e-11  # that software does,
-    doubling: float = 7.9e-13  # and each float that becomes a double.
-    chunks: float = 0.366  # Over the unit's share of the memory's bandwidth.
-    element: float = 7.86e-11  # For each that is loaded alone through a register,
-    copied_element: float = 9.87e-11  # or each of its words, if straight to shared memory.
-    ahead: float = 0.859  # What is left of a step that reads ahead.
-    step_overlap: float = 2.21
+    doubling: float = 5.91e-13  # and each float that becomes a double.
+    chunks: float = 0.356  # Over the unit's share of the memory's bandwidth.
+    element: float = 8.05e-11  # For each that is loaded alone through a register,
+    copied_element: float = 1.02e-10  # or each of its words, if straight to shared memory.
+    ahead: float = 0.873  # What is left of a step that reads ahead.
+    step_overlap: float = 2.19
     # A block that has its unit to itself also waits, in each step,
-    barrier: float = 9.86e-9
-    latency: float = 5.03e-7  # and for a load, which the ring's stages divide.
+    barrier: float = 6.71e-9
+    latency: float = 5.36e-7  # and for a load, which the ring's stages divide.
     # Once for each block.
-    wave: float = 3.64e-9  # Of the unit's time, for each of its waves,
-    stored: float = 5.41e-11  # and each sum that it stores as it lies,
-    staged: float = 4.9e-11  # through shared memory,
-    staged_alone: float = 1.74e-10  # there and then by itself,
-    scattered: float = 2.57e-10  # or into a part of a sector.
-    block: float = 1e-6  # Of its own.
-    teams: float = 1.84e-8
+    wave: float = 2.55e-9  # Of the unit's time, for each of its waves,
+    stored: float = 7.5e-11  # and each sum that it stores as it lies,
+    staged: float = 5.25e-11  # through shared memory,
+    staged_alone: float = 1.84e-10  # there and then by itself,
+    scattered: float = 2.61e-10  # or into a part of a sector.
+    block: float = 8.26e-7  # Of its own.
+    teams: float = 1.31e-8
     cluster: float = 7e-7
-    hiding: float = 0.0669  # The power of the blocks on a unit that divides those waits.
-    memory: float = 1.21
-    chip_overlap: float = 3.3
-    launch: float = 6.77e-7
+    hiding: float = 0.0529  # The power of the blocks on a unit that divides those waits.
+    memory: float = 1.17
+    chip_overlap: float = 3.26
+    launch: float = 8.55e-7
 
 
 RATES = Rates()

@@ -22,6 +22,8 @@ _LINE_BYTES = 128
 _MANY_BLOCKS = 16  # For each unit.
 # Tiles do better unless m or n is thin, k is shallow, or both m and n are small.
 _THIN, _SHALLOW, _SMALL = 4, 8, 16
+# Below both, any kernel takes little more than its launch, and tiles need fewer compiles.
+_FEW_BYTES, _FEW_MATRICES = 2**16, 64
 _LEAST_RUN = 4  # Shorter ones gain too little to compile a kernel for.
 
 
@@ -40,18 +42,18 @@ class Config(NamedTuple):
 class Rates(NamedTuple):
     """In seconds, but for the ratios. Fitted to timings of an H100."""
 
-    launch: float = 8.29e-7
-    round: float = 1.18e-7  # A block's start and its stores.
-    read: float = 7.73e-7  # The wait for the steps that are in flight together.
-    instruction: float = 2.35e-10  # Of one wave, in a unit that is kept busy.
-    setup: float = 113  # The instructions around the loop.
-    line: float = 2.78e-10  # Each cache line that a wave's read touches,
-    stored_line: float = 2.56e-9  # and that its store does.
-    memory: float = 1.04  # Over the peak bandwidth.
+    launch: float = 9.44e-7
+    round: float = 8.36e-8  # A block's start and its stores.
+    read: float = 7.6e-7  # The wait for the steps that are in flight together.
+    instruction: float = 2.41e-10  # Of one wave, in a unit that is kept busy.
+    setup: float = 115  # The instructions around the loop.
+    line: float = 1.8e-10  # Each cache line that a wave's read touches,
+    stored_line: float = 2.75e-9  # and that its store does.
+    memory: float = 1.08  # Over the peak bandwidth.
     cache: float = 0.327  # The same for what is read again.
-    cut: float = 9.67  # The bytes that it costs to start a piece of a line in memory,
-    cached_cut: float = 24.2  # and in the cache.
-    overlap: float = 2.33
+    cut: float = 9.9  # The bytes that it costs to start a piece of a line in memory,
+    cached_cut: float = 24.0  # and in the cache.
+    overlap: float = 2.46
 
 
 RATES = Rates()
@@ -141,6 +143,8 @@ def estimates(product: Product, target: Target) -> Iterator[tuple[float, Config]
     # Neighbouring lanes take neighbouring columns, so those are of the largest array.
     transposed = n < m if k >= min(m, n) else not is_row_major(product.out.layout)
     work = Work.of(product.transposed if transposed else product)
+    if work.nbytes < _FEW_BYTES and work.matrices < _FEW_MATRICES:
+        return
     for config in _choices(work, transposed, target):
         yield seconds(work, config, target) + sum_seconds(product, config.splits, target), config
 

@@ -275,7 +275,7 @@ def _turns(method: Method, b: Tile) -> int:
 def _sum_registers(method: Method, tile_n: int, turns: int) -> int:
     registers = tile_n // 2 + 4 * method.sums_rows
     if method.a_in_registers:  # A step's fragments.
-        registers += (40 if method.widens else 24) + method.scales_a * tile_n // 2
+        registers += (40 if method.widens else 28) + method.scales_a * tile_n // 2
     if method.promotes:
         registers += tile_n // turns // 2 + 4 * method.sums_rows
         registers += 16 * (method.scales_of_b(tile_n) > turns)

@@ -22,7 +22,7 @@ from .method import LINE_BYTES
 
 _FLOPS_PER_CYCLE = 4096  # Of one unit, in 16 bits. A step takes as long in any type.
 _FLOPS_PER_STEP = 128  # For each sum, likewise.
-_LINE_CYCLES = 2  # About what a unit takes to load one.
+_LINE_CYCLES, _TILE_CYCLES = 1.6, 300  # About what a unit takes to load one, and to start one.
 
 
 class Rates(NamedTuple):
@@ -32,67 +32,70 @@ class Rates(NamedTuple):
     """
 
     # One step along k is bound by the slowest of these.
-    math: float = 1.05  # Over the tensor cores' peak.
-    row_sums: float = 0.848  # What that grows by in the steps that also sum a's rows.
-    promoted_math: float = 0.909  # The least where sums are promoted. These usually take longer:
-    turn: float = 170  # A wait for products.
+    math: float = 1.04  # Over the tensor cores' peak.
+    lone_group: float = 22.5  # The gap between steps, where no second warpgroup fills it.
+    row_sums: float = 0.847  # What the peak grows by in the steps that also sum a's rows.
+    promoted_math: float = 0.905  # The least where sums are promoted. These usually take longer:
+    turn: float = 171  # A wait for products.
     promotion: float = 1.21  # Each column,
-    column_promotion: float = 3.31  # and each that has a scale of its own.
-    widening: float = 538  # A warpgroup's step besides its products, for 8-bit weights.
+    column_promotion: float = 3.32  # and each that has a scale of its own.
+    widening: float = 539  # A warpgroup's step besides its products, for 8-bit weights.
     intake: float = 0.321  # For each line that reaches the unit,
     reading: float = 1.3  # each that wgmma reads there,
-    asking: float = 2.26  # and each of those that it asks for itself.
-    cache: float = 0.0445  # For each line that the whole chip reads from L2.
-    latency: float = 1910  # Of a load, which the ring's stages divide.
-    prefetched_latency: float = 1400  # The same, for operands that fit in the prefetch.
-    issue: float = 162  # Of a step's requests,
-    box: float = 39.2  # and for each of their boxes.
+    asking: float = 2.46  # and each of those that it asks for itself.
+    cache: float = 0.0423  # For each line that the whole chip reads from L2.
+    latency: float = 2170  # Of a load, which the ring's stages divide.
+    prefetched_latency: float = 1340  # The same, for operands that fit in the prefetch.
+    issue: float = 177  # Of a step's requests,
+    box: float = 34.5  # and for each of their boxes.
     # And this is added to it when blocks that share tiles wait for each other.
-    coupling: float = 22.8
-    coupling_power: float = 0.0637  # Of the number of the others.
+    coupling: float = 14.7
+    coupling_power: float = 0.07  # Of the number of the others.
     # What a line costs more if it straddles two cache lines, comes in halves, is cut short, or is
     # one of many short pieces of a large b.
-    straddling: float = 0.359
-    halved: float = 0.385
-    cut_short: float = 0.165
+    straddling: float = 0.346
+    halved: float = 0.646
+    cut_short: float = 0.0981
     scattered: float = 0.2
     # How much harder it is to ask for a line that does not start a cache line, or even a sector.
-    off_line: float = 0.435
-    off_sector: float = 0.797
-    outside: float = 0.887  # How many lines one counts for that lies outside its array.
-    pairing: float = 0.206  # How far neighbouring blocks share b's tiles with no cluster.
-    groups: float = 7.55  # Of units, as far as their requests are merged.
-    memory: float = 1.01  # Over the peak bandwidth.
-    crowding: float = 0.00714  # What that grows by when every unit is reading.
-    unit_byte: float = 0.00633  # What one unit can draw from memory.
+    off_line: float = 0.424
+    off_sector: float = 1.53
+    outside: float = 0.793  # How many lines one counts for that lies outside its array.
+    pairing: float = 0.451  # How far neighbouring blocks share b's tiles with no cluster.
+    groups: float = 7.87  # Of units, as far as their requests are merged.
+    memory: float = 1.06  # Over the peak bandwidth.
+    crowding: float = 0.00498  # What that grows by when every unit is reading.
+    unit_byte: float = 0.0066  # What one unit can draw from memory.
     # What the chip's power allows, as if every unit had an equal share of the steps.
-    power: float = 0.832  # Over the tensor cores' peak,
-    line_power: float = 0.0816  # and for each line from L2.
+    power: float = 0.868  # Over the tensor cores' peak,
+    line_power: float = 0.0705  # and for each line from L2.
     # Once for each tile.
-    tile: float = 488
-    row_store: float = 3.22  # For each of its columns.
-    direct_column: float = 4.81  # The same, from registers.
-    row_byte: float = 0.0274
-    direct_store: float = 0.03  # For each of its bytes, as is the next.
-    exchange: float = 0.139
-    partner: float = 183  # For each block that takes part.
-    exchange_start: float = 479
+    tile: float = 152
+    least_tile: float = 1000  # With its steps, however few.
+    row_store: float = 5.68  # For each of its columns.
+    direct_column: float = 6.91  # The same, from registers.
+    row_byte: float = 0.0307  # For each of its bytes, as are the next two.
+    direct_store: float = 0.053
+    exchange: float = 0.128
+    partner: float = 181  # For each block that takes part.
+    exchange_start: float = 699
     # Once for each call.
-    launch: float = 2880
-    overlapped_launch: float = 2150
-    head_start: float = 1550  # The most that a block gains by its prefetch,
-    prefetched: float = 0.163  # and as a share of its work.
-    full_chip: float = 798  # With no unit to spare, no block of the next kernel starts early.
-    doubling: float = (
-        0.0295  # And some units take two blocks of one kernel, as a share of the work.
-    )
-    split_doubling: float = 5.03  # How much more in large clusters.
-    cluster: float = 592
-    sum_launch: float = 218
-    sum_byte: float = 0.000793
+    launch: float = 2990
+    overlapped_launch: float = 3080
+    head_start: float = 2890  # The most that a block gains by its prefetch,
+    prefetched: float = 0.359  # and as a share of its work.
+    full_chip: float = 484  # With no unit to spare, no block of the next kernel starts early.
+    # And some units take two half-unit blocks of one kernel. This is a share of the work.
+    doubling: float = 0.0295
+    pair_doubling: float = 0.025  # The same in clusters of two,
+    cluster_doubling: float = 0.191  # and in larger ones.
+    cluster: float = 696
+    sum_launch: float = 533
+    split: float = 35.0
+    sum_byte: float = 0.000589
     # How the slowest bound hides the others: 1 is not at all, and infinity wholly.
-    step_overlap: float = 7.59
-    chip_overlap: float = 3.17
+    step_overlap: float = 6.01
+    chip_overlap: float = 4.22
 
 
 RATES = Rates()
@@ -120,9 +123,8 @@ def microseconds(
         min(count // side, active if waves == 1 else (active / config.plane) ** 0.5)
         for count, side in ((rows, config.cluster_m), (columns, config.cluster_n))
     )
-    from_cache = a_asked * _distinct(across, rates.groups) + b_asked * _distinct(
-        down, rates.groups
-    ) / (1 + rates.pairing * (config.cluster == 1 < rows))
+    paired = 1 + rates.pairing * (config.cluster == 1 < rows)
+    from_cache = a_asked * _distinct(across, rates) + b_asked * _distinct(down, rates) / paired
     outside = _outside(m, rows, block.a, shape.moves_back[0]) / config.cluster_n
     outside += _outside(n, columns, block.b, shape.moves_back[1]) / config.cluster_m
     math = config.m * config.n * _FLOPS_PER_STEP / _FLOPS_PER_CYCLE
@@ -148,7 +150,7 @@ def microseconds(
     energy = rates.power * math + rates.line_power * (a_asked + b_asked)
     body = slowest(
         rates.chip_overlap,
-        waves * (steps * step + rates.tile) + exposed_stores,
+        waves * max(steps * step + rates.tile, rates.least_tile) + exposed_stores,
         (rates.memory + rates.crowding * active / target.units) * nbytes / target.bandwidth * hertz,
         rates.unit_byte * nbytes * waves / blocks,
         blocks * steps * energy / target.units,
@@ -156,17 +158,16 @@ def microseconds(
 
     cycles = body + (rates.overlapped_launch if config.overlaps else rates.launch)
     cycles -= config.overlaps * min(rates.head_start, rates.prefetched * body)
-    fullness = (active / target.units) ** 4
-    cycles += (
-        config.overlaps
-        * rates.doubling
-        * (active / resident) ** 4
-        * body
-        * (1 + rates.split_doubling * (config.cluster > 2))
-    )
-    cycles += store + shares_tiles * rates.cluster + rates.full_chip * fullness
+    if config.overlaps:
+        by_size = (rates.doubling, rates.pair_doubling, rates.cluster_doubling)
+        alignment = shape.a_alignment if m > n else shape.b_alignment
+        doubled = by_size[min(config.cluster, 3) - 1] * (active / resident) ** 4
+        cycles += doubled * body * (1 if is_prefetched else _misalignment(alignment, rates) ** 2)
+    cycles += store + shares_tiles * rates.cluster + rates.full_chip * (active / target.units) ** 4
     if config.splits > 1:
-        cycles += rates.sum_launch + rates.sum_byte * 4 * matrices * m * n * config.splits
+        cycles += rates.sum_launch + config.splits * (
+            rates.split + rates.sum_byte * 4 * matrices * m * n
+        )
     return 1e6 * cycles / hertz
 
 
@@ -174,10 +175,13 @@ def rough_cycles(shape: Shape, m: int, n: int, splits: int | None, target: Targe
     """Of a tile in its best configuration. It is quick, and tells which are worth an estimate."""
     tiles = shape.matrices * ceil_div(shape.m, m) * ceil_div(shape.n, n)
     steps = shape.method.steps(shape.k)
-    step = max(m * n * _FLOPS_PER_STEP / _FLOPS_PER_CYCLE, _LINE_CYCLES * (min(m, shape.m) + n))
+    lines = min(m, shape.m) * _misalignment(shape.a_alignment, RATES)
+    lines += n * _misalignment(shape.b_alignment, RATES)
+    step = slowest(4, m * n * _FLOPS_PER_STEP / _FLOPS_PER_CYCLE, _LINE_CYCLES * lines)
     return min(
-        ceil_div(tiles * each, target.units) * (ceil_div(steps, each) * step + RATES.tile)
-        + (each > 1) * (RATES.exchange_start + min(m, shape.m) * n / 2)
+        ceil_div(tiles * each, target.units)
+        * (ceil_div(steps, each) * step + _TILE_CYCLES + m * n * shape.out_size * RATES.row_byte)
+        + (each > 1) * (2 * RATES.exchange_start + min(m, shape.m) * n / 2)
         + RATES.launch
         for each in ((splits,) if splits else (1, max(1, target.units // tiles)))
     )
@@ -190,7 +194,7 @@ def _math(peak: float, shape: Shape, config: Config, block: Block, rates: Rates)
             2 * peak * rates.promoted_math, rates.widening + 2 * peak * GROUP_ROWS / config.m
         )
     if not shape.method.promotes:
-        return peak * rates.math
+        return peak * rates.math + (config.m == GROUP_ROWS) * rates.lone_group
     # A warpgroup waits for each turn and then adds it up.
     by_column = shape.method.scales_of_b(config.n) > block.turns
     adding = config.n * (rates.column_promotion if by_column else rates.promotion)
@@ -210,9 +214,9 @@ def _lines(tile: Tile, extent: int, rates: Rates) -> float:
     return lines
 
 
-def _distinct(askers: float, groups: float) -> float:
+def _distinct(askers: float, rates: Rates) -> float:
     """The share of requests for one line that reach L2. Each group of units merges its own."""
-    return float(groups * (1 - (1 - 1 / groups) ** askers) / askers)
+    return float(rates.groups * (1 - (1 - 1 / rates.groups) ** askers) / askers)
 
 
 def _outside(extent: int, tiles: int, tile: Tile, moves_back: bool) -> int:

@@ -139,7 +139,8 @@ def _ways_round(product: Product) -> Iterator[tuple[bool, Search]]:
         tiles = ((m, n),) if (m, n) in TILES and problem.tile[2] == shape.method.step_k else ()
     yield transposed, Search(shape, tiles)
 
-    if is_free and transposed and 1 < problem.n <= THIN_ROWS < problem.m and other.out_has_rows:
+    half_fills = THIN_ROWS // 2 <= problem.n <= THIN_ROWS < problem.m
+    if is_free and transposed and half_fills and other.out_has_rows:
         yield False, Search(other, (_NARROWEST,))
 
     # The other way round, tiles may fill the chip better, but their stores hide behind nothing.
