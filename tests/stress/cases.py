@@ -185,6 +185,7 @@ RUNGS = {
 }
 PACKED = team(lambda each: each.packed_lines)
 STASHED = team(lambda each: each.stashed and each.cluster == 1)
+RELAYED = team(lambda each: each.relayed)
 
 
 def _on_each_rung(name, make, axis):
@@ -208,11 +209,16 @@ FOLDS = {
     "stashed rows": Case(softened((2, 9000)), STASHED),
     "stashed columns": Case(softened((1100, 16), axis=0), STASHED),
     "stashed weights": Case(softened((2, 9000), softcap=3.0), STASHED),
-    "relayed rows": Case(softened((3, 20001)), team(lambda each: each.relayed)),
+    "relayed rows": Case(softened((3, 20001)), RELAYED),
+    "a relay that folds and writes at once": Case(
+        softened((3, 20001), F32), with_facts(RELAYED, cache_bytes=2**18)
+    ),
     "the largest cluster": Case(
         softened((2, 70000)), team(lambda each: each.stashed and each.cluster == 16)
     ),
     "float64": Case(softened((3, 501), "float64", log=True, scale=-1.0)),
+    "stashed float64": Case(softened((2, 3001), "float64"), STASHED),
+    "packed float64": Case(softened((300, 13), "float64"), PACKED),
     "packed rows": Case(softened((700, 21), view=SHIFTED), PACKED),
     "packed rows with gaps": Case(summed((700, 21), view=TIGHT._replace(steps=(3, 1))), PACKED),
     "packed runs": Case(shared((9, 301), 45), PACKED),
@@ -254,6 +260,7 @@ COPIES = {
     "a scale for a run": Case(unscaled((9, 304), (1, 128))),
     "a scale for each element": Case(unscaled((9, 301), (None, 1))),
     "quantized rows": Case(scaled((5, 1001), (1, None))),
+    "relayed quantized rows": Case(scaled((3, 20001), (1, None)), RELAYED),
     "quantized columns": Case(scaled((1100, 24), (None, 1)), STASHED),
     "quantized tiles": Case(scaled((136, 272), (128, 128))),
     "wide quantized tiles": Case(scaled((70, 301), (1, 32))),

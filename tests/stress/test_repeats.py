@@ -41,6 +41,7 @@ LARGE = {
     "large: one sum": Case(summed((1, 2**22))),
     "large: sums of columns": Case(summed((8192, 256), 0)),
     "large: long softmax": Case(softened((16, 2**17))),
+    "large: relayed softmax": Case(softened((3, 2500001))),
     "large: causal attention": Case(attended(5, 512, 512, (8, 2), causal=True)),
     "large: decoding": Case(over_pages([9000, 1, 3000, 500], 1, (8, 2))),
     "large: latent decoding": Case(latent([4000, 70, 1500], 64)),

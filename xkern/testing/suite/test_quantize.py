@@ -101,6 +101,11 @@ class TestQuantize:
         for view in (TIGHT, ROWS):
             quantize(device, x, block, view, TIGHT)
 
+    @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+    def test_rows_that_outgrow_a_cluster(self, device, dtype):
+        shape = (3, 2500001) if has_own_memory(device) else (2, 9001)
+        quantize(device, varied(shape, dtype), (1, None), TIGHT, TIGHT)
+
     @each_block([None, (1, None), (None, 1)])
     def test_long_lines(self, device, block):
         shape = (3000, 4104) if has_own_memory(device) else (3, 70_000)
