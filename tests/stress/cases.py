@@ -347,7 +347,7 @@ HOPPER_ATTENTION = {
     "packed": on_tile(packed([140, 0, 5, 70])),
     "pages": on_tile(over_pages([333, 70], 70, (2, 1), causal=True)),
     "latent": Case(latent([130, 0, 70], 12, softcap=5.0), with_facts(units=1)),
-    "split latent": Case(latent([700, 70], 70), with_facts(units=8)),
+    "split latent": Case(latent([2100, 70], 70), with_facts(units=8)),
 }
 
 CASES = {
