@@ -14,9 +14,8 @@ from .walk import Axis
 _THREADS = 256  # At most, unless the short side then has too few members for each place.
 _LEAST_MEMBERS = 32
 _THREAD_BYTES, _MOST_STEPS = 32, 16
-# The longest short side that is read, and that is written. Square tiles are taller than wide.
-_MOST_READ, _MOST_WRITTEN = 16, 24
-_FEW_TILES = 256
+_MOST_SHORT = 31  # Square tiles are quicker from here on.
+_FEW_LINES = 3072  # Over all the matrices. With so few, it does not matter that tiles are empty.
 _LEAST_LENGTH = 128
 _COMPACT_BYTES = 16384  # The first-level cache serves a matrix of this span in any order.
 
@@ -32,9 +31,9 @@ class NarrowTiles(NamedTuple):
     def of(cls, read: Axis, written: Axis, outer: Sequence[Axis], size: int) -> NarrowTiles | None:
         """None if another kernel is quicker. The first two are the arrays' fastest axes."""
         short, long = sorted([written, read], key=lambda axis: axis.extent)
-        if short.extent > (_MOST_WRITTEN if short is written else _MOST_READ):
+        if short.extent > _MOST_SHORT:
             return None
-        are_few = math.prod(axis.extent for axis in outer) <= _FEW_TILES
+        are_few = math.prod(axis.extent for axis in (short, *outer)) <= _FEW_LINES
         are_half_full = 2 * long.extent * size >= _LEAST_MEMBERS * _THREAD_BYTES
         is_spread = written.extent * abs(written.strides[0]) * size > _COMPACT_BYTES
         pays = are_few or are_half_full or (is_spread and long.extent >= _LEAST_LENGTH)

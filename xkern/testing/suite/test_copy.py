@@ -77,17 +77,17 @@ class TestCopy:
             copy(device, src, view=Placement(pitch="odd", offset=offset), out=ODD)
         copy(device, counted((150, 131), dtype), view=ODD_COLUMNS, out=ODD)
 
-    @each_shape((128, 128), (264, 136), (2, 16, 1200), (1200, 16))
+    @each_shape((128, 128), (264, 136), (2, 32, 1200), (1200, 32))
     def test_transposes_of_aligned_lines(self, device, shape):
         copy(device, counted(shape), view=COLUMNS)
 
-    @pytest.mark.parametrize("length", [16, 17, 127, 128, 129, 240, 241, 353])
+    @pytest.mark.parametrize("length", [32, 33, 127, 128, 129, 240, 241, 353])
     def test_ragged_transposes_whose_lines_end_at_the_edge_of_a_tile(self, device, length):
         copy(device, counted((33, length)), view=COLUMNS, out=ODD)
 
     @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
     def test_ragged_transposes_with_one_short_side(self, device, dtype):
-        for shape in [(3, 2049), (1025, 15), (23, 600), (2, 3, 130, 8), (3, 12, 5)]:
+        for shape in [(3, 2049), (1025, 15), (31, 600), (2, 3, 130, 8), (3, 12, 5)]:
             src = counted(shape, dtype)
             copy(device, src, view=ODD_COLUMNS, out=TIGHT)
             copy(device, src, view=TIGHT, out=COLUMNS)
