@@ -1,5 +1,7 @@
 """The simulated device in a process: choosing it, threads, signals and forks."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from xkern.backends.sim import toolchain
 
 import xkern as xk
 from tests.sim.harness import ARCHITECTURES, kernel, launch
+from tests.stress.steering import plan_of
 from xkern.bench import products
 from xkern.bench.arenas import Arena
 from xkern.dtypes import as_dtype, float16
@@ -65,6 +68,20 @@ def test_on_another_system(monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     with pytest.raises(xk.BackendUnavailable, match="runs on x86-64 and Arm Linux"):
         toolchain.require_host.__wrapped__()
+
+
+def test_a_dropped_plan_does_not_wait_for_the_collector():
+    """Or those that left the cache would pile up, at some 15 kB each."""
+    x = xk.asarray(np.ones((3, 5), np.float16), "sim:gfx942")
+    plan = plan_of(lambda _: xk.copy(x.numpy()), x.device.target)
+    gc.disable()
+    try:
+        runner = plan.load(x.device)
+        params = weakref.ref(plan.steps[0].params)
+        del plan, runner
+        assert params() is None
+    finally:
+        gc.enable()
 
 
 def test_threads_get_their_own_results_and_errors():

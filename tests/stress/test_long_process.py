@@ -161,7 +161,7 @@ def test_memory_is_flat_over_a_million_calls(device, in_full, monkeypatch):
     assert sum(calls) >= 10**6 or not in_full
     assert len(dispatch._calls) == dispatch.MAX_PLANS
     assert host[2] - host[0] < 16 * 2**20
-    assert objects[2] - objects[0] < 2 * shapes * 8 + 500  # One for each new plan.
+    assert objects[2] - objects[0] < 2 * shapes * 8 + 500  # The planners' own caches are not full.
     if in_full:
         (used, held), _, (used_at_last, held_at_last) = pools
         assert used_at_last <= used

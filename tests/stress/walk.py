@@ -16,6 +16,7 @@ from xkern.runtime.choice import choose_plan
 from xkern.testing import ROWS, TIGHT, Placement
 
 KERNELS_OF_A_FORM = 3  # Or as many as its first call needs.
+_PATIENCE = 15  # Each time that so many are refused for every call wanted, it may have one more.
 _CHANGED_SHARE = 0.15
 _MAGNITUDES = (1, 2, 6, 20, 20, 70, 70, 200, 700, 3000, 20000)
 
@@ -88,12 +89,14 @@ class Walk:
 
     def through(self, form, calls):
         """Yields the draw of each call that was made."""
-        kept, made, allowed = {}, 0, len(self.kernels) + KERNELS_OF_A_FORM
+        kept, made, refused, allowed = {}, 0, 0, len(self.kernels) + KERNELS_OF_A_FORM
         for attempt in range(50 * calls):
             draw = Draw(self.seed, form, attempt, kept)
             try:
                 self._make(draw, allowed if made else math.inf)
             except Stopped:
+                refused += 1
+                allowed += refused % (_PATIENCE * calls) == 0
                 continue
             except Exception as error:
                 told = f"form {form}, attempt {attempt}: {draw.shapes} {draw.fixed} {draw.kept}"

@@ -109,27 +109,19 @@ class Recipe:
     def load(self, device: Device) -> Runner:
         load_together([step.kernel for step in self.steps], device)
         functions = [step.kernel.load(device) for step in self.steps]
-        bound = _BoundSteps(self.steps, functions, device)
-        is_current = device.is_current
-
-        def run(stream: int, values: Sequence[Any]) -> None:
-            if not is_current():
-                with device.current():
-                    return run(stream, values)
-            for patches, launch in bound.launches:
-                for slot, write in patches:
-                    write(values[slot])
-                launch(stream)
-
-        return run
+        return _Runner(self.steps, functions, device).run
 
 
-class _BoundSteps(threading.local):
-    """Each thread's own parameter buffers, which it patches with no lock."""
+class _Runner(threading.local):
+    """Each thread has its own parameter buffers, which it patches with no lock.
+
+    Nothing here refers to itself, so a plan that leaves the cache is freed at once.
+    """
 
     def __init__(
         self, steps: Sequence[Step], functions: Sequence[Function], device: Device
     ) -> None:
+        self.device, self.is_current = device, device.is_current
         self.buffers = []
         self.launches: list[tuple[list[Patch], Callable[[int], None]]] = []
         for (_, geometry, params), function in zip(steps, functions, strict=True):
@@ -140,3 +132,12 @@ class _BoundSteps(threading.local):
                 launch = function.bind(geometry, Arguments(address, params.size, [0]))
             self.buffers.append(buffer)
             self.launches.append((patches, launch))
+
+    def run(self, stream: int, values: Sequence[Any]) -> None:
+        if not self.is_current():
+            with self.device.current():
+                return self.run(stream, values)
+        for patches, launch in self.launches:
+            for slot, write in patches:
+                write(values[slot])
+            launch(stream)
