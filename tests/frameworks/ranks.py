@@ -61,5 +61,7 @@ mean = [each.bfloat16() for each in mean_gradients(model, batches)]
 replicated = nn.parallel.DistributedDataParallel(model, init_sync=False, broadcast_buffers=False)
 torch.testing.assert_close(gradients(replicated, batches[rank]), mean)
 
-print(f"rank {rank} agrees")
-dist.destroy_process_group()
+dist.barrier()
+print(f"rank {rank} agrees", flush=True)
+# The wrappers keep gloo's threads alive, and one that is still busy aborts Python's own shutdown.
+os._exit(0)

@@ -199,7 +199,7 @@ class TestLaunches:
             xk.arrays.reserve.release(xk.devices()[0])
             print(sorted({{name for name, *_ in runtime.launches}}), runtime.allocations)
         """)
-        assert launched == "['xk_copy', 'xk_matmul', 'xk_sum_splits'] {}"
+        assert launched == "['xk_copy', 'xk_matmul', 'xk_matmul_untiled', 'xk_sum_splits'] {}"
 
     def test_what_hiprtc_builds(self, run, rocm, tmp_path):
         shutil.copytree(rocm, tmp_path / "rocm")

@@ -9,6 +9,7 @@ from tests.products import LAYOUTS, Call, Kind, float16_tiles
 from xkern.commands.inspect import plan_call
 from xkern.dtypes import float16
 from xkern.layout import Layout
+from xkern.plans import matmul_untiled
 from xkern.plans.matmul import Config
 from xkern.runtime.devices import find_device, find_target
 
@@ -51,7 +52,8 @@ def test_every_way_through_the_loops(arch, tile, chunked, layouts, monkeypatch):
         ((4096, 4096), (1, 2**25), "Row, 0"),
     ],
 )
-def test_lines_too_far_apart_for_32_bits_are_read_by_element(shape, strides, access):
+def test_lines_too_far_apart_for_32_bits_are_read_by_element(monkeypatch, shape, strides, access):
+    monkeypatch.setattr(matmul_untiled, "estimates", lambda *_: ())  # Its offsets have 64 bits.
     a, b = Layout(shape, strides, float16, 16), Layout.dense((4096, 4096), float16)
     recipe = plan_call("matmul", [a, b], find_target("hip:gfx942"))
     assert re.findall(r"Major::(\w+, \d)", recipe.steps[0].kernel.source)[0] == access
