@@ -164,15 +164,9 @@ def results(recipe: Recipe, product: Product, splits: int) -> Iterator[Results]:
     _add_up(recipe, partials, splits, final)
 
 
-class KSums(NamedTuple):
-    """Where a main loop stores the parts of an operand's sums over k."""
-
-    field: Field
-
-
 @contextmanager
-def k_sums(recipe: Recipe, product: Product, parts: int) -> Iterator[KSums]:
-    """As `results`, for the sums. The main loop must store each part of each row of each matrix."""
+def k_sums(recipe: Recipe, product: Product, parts: int) -> Iterator[Field]:
+    """As `results`, an xk::KSums. The main loop must store each part of each row of each matrix."""
     assert product.sums is not None
     *batch, rows = product.sums.layout.axes
     as_row = product.sums.layout.with_axes([*batch, (1, 0), rows])
@@ -183,11 +177,11 @@ def k_sums(recipe: Recipe, product: Product, parts: int) -> Iterator[KSums]:
 
     dense = Layout.dense(as_row.shape, product.sum_type).broadcast_to(as_row.shape)
     if parts == 1 and epilogue.is_plain and dense[:3] == as_row[:3]:  # Nothing is left to do.
-        yield KSums(record(data=out.address, strides=i64(0, as_row.shape[-1])))
+        yield record(data=out.address, strides=i64(0, as_row.shape[-1]))
         return
     partials = _partials(recipe, as_row, product.sum_type, parts)
     address, layout = partials.operand
-    yield KSums(record(data=address, strides=i64(partials.split_stride, layout.strides[-2])))
+    yield record(data=address, strides=i64(partials.split_stride, layout.strides[-2]))
     _add_up(recipe, partials, parts, Results(out, product.sum_type, epilogue))
 
 

@@ -270,7 +270,7 @@ def build(product: Product, config: Config | untiled.Config, target: Target) -> 
                 k_sums(recipe, product, splits * tile.blocks * turns)
             )
             summed = "A" if product.sums_of_a else "B"
-            sums = record(parts=parts.field, turns=i32(turns))
+            sums = record(parts=parts, turns=i32(turns))
         staging_bytes = _staging_bytes(out, tile)
         kernel = instantiate(
             "xk_matmul",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..dtypes import FP8_TYPES, DType, bfloat16, float16, float32, float64, int8
 from ..plugin import Target
-from .product import Product, Scales
+from .product import Product, in_main_loop
 
 # Only ever in registers, so no array has it.
 _TFLOAT32 = DType("tfloat32", 4, "xk::tfloat32", -1)
@@ -155,7 +155,7 @@ class Method(NamedTuple):
     def of(cls, product: Product, target: Target) -> Method:
         rates = dict(target.matrix_rates)
         stored = product.a.layout.dtype, product.b.layout.dtype
-        scales = _along_k(product.a_scales), _along_k(product.b_scales)
+        scales = in_main_loop(product.a_scales), in_main_loop(product.b_scales)
         depths = tuple(each.block_k for each in scales if each)
         inputs, family = next(
             (
@@ -254,10 +254,6 @@ class Method(NamedTuple):
 def has_fp8(target: Target, dtype: DType) -> bool:
     """Whether `dtype` is of the FP8 family that the hardware knows."""
     return dtype in FP8_TYPES and target.fp8 == ("fnuz" if dtype.name.endswith("fnuz") else "ocp")
-
-
-def _along_k(scales: Scales | None) -> Scales | None:
-    return scales if scales and scales.vary_along_k else None
 
 
 def _ways(

@@ -36,6 +36,11 @@ class Scales(NamedTuple):
         return self.array.layout.shape[-1] > 1
 
 
+def in_main_loop(scales: Scales | None) -> Scales | None:
+    """`scales` if they vary along k."""
+    return scales if scales and scales.vary_along_k else None
+
+
 class Product(NamedTuple):
     """A matmul as main loops see it: both operands are (*batch, rows, k), so `b` is transposed.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xkern.plans import Field, Operand, Recipe, i32, instantiate, record
 from xkern.plans.arguments import ceil_div, divisor, i64, round_up
 from xkern.plans.epilogue import results
-from xkern.plans.product import Product, Scales
+from xkern.plans.product import Product, Scales, in_main_loop
 from xkern.plugin import Target, bfloat16, float16
 
 from .config import BARRIER_BYTES, STREAMED_BYTES, WAVE_ROWS, half_unit_bytes
@@ -40,7 +40,7 @@ def _suits(product: Product, target: Target) -> bool:
     """From here on a is the weights, and b the activations."""
     matrices, rows, columns, k = product.sizes
     weight, activation = product.a.layout.dtype, product.b.layout.dtype
-    scales, line_k = _along_k(product.a_scales), LINE_BYTES // weight.size
+    scales, line_k = in_main_loop(product.a_scales), LINE_BYTES // weight.size
     return (
         matrices == 1
         and columns <= _MAX_COLUMNS
@@ -50,13 +50,9 @@ def _suits(product: Product, target: Target) -> bool:
         and activation in (bfloat16, float16)
         and (weight == activation or (weight.size == 1 and weight.name in PTX_TYPES))
         and all(can_read(each.layout) for each in product[:2])
-        and not _along_k(product.b_scales)
+        and not in_main_loop(product.b_scales)
         and (not scales or _are_by_line(scales, line_k))
     )
-
-
-def _along_k(scales: Scales | None) -> Scales | None:
-    return scales if scales and scales.vary_along_k else None
 
 
 def _are_by_line(scales: Scales, line_k: int) -> bool:
@@ -68,7 +64,7 @@ def _are_by_line(scales: Scales, line_k: int) -> bool:
 def _build(product: Product, target: Target) -> Recipe:
     _, rows, columns, k = product.sizes
     weight, activation = product.a.layout.dtype, product.b.layout.dtype
-    scales, line_k = _along_k(product.a_scales), LINE_BYTES // weight.size
+    scales, line_k = in_main_loop(product.a_scales), LINE_BYTES // weight.size
     lines, growth = k // line_k, activation.size // weight.size
     # With a block on every unit, the next kernel's blocks find room on every unit too.
     unit_bands = ceil_div(rows, _MOST_BAND_ROWS[weight.size] * target.units)

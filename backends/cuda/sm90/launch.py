@@ -66,7 +66,7 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             most = 1 if product.problem.batch_invariant else MAX_SUMMING_COLUMNS
             turns = min(ceil_div(shape.n, config.n), most)
             parts = afterwards.enter_context(k_sums(recipe, product, all_splits * turns))
-            row_sums = record(parts=parts.field, turns=divisor(turns))
+            row_sums = record(parts=parts, turns=divisor(turns))
         out = afterwards.enter_context(results(recipe, product, config.splits))
         params = record(
             a_map=a_map,
