@@ -9,9 +9,10 @@ import pytest
 
 import xkern as xk
 from xkern.bench.case import Result
-from xkern.bench.sweep.draws import MIX, drawn_cases
+from xkern.bench.sweep.draws import MIX, drawn_cases, is_huge
 from xkern.bench.sweep.summary import summary
 from xkern.cli import main
+from xkern.dtypes import DTYPES
 from xkern.runtime.devices import find_device
 
 FEATURES = """bias residual gelu silu tf32 float64 int8 e5m2 fnuz weight-block stepped offset sliced
@@ -36,9 +37,39 @@ def test_a_seed_picks_the_shapes_and_leaves_the_mix():
     first, again, other = (drawn_cases(seed, large=True) for seed in (0, 0, 1))
     names = [[case.name for _, case in cases] for cases in (first, again, other)]
     assert names[0] == names[1] and len(set(names[0]) & set(names[2])) < 20
-    assert len(set(names[0])) == sum(count for _, count, _ in MIX) >= 300
+    assert len(set(names[0])) == len(names[0]) > sum(count for _, count, _ in MIX) >= 300
     assert sorted(op for op, _ in first) == sorted(op for op, _ in other)
     assert [word for word in FEATURES.split() if word not in " ".join(names[0])] == []
+
+
+@pytest.mark.parametrize("seed", [0, 1, 9])
+def test_every_type_is_drawn_and_six_ops_are_huge(seed):
+    cases = drawn_cases(seed, large=True)
+    assert set(DTYPES) <= {word for _, case in cases for word in case.name.split()}
+    huge = {op: case.bytes for op, case in cases if is_huge(case)}
+    assert len(huge) == 6 and all(1e9 <= size <= 4e9 for size in huge.values())
+
+
+def test_a_huge_case_is_checked_to_its_last_row_but_not_timed_through_numpy(arena):
+    from xkern.bench.sweep.run import Sweep
+
+    (case,) = (case for op, case in drawn_cases(0, False) if op == "reduce" and "huge" in case.name)
+    inputs = case.inputs(arena)
+    result = case.ours(*inputs)
+    result[-1] += 1
+    assert not case.is_right(arena, inputs, result)
+    sweep = Sweep(arena.device, ["torch", "numpy"], pairs=1)
+    results = sweep.results([("reduce", case._replace(input_bytes=2**30))], jobs=1)
+    assert [each.interface for each in results if each.speedup] == ["torch"]
+
+
+def test_the_peer_of_tf32_is_timed_in_tf32(torch):
+    from xkern.bench.sweep.run import Sweep
+
+    case, seen = next(case for _, case in drawn_cases(0, False) if "tf32" in case.name), []
+    peers = {"eager": {"spy": lambda a, b: seen.append(torch.get_float32_matmul_precision())}}
+    list(Sweep(find_device("cpu"), ["torch"], 1).results([("any", case._replace(peers=peers))], 1))
+    assert seen[-1] == "high" and torch.get_float32_matmul_precision() == "highest"
 
 
 @pytest.mark.usefixtures("torch")

@@ -174,7 +174,7 @@ def prefill(
     return dense(kind)._replace(name=name, peers=others)
 
 
-def in_fp8(case: Case, first: int = 0) -> Case:
+def in_fp8(case: Case, first: int = 0, dtype: DType = float8_e4m3fn) -> Case:
     """A case in bfloat16 with q, k and v quantized, from the `first` on.
 
     PyTorch has no attention in FP8, so the peers take the same values in bfloat16.
@@ -189,8 +189,8 @@ def in_fp8(case: Case, first: int = 0) -> Case:
         return bool(check(arena, values, result, rounding=_ROUNDING[float8_e4m3fn]))
 
     return case._replace(
-        name=case.name.replace(bfloat16.name, named(first and "cache", float8_e4m3fn)),
-        inputs=lambda arena: each_of_them(quantize, case.inputs(arena)),
+        name=case.name.replace(bfloat16.name, named(first and "cache", dtype)),
+        inputs=lambda arena: each_of_them(lambda each: quantize(each, dtype), case.inputs(arena)),
         peers={
             framework: {f"{name} in bfloat16": peer for name, peer in case.peers[framework].items()}
             for framework in case.peers.keys() - {"numpy"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from .arenas import Arena
@@ -27,6 +28,12 @@ class Case(NamedTuple):
     framework: str | None = None  # The one whose arrays it needs, if it cannot take any.
     # Makes from the inputs those of PyTorch's peers, if it cannot take them. This is not timed.
     for_peers: Callable[..., Sequence[Any]] = lambda *inputs: inputs
+    # What PyTorch must be set to for its peers. It holds throughout, so that no call pays for it.
+    torch_settings: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    @property
+    def bytes(self) -> int:
+        return self.input_bytes + self.output_bytes
 
 
 class Result(NamedTuple):

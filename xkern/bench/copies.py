@@ -29,7 +29,7 @@ from ..ops.copy import copy
 from ..ops.quantize import Quantized, dequantize, quantize, quantize_with_transpose
 from .arenas import Arena
 from .case import Case
-from .copy_peers import torch_convert, torch_dequantize, torch_quantize
+from .copy_peers import torch_convert, torch_dequantize, torch_quantize, torch_to_fnuz
 from .peers import peers_of
 from .views import named, random_view
 
@@ -353,6 +353,23 @@ def dequantize_case(
         input_bytes=_quantized_bytes(shape, block),
     )
     return _with_eager_peer(case, lambda q: torch_dequantize(q, to))
+
+
+def to_fnuz_case(shape: Matrix, block: Block) -> Case:
+    """Of a checkpoint's weights, for a GPU that multiplies FNUZ."""
+
+    def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
+        (q,), wide = inputs, arena.wide
+        is_halved = (2 * wide(result.data) == wide(q.data)).all()
+        return bool(is_halved and (wide(result.scale) == 2 * wide(q.scale)).all())
+
+    return dequantize_case(shape, block)._replace(
+        name=named("astype", _FP8, shape, _block_name(block), "to", float8_e4m3fnuz),
+        ours=lambda q: q.astype(float8_e4m3fnuz),
+        peers={"eager": {"PyTorch": torch_to_fnuz}},
+        is_right=is_right,
+        output_bytes=_quantized_bytes(shape, block),
+    )
 
 
 def _host_cost() -> Case:

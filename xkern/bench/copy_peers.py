@@ -51,3 +51,11 @@ def torch_dequantize(q: Quantized, dtype: DType) -> Any:
     if q.block in (None, (1, None), (None, 1)):
         return data.mul_(q.scale)
     return _as_matrix(_in_blocks(data, q.block).mul_(q.scale[:, None, :, None]), q.shape)
+
+
+def torch_to_fnuz(q: Quantized) -> tuple[Any, Any]:
+    """The bits of e4m3 mean half as much in FNUZ, but those of -0 mean NaN."""
+    import torch
+
+    bits = q.data.view(torch.int8)
+    return bits.masked_fill(bits == -128, 0).view(torch.float8_e4m3fnuz), q.scale * 2

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from .. import reference
 from ..dtypes import DType, as_dtype, bfloat16
 from ..ops import blocks
-from ..ops.quantize import Quantized
+from ..ops.quantize import Quantized, unchecked
 from .copy_peers import torch_dequantize, torch_quantize
 from .peers import eager_and_compiled
 
@@ -21,14 +22,16 @@ def torch_matmul(a: Any, b: Any) -> Any:
     return a.matmul(b)
 
 
-def torch_tf32(a: Any, b: Any) -> Any:
+@contextmanager
+def torch_in_tf32() -> Iterator[None]:
     import torch
 
+    before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high")
     try:
-        return a.matmul(b)
+        yield
     finally:
-        torch.set_float32_matmul_precision("highest")
+        torch.set_float32_matmul_precision(before)
 
 
 def torch_int_mm(a: Any, b: Any) -> Any:
@@ -42,6 +45,20 @@ def torch_scaled_mm(a: Quantized, b: Quantized) -> Any:
     import torch
 
     return torch._scaled_mm(a.data, b.data, a.scale, b.scale, out_dtype=torch.bfloat16)
+
+
+def after_cast_from_fnuz(peer: Peer) -> Peer:
+    """Most GPUs multiply only the OCP formats. PyTorch is forgiven the last bit of a subnormal."""
+
+    def cast(operand: Any) -> Any:
+        import torch
+
+        if not isinstance(operand, Quantized):
+            return operand
+        twin = torch.float8_e4m3fn if operand.dtype == torch.float8_e4m3fnuz else torch.float8_e5m2
+        return unchecked(operand.data.to(twin), operand.scale, operand.block)
+
+    return lambda a, b: peer(cast(a), cast(b))
 
 
 def torch_int_mm_then_scale(a: Quantized, b: Quantized) -> Any:

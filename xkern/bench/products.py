@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from ..dtypes import (
@@ -197,13 +198,10 @@ class _Kind(NamedTuple):
 
     def torch_peers(self) -> dict[str, peers.Peer]:
         if self.scales and self.dtype in FP8_TYPES:
-            if not self.weight_only:
-                return {"torch._scaled_mm": peers.torch_scaled_mm}
-            in_blocks = self.scales == SCALES["weight-block"]
-            return {"quantize, torch._scaled_mm": peers.torch_quantize_then_scaled_mm(in_blocks)}
+            return self._fp8_peers(compiled=True)
         if self.dtype in LARGEST:
             return {"torch._int_mm": peers.torch_int_mm} if self.result == int32 else {}
-        return {"torch.matmul": peers.torch_tf32 if self.fast else peers.torch_matmul}
+        return {"torch.matmul": peers.torch_matmul}
 
     def eager_peers(self) -> dict[str, peers.Peer]:
         if self.dtype not in LARGEST:
@@ -211,15 +209,21 @@ class _Kind(NamedTuple):
         widening = {"widen, torch.matmul": peers.torch_widen_then_matmul}
         if not self.scales:
             return self.torch_peers() or widening
-        if not self.weight_only:
-            if self.dtype == int8:
-                return {"torch._int_mm, scale": peers.torch_int_mm_then_scale, **widening}
-            return self.torch_peers() | widening
         if self.dtype == int8:
-            return {"torch._weight_int8pack_mm": peers.torch_int8_weights, **widening}
+            if self.weight_only:
+                return {"torch._weight_int8pack_mm": peers.torch_int8_weights, **widening}
+            return {"torch._int_mm, scale": peers.torch_int_mm_then_scale, **widening}
+        in_fp8 = self._fp8_peers(compiled=False)
+        if self.dtype.name.endswith("fnuz"):
+            in_fp8 |= {f"cast, {name}": peers.after_cast_from_fnuz(p) for name, p in in_fp8.items()}
+        return in_fp8 | widening
+
+    def _fp8_peers(self, compiled: bool) -> dict[str, peers.Peer]:
+        if not self.weight_only:
+            return {"torch._scaled_mm": peers.torch_scaled_mm}
         in_blocks = self.scales == SCALES["weight-block"]
-        quantizing = peers.torch_quantize_then_scaled_mm(in_blocks, compiled=False)
-        return {"quantize, torch._scaled_mm": quantizing, **widening}
+        quantizing = peers.torch_quantize_then_scaled_mm(in_blocks, compiled)
+        return {"quantize, torch._scaled_mm": quantizing}
 
     def rows_for_peers(self, m: int) -> int:
         """PyTorch's products of int8, and of FP8 in blocks, refuse some numbers of rows."""
@@ -300,6 +304,7 @@ def product(
         flops=2 * matrices * m * n * k,
         error=_error if dtype == float32 else None,
         for_peers=lambda a, *others: (_padded(a, kind.rows_for_peers(m)), *others),
+        torch_settings=peers.torch_in_tf32 if fast else nullcontext,
     )
 
 
@@ -329,13 +334,14 @@ def layer(
     )
 
 
-def gradients(shape: Sequence[int], dtype: DType = bfloat16) -> Case:
+def gradients(shape: Sequence[int], dtype: DType = bfloat16, layout: str = "tn") -> Case:
     """Those of a layer's weight and bias: `g.T @ x` and `g.sum(0)`."""
-    case = product(shape, "tn", dtype)
+    case = product(shape, layout, dtype)
+    (multiply,) = case.peers["eager"].values()
 
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
         a = arena.wide(inputs[0])
-        bound = _Kind().summing_error(shape[-1]) * abs(a).sum(-1)
+        bound = _Kind(dtype).summing_error(shape[-1]) * abs(a).sum(-1)
         sums_are_right = bool((abs(arena.wide(result[1]) - a.sum(-1)) <= bound).all())
         return sums_are_right and case.is_right(arena, inputs, result[0])
 
@@ -348,7 +354,7 @@ def gradients(shape: Sequence[int], dtype: DType = bfloat16) -> Case:
         ours=matmul_reduce_k,
         peers={
             "torch": {"torch.compile": peers.torch_gradients()},
-            "eager": {"PyTorch": lambda a, b: (a @ b, a.sum(-1))},
+            "eager": {"PyTorch": lambda a, b: (multiply(a, b), a.sum(-1))},
             "numpy": {"NumPy": with_numpy},
         },
         is_right=is_right,

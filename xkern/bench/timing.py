@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from ..runtime.devices import use
@@ -83,12 +84,13 @@ def failure(who: str, error: Exception) -> str:
 def measure(case: Case, arena: Arena, pairs: int) -> Result:
     if case.framework not in (None, arena.framework):
         return Result(case.name, notes=(f"not timed: it needs {case.framework} on this device",))
-    with use(arena.device):
+    in_torch = arena.framework == "torch"
+    with use(arena.device), case.torch_settings() if in_torch else nullcontext():
         sets = input_sets(case, arena)
         if not case.is_right(arena, sets[0], case.ours(*sets[0])):
             return Result(case.name, right=False)
         own_series, peers, notes = record(arena, case.ours, sets, case.on_host), {}, []
-        peer_sets = [case.for_peers(*each) for each in sets] if arena.framework == "torch" else sets
+        peer_sets = [case.for_peers(*each) for each in sets] if in_torch else sets
         for name, function in case.peers.get(arena.framework, {}).items():
             try:
                 peers[name] = record(arena, function, peer_sets, case.on_host)
@@ -109,7 +111,7 @@ def compared(case: Case, ours: Sequence[float], peers: Mapping[str, Sequence[flo
     """From each side's seconds a call in every turn."""
     result = Result(case.name, microseconds=1e6 * statistics.median(ours))
     if not case.on_host:
-        result = result._replace(flops=case.flops, bytes=case.input_bytes + case.output_bytes)
+        result = result._replace(flops=case.flops, bytes=case.bytes)
     if not peers:
         return result
     peer, times = min(peers.items(), key=lambda each: statistics.median(each[1]))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from ..dtypes import INTEGER_TYPES, DType
+from ..dtypes import FP8_TYPES, INTEGER_TYPES, DType, int8
 from ..plugin import HOST, Device
 from ..testing.data import SMALLEST_NORMAL_FLOAT16
 from .arenas import LARGEST_INTEGER, Arena, Replay
@@ -29,6 +29,10 @@ class EagerArena(Arena):
 
     def random(self, shape: Sequence[int], dtype: DType) -> Any:
         options: dict[str, Any] = {"dtype": getattr(torch, dtype.name), "device": self.place}
+        if dtype.name == "bool":
+            return self.half_true(shape)
+        if dtype in FP8_TYPES or dtype.name.startswith("uint"):  # PyTorch cannot draw them all.
+            return self.random(shape, int8).abs().to(**options)
         if dtype in INTEGER_TYPES:
             return torch.randint(-LARGEST_INTEGER, LARGEST_INTEGER + 1, tuple(shape), **options)
         values = torch.randn(tuple(shape), **options)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ..bench.sweep.run import Sweep
 
 _PAIRS, _SWEEP_PAIRS = 11, 5
+_SEED = 9
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="time hundreds of drawn cases beside eager PyTorch, in place of the standard cases",
     )
-    parser.add_argument("--seed", type=int, help="draws the shapes of --sweep; default: 0")
+    parser.add_argument("--seed", type=int, help=f"draws the shapes of --sweep; default: {_SEED}")
     parser.add_argument(
         "--through",
         action="append",
@@ -75,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an interface for --sweep; may be repeated; default: all that there are here",
     )
     parser.add_argument(
-        "--first", type=int, metavar="N", help="run N cases; any part of a sweep is a fair sample"
+        "--first", type=int, metavar="N", help="run N cases; of a sweep, they are a fair sample"
     )
     options.add_jobs(parser)
     parser.add_argument(
@@ -142,7 +143,7 @@ def main(arguments: argparse.Namespace) -> int:
         try:
             results.extend(run.results())
         finally:  # After Ctrl-C too.
-            facts = {"seed": arguments.seed or 0, "method": INTERFACES} if arguments.sweep else {}
+            facts = {"seed": _seed(arguments), "method": INTERFACES} if arguments.sweep else {}
             if results and arguments.json:
                 print(report.as_json(results, run.arena(), **facts), file=file, flush=True)
             if results and arguments.json != "-":
@@ -184,8 +185,12 @@ def _matching(names: Iterable[str], arguments: argparse.Namespace) -> list[str]:
     return names[: arguments.first]
 
 
+def _seed(arguments: argparse.Namespace) -> int:
+    return _SEED if arguments.seed is None else int(arguments.seed)
+
+
 def _sweep(arguments: argparse.Namespace, device: Device) -> _Run:
-    drawn = drawn_cases(arguments.seed or 0, large=device.memory != HOST)
+    drawn = drawn_cases(_seed(arguments), large=device.memory != HOST)
     names = _matching((case.name for _, case in drawn), arguments)
 
     @functools.cache

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import random
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from functools import partial
 
 from ...dtypes import (
     DTYPES,
@@ -13,7 +12,9 @@ from ...dtypes import (
     DType,
     bfloat16,
     float8_e4m3fn,
+    float8_e4m3fnuz,
     float8_e5m2,
+    float8_e5m2fnuz,
     float16,
     float32,
     float64,
@@ -25,85 +26,22 @@ from .. import attention, copies, products, reductions
 from ..attention_kinds import Heads, Kind
 from ..case import Case
 from ..peers import COMPILED
-from .models import MODELS, Linear, Model
-
-T = TypeVar("T")
+from . import huge
+from .models import Model
+from .sizes import VIEWS, Draw
 
 # Larger cases are drawn again. These keep a sweep to about a minute.
-_MOST_BYTES, _MOST_FLOPS, _MOST_CAPPED_FLOPS = 320e6, 4e11, 1e11
-_MOST_ELEMENTS = 2**26
+_MOST_BYTES = 320e6
+_MOST_FLOPS, _MOST_CAPPED_FLOPS, _MOST_WIDE_FLOPS = 4e11, 1e11, 5e10
 _MOST_ON_THE_HOST = 2**17
 
 _HALVES = [bfloat16, bfloat16, float16]
 _FLOATS = [*_HALVES, float32]
 _BYTES = [float8_e4m3fn] * 5 + [int8] * 2 + list(FP8_TYPES[1:])
-_VIEWS = ["transposed", "sliced", "offset", "stepped"]
+_ONLY_COPIED = ["bool", "uint8", "int16", "uint16", "uint32", "uint64", "float8_e4m3fn"]
+_OF_WEIGHTS = ["weight-column", "weight-block"]
 _FOLDS = ["sum", "sum", "max", "min", "absmax"]
 _BLOCKS: list[Block] = [(1, 128), (1, 128), (1, None), (1, None), None, (128, 128), (None, 1)]
-
-
-class Draw:
-    """Random sizes. On the host each is folded to a small one, so that the mix stays as it is."""
-
-    def __init__(self, seed: str, large: bool) -> None:
-        self.random, self.large = random.Random(seed), large
-
-    def pick(self, choices: Sequence[T]) -> T:
-        return self.random.choice(choices)
-
-    def chance(self, share: float) -> bool:
-        return self.random.random() < share
-
-    def size(self, least: int, most: int) -> int:
-        """Each doubling is as likely as any other."""
-        return round(math.exp(self.random.uniform(math.log(least), math.log(most))))
-
-    def odd_or_round(self, least: int, most: int) -> int:
-        size = self.size(least, most)
-        return size + -size % self.pick([1, 1, 8, 64])
-
-    def fitted(self, *sizes: int) -> tuple[int, ...]:
-        return (
-            sizes if self.large else tuple(size if size < 24 else 16 + size % 8 for size in sizes)
-        )
-
-    def model(self) -> Model:
-        return self.pick(list(MODELS.values()))
-
-    def tokens(self) -> int:
-        """Those of decode, of prefill, or any number."""
-        return self.pick(
-            [2 ** self.pick(range(8)), 2 ** self.pick(range(8, 14)), self.size(2, 6000)]
-        )
-
-    def linear(self) -> tuple[tuple[int, ...], Linear]:
-        layer = self.pick(self.model().layers)
-        return self.fitted(self.tokens(), layer.outputs, layer.inputs), layer
-
-    def matrix(self) -> tuple[int, int]:
-        """A model's activations, or any shape from a few hundred elements up."""
-        model = self.model()
-        rows, columns = self.tokens(), self.pick([model.width, model.hidden])
-        if self.chance(0.5):
-            elements, columns = self.size(256, _MOST_ELEMENTS), self.odd_or_round(2, 65536)
-            rows = max(elements // columns, 1)
-        rows, columns = self.fitted(rows, columns)
-        return rows, columns
-
-    def array(self) -> tuple[int, ...]:
-        """A matrix, or one time in three an array of three or four axes."""
-        if self.chance(2 / 3):
-            return self.matrix()
-        axes = [self.odd_or_round(2, 64) for _ in range(self.pick([1, 2]))]
-        return self.fitted(*axes, self.odd_or_round(3, 1024), self.odd_or_round(3, 1024))
-
-    def view(self) -> str:
-        return self.pick(_VIEWS) if self.chance(0.3) else ""
-
-    def lengths(self, count: int, most: int, least: int = 1) -> tuple[int, ...]:
-        return self.fitted(
-            *(self.random.randint(max(most // 8, least), most) for _ in range(count))
-        )
 
 
 def _model_layer(draw: Draw) -> Case:
@@ -115,7 +53,7 @@ def _odd_product(draw: Draw, dtype: DType | None = None, fast: bool = False) -> 
     batch = [draw.size(2, 256)] if draw.chance(0.3) else []
     most = 1024 if batch else 16384
     shape = draw.fitted(*batch, *(draw.odd_or_round(8, most) for _ in "mnk"))
-    view = draw.pick(_VIEWS[1:]) if draw.chance(0.25) else ""
+    view = draw.pick(VIEWS[1:]) if draw.chance(0.25) else ""
     layout, one_b = draw.pick(products.LAYOUTS), bool(batch) and draw.chance(0.3)
     return products.product(
         shape, layout, dtype or draw.pick(_HALVES), fast=fast, view=view, one_b=one_b
@@ -128,7 +66,7 @@ def _wide_product(draw: Draw) -> Case | None:
         case = _odd_product(draw, dtype, fast)
     else:
         case = products.product(draw.linear()[0], "nt", dtype, fast=fast)
-    return case if case.flops < _MOST_FLOPS / 8 else None
+    return case if case.flops < _MOST_WIDE_FLOPS else None
 
 
 def _quantized_product(draw: Draw, kinds: Sequence[tuple[DType, str | None]]) -> Case | None:
@@ -137,7 +75,8 @@ def _quantized_product(draw: Draw, kinds: Sequence[tuple[DType, str | None]]) ->
     n, k = (128, 512) if "block" in (scales or "") else (16, 16)
     if layer.outputs % n or layer.inputs % k:
         return None
-    weights = float8_e4m3fn if dtype == float8_e5m2 else None  # As gradients meet them in training.
+    # As gradients meet them in training.
+    weights = {float8_e5m2: float8_e4m3fn, float8_e5m2fnuz: float8_e4m3fnuz}.get(dtype)
     return products.product(shape, "nt", dtype, scales, b_dtype=weights)
 
 
@@ -148,14 +87,27 @@ def _byte_product(draw: Draw) -> Case | None:
 
 
 def _weight_only_product(draw: Draw) -> Case | None:
-    in_fp8 = [(float8_e4m3fn, "weight-column"), (float8_e4m3fn, "weight-block")]
+    in_fp8 = [(float8_e4m3fn, scales) for scales in _OF_WEIGHTS]
     return _quantized_product(draw, [*in_fp8, (int8, "weight-column")])
 
 
-def _gradients(draw: Draw) -> Case:
+def _gradients(draw: Draw, dtype: DType | None = None) -> Case:
     (_, outputs, inputs), _ = draw.linear()
     (tokens,) = draw.fitted(draw.odd_or_round(256, 32768))
-    return products.gradients((outputs, inputs, tokens), draw.pick(_HALVES))
+    return products.gradients((outputs, inputs, tokens), dtype or draw.pick(_HALVES))
+
+
+def _wide_gradients(draw: Draw, dtype: DType) -> Case | None:
+    case = _gradients(draw, dtype)
+    return case if case.flops < _MOST_WIDE_FLOPS else None
+
+
+def _product_with_row_sums(draw: Draw) -> Case | None:
+    """As int8 weights with a zero point need. The sizes are those that PyTorch takes."""
+    shape, layer = draw.linear()
+    return (
+        products.gradients(shape, int8, "nt") if shape[0] > 16 and not layer.outputs % 8 else None
+    )
 
 
 def _kind(draw: Draw, model: Model, queries: Sequence[int], keys: Sequence[int]) -> Kind:
@@ -215,6 +167,11 @@ def _paged_attention(draw: Draw) -> Case | None:
     return attention.in_fp8(case, 1) if kind.dtype == bfloat16 and draw.chance(0.2) else case
 
 
+def _fp8_cache(draw: Draw, dtype: DType) -> Case | None:
+    case = _paged_attention(draw)
+    return attention.in_fp8(case, 1, dtype) if case and bfloat16.name in case.name else None
+
+
 def _latent_decode(draw: Draw) -> Case:
     sizes = draw.size(1, 128), draw.odd_or_round(256, 32768), draw.pick([16, 32, 64, 128])
     batch, keys, heads = draw.fitted(*sizes)
@@ -242,10 +199,10 @@ def _reduce(draw: Draw) -> Case:
     return reductions.reduce_case(shape, axis, dtype, draw.pick(_FOLDS), draw.view())
 
 
-def _allreduce(draw: Draw) -> Case:
+def _allreduce(draw: Draw, dtypes: Sequence[DType] = (*_FLOATS, int32)) -> Case:
     rows, columns = draw.matrix()
     width = draw.pick([columns, 2 ** draw.pick(range(2, 8)), draw.size(3, 200)])
-    shape, dtype = (rows, columns + -columns % width), draw.pick([*_FLOATS, int32])
+    shape, dtype = (rows, columns + -columns % width), draw.pick(dtypes)
     return reductions.allreduce_case(shape, width, dtype, draw.pick(_FOLDS))
 
 
@@ -266,7 +223,11 @@ def _transpose(draw: Draw) -> Case:
 
 
 def _packing(draw: Draw) -> Case:
-    return copies.packing_case(draw.array(), _any_dtype(draw), draw.pick(["", *_VIEWS[1:]]))
+    return copies.packing_case(draw.array(), _any_dtype(draw), draw.pick(["", *VIEWS[1:]]))
+
+
+def _rare_copy(draw: Draw, dtype: DType) -> Case:
+    return copies.packing_case(draw.array(), dtype, draw.pick(["", *VIEWS]))
 
 
 def _masked(draw: Draw) -> Case:
@@ -280,7 +241,7 @@ def _convert(draw: Draw) -> Case | None:
     if to in _BYTES and draw.chance(0.25):
         return copies.convert_case(draw.array(), to, dtype)
     multiplier = 16.0 if to in _BYTES and draw.chance(0.5) else None
-    view = draw.pick(_VIEWS[1:]) if draw.chance(0.2) else ""
+    view = draw.pick(VIEWS[1:]) if draw.chance(0.2) else ""
     return copies.convert_case(draw.array(), dtype, to, multiplier, view) if dtype != to else None
 
 
@@ -303,8 +264,14 @@ def _dequantize(draw: Draw) -> Case:
     return copies.dequantize_case(shape, block, draw.pick(_BYTES), draw.pick(_FLOATS))
 
 
+def _checkpoint_to_fnuz(draw: Draw) -> Case:
+    (_, outputs, inputs), _ = draw.linear()
+    return copies.to_fnuz_case(_in_whole_blocks((outputs, inputs), (128, 128)), (128, 128))
+
+
 # The group that each kind of case counts in, and how many of it there are.
-MIX: list[tuple[str, int, Callable[[Draw], Case | None]]] = [
+Mix = list[tuple[str, int, Callable[[Draw], Case | None]]]
+MIX: Mix = [
     ("matmul, 16-bit", 50, _model_layer),
     ("matmul, 16-bit", 30, _odd_product),
     ("matmul, 32- and 64-bit", 14, _wide_product),
@@ -331,19 +298,49 @@ MIX: list[tuple[str, int, Callable[[Draw], Case | None]]] = [
 ]
 
 
+# The types that the mix leaves out. These come after it, and so do the huge cases.
+_RARE: Mix = [
+    *(
+        ("matmul, 8-bit", 1, partial(_quantized_product, kinds=[(float8_e4m3fnuz, scales)]))
+        for scales in ("one", "row", "block")
+    ),
+    ("matmul, 8-bit", 1, partial(_quantized_product, kinds=[(float8_e5m2fnuz, "one")])),
+    (
+        "matmul, weight-only",
+        2,
+        partial(_quantized_product, kinds=[(float8_e4m3fnuz, each) for each in _OF_WEIGHTS]),
+    ),
+    *(("matmul_reduce_k", 1, partial(_wide_gradients, dtype=each)) for each in (float32, float64)),
+    ("matmul_reduce_k", 1, _product_with_row_sums),
+    *(("paged_attention", 1, partial(_fp8_cache, dtype=each)) for each in FP8_TYPES[1:]),
+    ("allreduce", 1, partial(_allreduce, dtypes=[float64])),
+    *(("copy", 1, partial(_rare_copy, dtype=DTYPES[name])) for name in _ONLY_COPIED),
+    ("convert", 1, _checkpoint_to_fnuz),
+]
+
+
+def is_huge(case: Case) -> bool:
+    return case.bytes > _MOST_BYTES
+
+
 def drawn_cases(seed: int, large: bool) -> list[tuple[str, Case]]:
-    """Each case with its group. They are shuffled, so that any part is a fair sample."""
+    """Each case with its group. Those of the mix are shuffled, so any part is a fair sample."""
+    mixed = _drawn(MIX, str(seed), large)
+    return [
+        *random.Random(seed).sample(mixed, len(mixed)),
+        *_drawn(_RARE, f"{seed} rare", large),
+        *((group, make(Draw(f"{seed} huge {group}", large))) for group, make in huge.CASES.items()),
+    ]
+
+
+def _drawn(mix: Mix, seed: str, large: bool) -> list[tuple[str, Case]]:
     most_bytes = _MOST_BYTES if large else _MOST_ON_THE_HOST
     cases: dict[str, tuple[str, Case]] = {}
-    for row, (group, count, make) in enumerate(MIX):
+    for row, (group, count, make) in enumerate(mix):
         draw, wanted = Draw(f"{seed} {row}", large), len(cases) + count
         while len(cases) < wanted:
             case = make(draw)
-            if (
-                case
-                and case.input_bytes + case.output_bytes <= most_bytes
-                and case.flops <= _MOST_FLOPS
-            ):
+            if case and case.bytes <= most_bytes and case.flops <= _MOST_FLOPS:
                 name = case.name.replace(f" {COMPILED}", "")
                 cases[name] = group, case._replace(name=name)
-    return random.Random(seed).sample(list(cases.values()), len(cases))
+    return list(cases.values())

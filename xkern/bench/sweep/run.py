@@ -6,11 +6,12 @@ import functools
 import importlib.util
 import queue
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from ..case import Case, Result
 from ..timing import Series, alternate, compared, failure
 from ..torch_arena import EagerArena, TorchArena
 from . import interfaces
+from .draws import is_huge
 from .interfaces import each_array
 
 # A series calls once on each set of inputs, and has enough sets to read or write this much.
@@ -51,6 +53,7 @@ class Sweep:
         self.device, self.wanted, self.pairs = device, wanted, pairs
         self.clock = EagerArena(device)
         self.graphs = TorchArena(device) if "graph" in wanted else None
+        self.room_for_a_huge_case = threading.Lock()
 
     def results(self, cases: Sequence[tuple[str, Case]], jobs: int) -> Iterator[Result]:
         """First every case is called once, `jobs` at a time, and then each is timed alone.
@@ -86,7 +89,9 @@ class Sweep:
     def _first_calls(self, case: Case) -> Peers:
         """Gives the peers that take the case."""
         peers = {}
-        with self._on_device(), suppress(XkernError):  # Timing meets the error again, and notes it.
+        room = self.room_for_a_huge_case if is_huge(case) else nullcontext()
+        # Timing meets an error again, and notes it.
+        with room, self._on_device(), suppress(XkernError, torch.cuda.OutOfMemoryError):
             inputs = case.inputs(self.clock)
             case.ours(*inputs)
             inputs = case.for_peers(*inputs)
@@ -97,31 +102,30 @@ class Sweep:
         return peers
 
     def _measure(self, case: Case, peers: Peers) -> list[Result]:
+        # A huge case would spend seconds on its copies to and from the host.
+        wanted = [name for name in self.wanted if name != "numpy" or not is_huge(case)]
         try:
-            with self._on_device(), ExitStack() as afterwards:
+            with self._on_device(), case.torch_settings(), ExitStack() as afterwards:
                 # A kernel's fault may reach PyTorch first, and must not pass for a peer's refusal.
                 afterwards.callback(self.device.synchronize)
-                results = self._timed(case, peers)
+                results = self._timed(case, peers, wanted) if wanted else {}
         except XkernError as error:
             failed = Result(case.name, right=False, notes=(failure("xkern", error),))
-            results = dict.fromkeys(self.wanted, failed)
+            results = dict.fromkeys(wanted, failed)
         except RuntimeError as error:
-            results = dict.fromkeys(
-                self.wanted, Result(case.name, notes=(failure("PyTorch", error),))
-            )
-        return [results[interface]._replace(interface=interface) for interface in self.wanted]
+            results = dict.fromkeys(wanted, Result(case.name, notes=(failure("PyTorch", error),)))
+        return [results[interface]._replace(interface=interface) for interface in wanted]
 
-    def _timed(self, case: Case, peers: Peers) -> dict[str, Result]:
-        nbytes = case.input_bytes + case.output_bytes
+    def _timed(self, case: Case, peers: Peers, wanted: Sequence[str]) -> dict[str, Result]:
         count = min(
-            int(_SERIES_BYTES // nbytes) + 1,
+            int(_SERIES_BYTES // case.bytes) + 1,
             _MOST_SETS if self.clock.place.index is not None else 1,
         )
         sets = [case.inputs(self.clock) for _ in range(count)]
         peer_sets = [case.for_peers(*inputs) for inputs in sets]
         peers = self._contenders(peers, peer_sets[0])
         checked, wrong = case.ours(*sets[0]), Result(case.name, right=False)
-        results = dict.fromkeys(self.wanted, wrong)
+        results = dict.fromkeys(wanted, wrong)
         if not case.is_right(self.clock, sets[0], checked):
             return results
 
@@ -131,14 +135,14 @@ class Sweep:
 
         if self.graphs:
             results |= _race(self.graphs, case, {"graph": sets}, peers, peer_sets, self.pairs)
-        views = {"torch": sets} if "torch" in self.wanted else {}
+        views = {"torch": sets} if "torch" in wanted else {}
         for name, view in _VIEWS.items():
-            if name in self.wanted and is_right((viewed := self._each(view, sets))[0]):
+            if name in wanted and is_right((viewed := self._each(view, sets))[0]):
                 views[name] = viewed
         if views:
             results |= _race(self.clock, case, views, peers, peer_sets, self.pairs)
-        if "numpy" in self.wanted and is_right(arrays := self._each(interfaces.as_numpy, sets[0])):
-            calls = min(int(_NUMPY_SERIES_BYTES // nbytes) + 1, _MOST_NUMPY_CALLS)
+        if "numpy" in wanted and is_right(arrays := self._each(interfaces.as_numpy, sets[0])):
+            calls = min(int(_NUMPY_SERIES_BYTES // case.bytes) + 1, _MOST_NUMPY_CALLS)
             theirs = arrays
             if any(a is not b for a, b in zip(sets[0], peer_sets[0], strict=False)):
                 theirs = self._each(interfaces.as_numpy, peer_sets[0])
