@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-
 from .arguments import Record, i32, record
-from .recipe import MAX_BLOCKS, Recipe, instantiate
+from .recipe import MAX_BLOCKS, Instance, Recipe, instantiate
 from .slices import MAX_THREADS
 
 
@@ -30,10 +28,10 @@ def join_last_two(recipe: Recipe) -> None:
         second=record(first_block=i32(-first_blocks), rest=rest),
         first_blocks=i32(first_blocks),
     )
-    instances = [re.findall("using Instance = (.*);", step.kernel.source)[0] for step in steps]
-    prelude = first.kernel.source.partition("using Instance")[0]
+    one, other = first.kernel, second.kernel
+    assert isinstance(one, Instance) and isinstance(other, Instance)
     kernel = instantiate(
-        first.kernel.name, "kernels/both.h", "xk::Both", *instances, prelude=prelude
+        one.name, "kernels/both.h", "xk::Both", one.type, other.type, prelude=one.prelude
     )
     shared_bytes = max(step.geometry.shared_bytes for step in steps)
     del recipe.steps[-2:]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import math
 import threading
@@ -41,17 +42,21 @@ class Operand(NamedTuple):
         return Operand(address, layout.with_axes(axes))
 
 
+class Instance(Kernel):
+    """The kernel that runs the C++ struct `type`, which the text of `prelude` declares."""
+
+    def __init__(self, name: str, type: str, prelude: str) -> None:
+        source = f"{prelude}\nusing Instance = {type};\nXK_ENTRY({name}, Instance)\n"
+        super().__init__(source, name, checked=False)
+        self.type, self.prelude = type, prelude
+
+
 def instantiate(
     name: str, header: str, template: str, *arguments: object, prelude: str = ""
-) -> Kernel:
+) -> Instance:
     """The kernel that runs the C++ struct `template<arguments...>` of `header`."""
     listed = ", ".join(map(_cpp, arguments))
-    return Kernel(
-        f"#include <{header}>\n{prelude}\n"
-        f"using Instance = {template}<{listed}>;\nXK_ENTRY({name}, Instance)\n",
-        name,
-        checked=False,
-    )
+    return Instance(name, f"{template}<{listed}>", f"#include <{header}>\n{prelude}")
 
 
 def require_blocks(blocks: int) -> None:
@@ -99,12 +104,12 @@ class Recipe:
         require_blocks(blocks)
         # The compiler then holds the two descriptions of the parameters to each other.
         check = f"static_assert(sizeof(Instance::Params) == {params.size});\n"
+        sized = copy.copy(kernel)
+        sized.source = sized.text = kernel.source + check
         geometry = Geometry(
             (blocks, 1, 1), (threads, 1, 1), shared_bytes, cluster, True, needs_cache
         )
-        self.steps.append(
-            Step(Kernel(kernel.source + check, kernel.name, checked=False), geometry, params)
-        )
+        self.steps.append(Step(sized, geometry, params))
 
     def load(self, device: Device) -> Runner:
         load_together([step.kernel for step in self.steps], device)

@@ -14,6 +14,7 @@ from ..layout import VECTOR_BYTES, Layout
 from ..ops import allreduce, lines, matmul, reduce, softmax
 from ..plans import Recipe
 from ..plans.arguments import round_up
+from ..plans.recipe import Instance
 from ..plugin import Target
 from ..runtime.choice import choose_plan
 from ..runtime.kernel import Kernel
@@ -82,7 +83,8 @@ def chosen_kernels(target: Target) -> list[Kernel]:
 
 def instance(kernel: Kernel) -> str:
     """The template and arguments that a planner's kernel is made of."""
-    return str(re.findall(r"using Instance = (.*);", kernel.source)[0])
+    assert isinstance(kernel, Instance)
+    return kernel.type
 
 
 def representatives(
