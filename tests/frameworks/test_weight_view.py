@@ -1,6 +1,7 @@
 """A model's own code that uses the `weight` of a layer for FP8 inference."""
 
 import copy
+import functools
 import io
 import pickle
 
@@ -56,10 +57,14 @@ def test_the_weight_has_its_values(device, mode):
         assert_equal(copied.add_(0), peer.weight)
 
 
-def test_gradients_pass_the_weight():
-    x = torch.randn(5, 200, requires_grad=True)
-    losses = [sum(each.sum() for each in uses(layer, x)) for layer in twins()]
-    assert_equal(*(torch.autograd.grad(loss, x) for loss in losses))
+def test_gradients_pass_the_weight(compiled):
+    (layer, peer), x = twins(), torch.randn(5, 200, requires_grad=True)
+
+    def gradient(results):
+        return torch.autograd.grad(sum(each.sum() for each in results), x)
+
+    for run in (uses, compiled(uses)):
+        assert_equal(gradient(run(layer, x)), gradient(uses(peer, x)))
 
 
 def test_a_model_that_reads_the_weight_is_compiled_and_exported(compiled, device):
@@ -92,14 +97,38 @@ def test_a_write_that_would_be_lost_is_refused(mode):
         layer.weight.data_ptr()
 
 
+def after_a_break(weight):
+    torch._dynamo.graph_break()
+    return weight
+
+
+def set_data(weight):
+    weight.data = torch.ones_like(weight)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_a_write_in_compiled_code_is_refused(compiled, mode):
+def test_a_write_in_compiled_code_is_refused(compiled, mode, backend):
     layer, peer = twins()
+    compiled = functools.partial(compiled, backend=backend, fullgraph=False)
     with mode():
-        for write in (lambda: layer.weight.data.mul_(2), lambda: layer.weight.T[0].zero_()):
-            with pytest.raises(RuntimeError, match="cannot mutate tensors with frozen storage"):
+        for write in (
+            lambda: layer.weight.data.mul_(2),
+            lambda: layer.weight.T[0].zero_(),
+            lambda: set_data(layer.weight),
+            lambda: after_a_break(layer.weight.T).mul_(2),
+        ):
+            with pytest.raises(RuntimeError, match="cannot be changed in place"):
                 compiled(write)()
-        assert_equal(compiled(lambda: layer.weight.float().mul_(2))(), peer.weight.float() * 2)
+        doubled = compiled(lambda: after_a_break(layer.weight).float().mul_(2))()
+        assert_equal(doubled, peer.weight.float() * 2)
+
+
+def test_a_write_in_exported_code_is_refused():
+    model = Reader(twins()[0])
+    model.forward = lambda x: model.layer.weight.mul_(x)
+    with pytest.raises(RuntimeError, match="cannot be changed in place"):
+        torch.export.export(model, (torch.ones(200),))
 
 
 def test_a_weight_is_assigned_or_tied():

@@ -93,7 +93,7 @@ class Linear(nn.Linear):  # type: ignore[misc]
             super().__setattr__(name, value)
         else:
             stored.require_shape("", value, (self.out_features, self.in_features))
-            shared = value.stored if isinstance(value, WeightView) else None
+            shared = value.source if isinstance(value, WeightView) else None
             self.hold(shared or stored.quantized(value))
 
     def __delattr__(self, name: str) -> None:

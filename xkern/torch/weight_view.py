@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..ops.quantize import Quantized, dequantize
@@ -19,26 +17,22 @@ def values(weight: Quantized, dtype: torch.dtype) -> Tensor:
     return dequantize(weight, torch.float32 if dtype == torch.float64 else dtype).to(dtype)
 
 
-def _frozen(tensor: Tensor) -> Tensor:
-    """While a graph is freed of its writes in place, one to this tensor or a view of it raises."""
-    if isinstance(tensor, FunctionalTensor):
-        torch._freeze_functional_tensor(tensor.elem)
-    return tensor.detach()
-
-
-torch.library.define("xkern::read_only", "(Tensor(a) tensor) -> Tensor(a)")
-torch.library.impl("xkern::read_only", "CompositeImplicitAutograd", _frozen)
-
-
 def view_of(weight: Quantized, dtype: torch.dtype) -> Tensor:
     if torch.compiler.is_compiling():  # A graph drops the values if only their type is read.
         return torch.ops.xkern.read_only(values(weight, dtype))
     like = torch.empty(weight.shape, dtype=dtype, device="meta")
     if weight.data.is_meta:
         return like
-    view = WeightView(lambda: values(weight, dtype), like, weight.data.device)
-    view.stored = weight
-    return view
+    return WeightView(weight, like, weight.data.device)
+
+
+def _read_only(tensor: Tensor) -> Tensor:
+    return ReadOnly(tensor, tensor, tensor.device)
+
+
+# As an operator it has a place in an exported graph.
+torch.library.define("xkern::read_only", "(Tensor(a) tensor) -> Tensor(a)")
+torch.library.impl("xkern::read_only", "CompositeImplicitAutograd", _read_only)
 
 
 def _refuse_write(*_: Any) -> NoReturn:
@@ -55,18 +49,17 @@ def _refuse_pointer(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-class WeightView(Tensor):  # type: ignore[misc]
+class _Guarded(Tensor):  # type: ignore[misc]
     """A read-only tensor with no memory. Each operator that takes it gets the values of `read`."""
 
-    read: Callable[[], Tensor]
-    stored: Quantized | None = None  # Set if it stands for the whole of this weight.
+    source: Any
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
-    def __new__(cls, read: Callable[[], Tensor], like: Tensor, device: torch.device) -> WeightView:
+    def __new__(cls, source: Any, like: Tensor, device: torch.device) -> _Guarded:
         # A view of an ordinary tensor must be an ordinary one, also under inference mode.
         with torch.inference_mode(False):
-            view: WeightView = Tensor._make_wrapper_subclass(
+            view: _Guarded = Tensor._make_wrapper_subclass(
                 cls,
                 like.shape,
                 like.stride(),
@@ -74,42 +67,43 @@ class WeightView(Tensor):  # type: ignore[misc]
                 dtype=like.dtype,
                 device=device,
             )
-        view.read = read
+        view.source = source
         return view
+
+    def read(self) -> Tensor:
+        raise NotImplementedError
 
     @classmethod
     def __torch_dispatch__(
         cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if operator in _ALIASES:
-            alias = cls(args[0].read, args[0], args[0].device)
-            alias.stored = args[0].stored
-            return alias
+            return cls(args[0].source, args[0], args[0].device)
         formals = operator._schema.arguments
         given = dict(zip((each.name for each in formals), args, strict=False)) | (kwargs or {})
         written = [given.get(each.name) for each in formals if each.is_write]
-        if any(isinstance(each, cls) for each in tree_leaves(written)):
+        if any(isinstance(each, _Guarded) for each in tree_leaves(written)):
             _refuse_write()
 
         temporaries: list[Tensor] = []
 
-        def read(view: WeightView) -> Tensor:
+        def read(view: _Guarded) -> Tensor:
             temporaries.append(view.read())
             return temporaries[-1]
 
         def protected(result: Tensor) -> Tensor:
             """A write to a slice or a transpose of the values would be lost too."""
             if any(torch._C._is_alias_of(result, each) for each in temporaries):
-                return cls(lambda: result, result, result.device)
+                return _read_only(result)
             return result
 
-        args, kwargs = tree_map_only(cls, read, (args, kwargs or {}))
+        args, kwargs = tree_map_only(_Guarded, read, (args, kwargs or {}))
         return tree_map_only(Tensor, protected, operator(*args, **kwargs))
 
     data = property(Tensor.detach, _refuse_write)
     data_ptr = __dlpack__ = _refuse_pointer
 
-    def requires_grad_(self, requires_grad: bool = True) -> WeightView:
+    def requires_grad_(self, requires_grad: bool = True) -> _Guarded:
         return _refuse_write() if requires_grad else self
 
     requires_grad = property(lambda _: False, requires_grad_)  # type: ignore[arg-type]
@@ -133,3 +127,28 @@ class WeightView(Tensor):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"WeightView({self.read()!r})"
+
+
+class WeightView(_Guarded):
+    """The whole of a weight, which is dequantized at each use."""
+
+    source: Quantized
+
+    def read(self) -> Tensor:
+        return values(self.source, self.dtype)
+
+
+class ReadOnly(_Guarded):
+    """Values that are a copy. torch.compile sees through it, and keeps it across a graph break."""
+
+    source: Tensor
+
+    def read(self) -> Tensor:
+        return self.source
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["source"], None
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], *_: Any) -> Tensor:
+        return _read_only(inner["source"])
