@@ -1,5 +1,7 @@
 """The reductions' references against known values and PyTorch, and bad calls."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -133,6 +135,23 @@ def test_the_checks_notice_a_small_fault():
     result[1, 7] = np.nextafter(result[1, 7], np.inf)
     with pytest.raises(AssertionError):
         check_allreduce(result, x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_check_of_softmax_allows_at_underflow_what_the_manual_does(dtype):
+    tiny, step = np.finfo(dtype).tiny, np.finfo(dtype).smallest_subnormal
+
+    def passes(logarithm, actual):
+        with suppress(AssertionError):
+            check_softmax(dtype([1, actual]), dtype([0, logarithm]))
+            return True
+        return False
+
+    normal_one, subnormal, lost = np.log(4 * tiny), np.log(8 * step), np.log(step) - 1
+    assert passes(subnormal, 0) and passes(subnormal, 9 * step) and passes(lost, step)
+    assert passes(normal_one, 4 * tiny)
+    assert not passes(subnormal, 10 * step) and not passes(-np.inf, step)
+    assert not passes(normal_one, 0) and not passes(normal_one, 3.5 * tiny)
 
 
 def test_a_scale_and_a_cap_may_be_any_librarys_scalars():

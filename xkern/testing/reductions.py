@@ -66,8 +66,12 @@ def check_softmax(
         if log:
             return assert_rounded(actual, logs, error)
         exact = reference.softmax(wide, axis, scale, softcap)
-        flushed = np.finfo(np.float64 if x.dtype == np.float64 else np.float32).tiny
-        return assert_rounded(actual, exact, np.where(exact, exact * error + flushed, 0))
+        working = np.finfo(np.float64 if x.dtype == np.float64 else np.float32)
+        is_subnormal = visible & (exact < working.tiny)
+        exact = np.where(is_subnormal, np.exp(logs), exact)  # The reference rounds these twice.
+        error = np.where(exact, exact * error, 0) + is_subnormal * working.smallest_subnormal
+        is_flushed = (actual == 0) & (exact - error < working.tiny)
+        return assert_rounded(actual, np.where(is_flushed, 0, exact), error)
 
 
 def _wide(x: NDArray[Any]) -> NDArray[Any]:
