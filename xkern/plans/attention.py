@@ -7,8 +7,10 @@ from ..plugin import Target
 from ..problems import AttentionProblem
 from ..runtime.kernel import Kernel
 from .arguments import ceil_div, i32, record
+from .attention_operands import Operands, has_caches_of_words
+from .attention_schedule import Schedule, Tiling
 from .attention_tiles import Tile, choose_tile, likely_rows
-from .attention_work import Operands, Schedule, Tiling, has_caches_of_words, scheduled
+from .attention_work import scheduled
 from .matmul_tiles import has_fp8
 from .recipe import Recipe, instantiate
 

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from xkern.plans import Operand, Recipe, i32, instantiate, record
 from xkern.plans.arguments import i64
-from xkern.plans.attention_work import Operands, Schedule, Tiling, has_rows_of_chunks, scheduled
+from xkern.plans.attention_operands import Operands, caches_of, has_rows_of_chunks
+from xkern.plans.attention_schedule import Schedule, Tiling
+from xkern.plans.attention_work import scheduled
 from xkern.plans.copy import copy_into
 from xkern.plugin import AttentionProblem, Declined, DType, Layout, Target, bfloat16
 
@@ -66,10 +68,9 @@ def _has_many_short_jobs(problem: AttentionProblem, target: Target) -> bool:
 
 def _require_readable_cache(problem: AttentionProblem) -> None:
     """A cache is never copied, since it may be mostly other sequences' pages."""
-    caches = [problem.k] if problem.values_are_keys else [problem.k, problem.v]
     if problem.k.dtype.size == 1:
         raise Declined("it widens FP8 values in a copy, which a cache may be too large for")
-    if not all(map(has_rows_of_chunks, caches)):
+    if not all(map(has_rows_of_chunks, caches_of(problem))):
         raise Declined("the cache's rows are not aligned runs of 16 bytes")
     if problem.k.shape[1] < SWIZZLE_LINES:
         raise Declined(f"TMA is slow on pages of fewer than {SWIZZLE_LINES} slots")

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from xkern.plans.arguments import ceil_div
-from xkern.plans.attention_work import Schedule
+from xkern.plans.attention_schedule import Schedule
 from xkern.plugin import AttentionProblem, Layout, Target, float32
 
 from .attention_tiles import PANEL_BYTES, Tile, biases_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from xkern.plans import Field, Operand, Recipe, i32, record
-from xkern.plans.attention_work import Schedule
+from xkern.plans.attention_schedule import Schedule
 from xkern.plugin import AttentionProblem, Declined
 
 from .attention_tiles import PANEL_BYTES

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from xkern.plans import Field, Operand, Recipe, i32, instantiate, record
 from xkern.plans.arguments import Address, ceil_div, divisor, i64
-from xkern.plans.attention_work import Schedule, array, in_chunks
+from xkern.plans.attention_operands import in_chunks
+from xkern.plans.attention_schedule import Schedule
+from xkern.plans.attention_work import array
 from xkern.plugin import VECTOR_BYTES, AttentionProblem, Layout, float16
 
 from .attention_feed import by_head, token_map

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from xkern.plans import Recipe, i32, instantiate, record
-from xkern.plans.attention_work import Operands, Schedule, Tiling, scheduled
+from xkern.plans.attention_operands import Operands
+from xkern.plans.attention_schedule import Schedule, Tiling
+from xkern.plans.attention_work import scheduled
 from xkern.plugin import AttentionProblem, Declined, Target
 
 from . import wgmma
@@ -39,7 +41,7 @@ def plan(problem: AttentionProblem, target: Target) -> Recipe:
     )
     shared_bytes = (GROUP_ROWS + _STAGES * _KEYS) * _DEPTH * dtype.size + _EXTRA_SHARED_BYTES
     with scheduled(recipe, problem, operands, schedule, target) as arguments:
-        is_streamed = schedule.tiles <= max(schedule.tiles_per_entry, 1)
+        is_streamed = schedule.tiles <= schedule.tiles_per_entry
         keys = key_source(problem, operands.k, _KEYS, is_streamed, holds_values=True)
         params = record(keys=keys, args=arguments, items=i32(schedule.items))
         recipe.launch(kernel, params, min(schedule.items, target.units), _THREADS, shared_bytes)
