@@ -5,6 +5,7 @@ import pytest
 from tests.attention import TYPES, kernels, problem, problems
 from tests.cuda.test_compile import ARCHITECTURES, complaints
 from tests.sweeps import sweep
+from xkern.dtypes import float8_e4m3fnuz, float32
 from xkern.plans import attention
 from xkern.runtime.choice import choose_plan
 from xkern.runtime.devices import find_target
@@ -17,6 +18,13 @@ def test_kernels_keep_to_their_registers(arch):
     found = {instance(kernel): complaints(kernel, arch) for kernel in share}
     assert found
     assert not {name: lines for name, lines in found.items() if lines}
+
+
+@pytest.mark.thorough
+def test_a_mask_beside_keys_that_are_decoded_in_software_keeps_to_the_registers():
+    masked = problem(1, 16, 8192, (4, 1), (128, 128), (float8_e4m3fnuz,) * 2, mask=float32)
+    kernel = attention.plan(masked, find_target("cuda:sm_90a")).steps[0].kernel
+    assert not complaints(kernel, "sm_90a")
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

@@ -40,6 +40,8 @@ struct Portable {
   // A mask may hold the least float, which has no room for the change of base.
   static constexpr bool Masked = !IsSame<Mask, void>;
   static constexpr float EarlyFactor = Masked ? 1 : Log2OfE, LateFactor = Masked ? Log2OfE : 1;
+  // Decoding these keys in software leaves no registers to hold the mask meanwhile.
+  static constexpr bool MasksLate = IsSame<KV, float8_e4m3fnuz> && !NativeFp8<KV>;
 
   const Arguments& args;
   const Work& work;
@@ -107,8 +109,9 @@ struct Portable {
       const int key = first_key + team * TeamKeys;
       bool sees = down * WaveRows < work.rows && band.sees_any(key, TeamKeys);
       Scores scores = {}, biases;
-      if constexpr (Masked) sees = sees && read_mask(biases, key);
+      if constexpr (Masked && !MasksLate) sees = sees && read_mask(biases, key);
       if (sees) queries.multiply(scores, stage, team * TeamKeys);
+      if constexpr (Masked && MasksLate) sees = sees && read_mask(biases, key);
       if constexpr (Slices > 1) add_slices(scores);
       if (!sees) return;
 
