@@ -34,7 +34,6 @@ XK_DEVICE void send_to_block(u32 rank, u64* inbox, u32* place, u32 word) {
 }
 
 XK_DEVICE void send_to_block(u32 rank, u64* inbox, Chunk* place, const Chunk& words) {
-  const auto values = bit_cast<Vector<float, 4> >(words);
   sm90::Barrier{shared_address(inbox)}.send(shared_address(place), words, rank);
 }
 

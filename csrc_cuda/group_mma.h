@@ -1,6 +1,7 @@
 // The group product of <xk/group_mma.h>, as Hopper's wgmma.
 #pragma once
 
+#include <backend/sm90/barrier.h>
 #include <backend/sm90/wgmma.h>
 // Written by backends/cuda/sm90/wgmma.py: sm90::Wgmma for each width that is a power of two.
 #include <backend/sm90/wgmma_instructions.h>
@@ -75,7 +76,7 @@ struct GroupMma {
     const sm90::TileDescriptor<TileB> of_b(shared_address(b.base));
     // wgmma reads through another proxy than stores write. With the fence on this side of the
     // caller's barrier, sync_block() is all that a tile needs on any chip.
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    sm90::publish_shared_writes();
     settle(sums);
     sm90::in_one_batch([&] {
 #pragma unroll

@@ -8,6 +8,7 @@
 #include <xk/no_hints.h>
 #else
 #include <backend/native.h>
+#include <xk/no_cache_hints.h>
 
 // Hides a value's origin from the optimiser. A build for a host knows no such register.
 #if defined(__amdgcn_processor__)
@@ -22,25 +23,6 @@ namespace xk {
 template <class Value>
 using Whole =
     Select<sizeof(Value) % 8 == 0, Native<u32, greater<int>(sizeof(Value) / 4, 2)>, Value>;
-
-template <class Value>
-XK_DEVICE Value read_among_neighbours(const Value* source) {
-  return load_global(source);
-}
-
-template <class Value>
-XK_DEVICE Value read_last(const Value* source) {
-  return load_global(source);
-}
-template <class Value>
-XK_DEVICE void store_last(Value* target, const Value& value) {
-  store_global(target, value);
-}
-
-template <class Value>
-XK_DEVICE void copy_alone_async(Value* shared, const Value* global) {
-  copy_async(shared, global, sizeof(Value));
-}
 
 // An offset that the compiler can see is widened ahead of the loop, and each load then pays for a
 // 64-bit add.

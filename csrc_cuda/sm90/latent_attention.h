@@ -17,7 +17,8 @@ struct LatentAttention {
                        MathWaves = SummingWaves + 4;
   static constexpr int Threads = MathWaves * Lanes + GroupThreads;
   static constexpr int BlocksPerUnit = 1;
-  static constexpr int EarlyBlocks = 1;
+  static constexpr int SummingRegisters = 168, WeighingRegisters = 96, LoaderRegisters = 80;
+  static constexpr int EarlyBlocks = 1;  // Of keys, to prefetch while the kernel ahead ends.
   // The assembler refuses a wider instruction, going by the registers that a thread starts with.
   static constexpr int SliceWidth = 128, Slices = Width / SummingGroups / SliceWidth;
 
@@ -66,17 +67,18 @@ struct LatentAttention {
     sync_block();
 
     if (wave < SummingWaves) {
-      take_registers<168>();
+      take_registers<SummingRegisters>();
       sum_values(args, jobs, keys, wave);
     } else if (wave < MathWaves) {
-      give_up_registers<96>();
+      give_up_registers<WeighingRegisters>();
       weigh_keys(args, jobs, keys, wave % 4 * WaveRows);
     } else {
-      give_up_registers<80>();
+      give_up_registers<LoaderRegisters>();
       if (wave == MathWaves) find_work(params, jobs);
-      if (wave == MathWaves + 1)
-        KeyLoader<KeyTile, true>{args, args.k, params.keys, keys, landed}.run(jobs,
-                                                                              [](int, int) {});
+      if (wave == MathWaves + 1) {
+        KeyLoader<KeyTile, true> loader{args, args.k, params.keys, keys, landed};
+        loader.run(jobs, [](int, int) {});
+      }
     }
   }
 

@@ -38,8 +38,7 @@ struct MaskSurvey {
               head = params.heads.take(batch), lane = lane_index();
     const int first = tile * params.tile_queries,
               last = lesser(first + params.tile_queries, params.queries) - 1;
-    // A lane reads the key of its own bit in each word. What lies past an end repeats what does
-    // not.
+    // A lane reads the key of its own bit in each word. Past an end, the last one is repeated.
     const int bit = lesser(lane, Keys / RowWords - 1);
     i64 offsets[RowWords];
 #pragma unroll

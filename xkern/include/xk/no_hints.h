@@ -3,6 +3,7 @@
 // that they use, or defines its own.
 #pragma once
 
+#include <xk/no_cache_hints.h>
 #include <xk/types.h>
 
 namespace xk {
@@ -14,28 +15,6 @@ using Whole = Value;
 // From global memory, in a loop: `base` is the same in all lanes, and `offset` in all rounds.
 XK_DEVICE Chunk read_chunk(const u8* base, u32& offset) {
   return load_global(reinterpret_cast<const Chunk*>(base + offset));
-}
-
-// From global memory, where other blocks are about to read what lies around it.
-template <class Value>
-XK_DEVICE Value read_among_neighbours(const Value* source) {
-  return load_global(source);
-}
-
-// Of global memory that the cache should give up before any other.
-template <class Value>
-XK_DEVICE Value read_last(const Value* source) {
-  return load_global(source);
-}
-template <class Value>
-XK_DEVICE void store_last(Value* target, const Value& value) {
-  store_global(target, value);
-}
-
-// As copy_async, of a chunk whose neighbours nobody may want.
-template <class Value>
-XK_DEVICE void copy_alone_async(Value* shared, const Value* global) {
-  copy_async(shared, global, sizeof(Value));
 }
 
 // In shared memory. `flips` is a constant below 1024.
