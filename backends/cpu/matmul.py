@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xkern import reference
-from xkern.plugin import MatmulProblem, Runner
+from xkern.plugin import Layout, MatmulProblem, Runner
+
+Viewer = Callable[[int], NDArray[Any]]
 
 _TILE_MULTIPLE = 16  # Smaller tiles would spend all their time in Python.
 
@@ -43,13 +45,15 @@ def runner(problem: MatmulProblem) -> Runner:
             layouts[f"{name}_scales"] = scales.layout
             blocks[name] = (*[1] * len(problem.batch), *scales.block)
     places = [
-        (name, problem.slots.index(name), layout.viewer(layout.dtype.numpy))
-        for name, layout in layouts.items()
+        (name, problem.slots.index(name), _viewer(layout)) for name, layout in layouts.items()
     ]
     factors = [problem.slots.index(name) for name in ("alpha", "beta") if name in problem.slots]
     is_plain = not (factors or problem.bias or problem.c or problem.activation)
     # BLAS can then write the result itself.
     is_direct = is_plain and is_whole and out_type == accumulator and problem.out.strides[-1] == 1
+    is_bare = is_plain and is_whole and not (problem.batch or problem.sums or blocks)
+    if is_bare and accumulator == np.float32 and out_type.itemsize > 1:
+        return _plain(places)
 
     def run(stream: int, values: Sequence[Any]) -> None:
         arrays = {name: view(values[slot]) for name, slot, view in places}
@@ -72,6 +76,23 @@ def runner(problem: MatmulProblem) -> Runner:
                 *(values[slot] for slot in factors),
             )
         reference.round_into(arrays["out"], result)
+
+    return run
+
+
+def _viewer(layout: Layout) -> Viewer:
+    """Making a view takes as long as a small cast, and a loop's arrays return to a few places."""
+    return functools.lru_cache(4)(layout.viewer(layout.dtype.numpy))
+
+
+def _plain(places: Sequence[tuple[str, int, Viewer]]) -> Runner:
+    """Two matrices, in one call of NumPy that also widens them and rounds the result."""
+    (_, a_slot, a), (_, b_slot, b), (_, out_slot, out) = places
+
+    def run(stream: int, pointers: Sequence[int]) -> None:
+        operands = a(pointers[a_slot]), b(pointers[b_slot]), out(pointers[out_slot])
+        with np.errstate(all="ignore"):
+            np.matmul(*operands, dtype=np.float32, casting="unsafe")
 
     return run
 

@@ -107,3 +107,21 @@ def test_a_plan_for_an_integer_serves_nothing_that_merely_equals_it(case):
     for one in [1.0, np.float32(1), Fraction(1), *bools]:
         with pytest.raises(TypeError, match=f"^{name} is .*integer"):
             call(one)
+
+
+@pytest.mark.parametrize("library", ["numpy", "xkern", "torch"])
+def test_arrays_that_only_have_the_sizes_of_the_latest_call_get_their_own(request, toy, library):
+    wrap = {"numpy": np.asarray, "xkern": xk.asarray}.get(library)
+    wrap = wrap or request.getfixturevalue("torch").from_numpy
+    values = integers((4, 4), "float32")
+    x, wide, out = wrap(values), wrap(np.tile(values, 2)), wrap(np.zeros((4, 4), np.float32))
+    alike = [x, x.T, wide[:, :4], wide[:, 1:5], x.reshape(2, 8), wrap(values.astype(np.int32))]
+    with xk.use("toy"):
+        for each in alike * 3:
+            for _ in range(2):
+                assert np.array_equal(xk.copy(each), each)
+            assert xk.copy(x, out=out) is out
+        with pytest.raises(ValueError, match="overlaps"):
+            xk.copy(wide[:, :4], out=wide[:, 4:]), xk.copy(wide[:, :4], out=wide[:, 3:7])
+        with pytest.raises(TypeError, match="out is a list"):
+            xk.copy(x, out=[])

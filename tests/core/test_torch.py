@@ -124,3 +124,26 @@ def test_tensors_of_one_size_never_share_a_plan(torch):
         xk.reduce(x)
         with pytest.raises(TypeError, match="meta tensor"):
             xk.reduce(x.to("meta"))
+
+
+def test_a_tensor_whose_memory_was_given_up_is_refused(torch):
+    x = torch.ones(4, 4)
+    xk.reduce(x)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="no memory of its own"):
+        xk.reduce(x)
+
+
+def test_a_dispatch_mode_sees_a_call_that_was_made_before_it(torch):
+    seen = []
+
+    class Watching(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            seen.append(operator.namespace)
+            return operator(*arguments, **options or {})
+
+    x = torch.ones(4, 4)
+    xk.softmax(x)
+    with Watching():
+        xk.softmax(x)
+    assert seen == ["xkern"]

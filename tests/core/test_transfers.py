@@ -113,3 +113,62 @@ def test_a_staged_copy_outlasts_the_main_thread(python):
         begun.wait()
     """
     assert python(script) == "True"
+
+
+@pytest.mark.parametrize(("step", "travels"), [(2, 2), (64, 1)])
+def test_gaps_travel_only_where_that_is_quicker_than_packing(device, step, travels):
+    x = integers((64, 1024 * step), "float16")[:, ::step]
+    assert_same_bits(xk.copy(x), x)
+    ((_, _, nbytes), *_) = device.uploads
+    assert round(nbytes / x.nbytes) == travels
+
+
+CACHES = {
+    "dense": lambda cache: cache,
+    "heads before slots": lambda cache: cache.swapaxes(1, 2).copy().swapaxes(1, 2),
+    "heads first": lambda cache: cache.swapaxes(0, 2).copy().swapaxes(0, 2),
+    "half of a wider array": lambda cache: np.stack([cache, cache], 1)[:, 1],
+    "reversed": lambda cache: cache[::-1].copy()[::-1],
+    "one page repeated": lambda cache: np.broadcast_to(cache[0], cache.shape),
+}
+# Shared pages, pages that do not exist, and lengths below 0 and past the table.
+TABLE = np.array([[30, 2, 17], [30, 99, -1], [9, -7, 2**31 - 1], [5, 5, 5], [39, 0, 12]])
+LENGTHS = np.array([130, 3, 100, -4, 2**31 - 1])
+
+
+@pytest.fixture
+def spoiled(device):
+    """Its new memory is all NaN."""
+    allocate = device.allocate
+
+    def allocate_nan(nbytes):
+        allocation = allocate(nbytes)
+        ctypes.memset(allocation.pointer, 0xFF, nbytes)
+        return allocation
+
+    device.allocate = allocate_nan
+    return device
+
+
+@pytest.mark.parametrize("integer", [np.int32, np.int64])
+@pytest.mark.parametrize("layout", CACHES)
+def test_only_the_slots_in_use_of_a_paged_cache_go_up(spoiled, layout, integer):
+    q = integers((5, 1, 4, 256), "float16")
+    k, v = (CACHES[layout](integers((40, 64, 4, 256), "float16", seed)) for seed in (1, 2))
+    arrays = q, k, v, TABLE.astype(integer), LENGTHS.astype(integer)
+    result = xk.paged_attention(*arrays)
+    with xk.use("cpu"):
+        assert_same_bits(result, xk.paged_attention(*arrays))
+    if layout != "heads first":
+        assert sum(nbytes for *_, nbytes in spoiled.uploads) < k.nbytes / 2
+
+
+@pytest.mark.parametrize("keys", [0, 70, 640])
+def test_a_latent_cache_goes_up_in_one_copy_if_its_slots_in_use_adjoin(spoiled, keys):
+    q, cache = integers((1, 1, 2, 576), "float16"), integers((10, 64, 576), "float16", 1)
+    arrays = q, cache, np.arange(10)[None], np.array([keys])
+    result = xk.mla_decode(*arrays, scale=0.01)
+    with xk.use("cpu"):
+        assert_same_bits(result, xk.mla_decode(*arrays, scale=0.01))
+    copies = [nbytes for _, source, nbytes in spoiled.uploads if source == cache.ctypes.data]
+    assert copies == [keys * cache[0, 0].nbytes] * bool(keys)

@@ -11,7 +11,7 @@ import numpy as np
 
 from .library import Library, Place
 
-__all__ = ["Library", "Place", "find_library", "inspectors", "is_traced", "library_of"]
+__all__ = ["Library", "Place", "find_library", "inspectors", "is_traced", "library_of", "sizers"]
 
 # The adapter's module, by the full name of the class that it serves.
 _ADAPTERS = {
@@ -59,12 +59,17 @@ def library_of(array: Any, name: str) -> Library:
     return library
 
 
-class _Inspectors(dict[type, Callable[[list[Any], list[Any]], list[int]]]):
-    def __missing__(self, kind: type) -> Callable[[list[Any], list[Any]], list[int]]:
+class _ByType(dict[type, Callable[..., Any]]):
+    """One of the adapters' functions, by the type of an array."""
+
+    def __init__(self, function: str) -> None:
+        self._function = function
+
+    def __missing__(self, kind: type) -> Callable[..., Any]:
         library = find_library(kind)
         if library is None:
             raise KeyError(kind)
-        return self.setdefault(kind, library.inspect)
+        return self.setdefault(kind, getattr(library, self._function))
 
 
-inspectors = _Inspectors()
+inspectors, sizers = _ByType("inspect"), _ByType("size")

@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 
 from ..dtypes import as_dtype
-from ..layout import VECTOR_BYTES, Layout, alignment_of
+from ..layout import Layout, alignment_of
 from ..plugin import Memory
 from .library import Library
 
@@ -20,25 +20,8 @@ _MEMORY_KIND = 10 if cupy.cuda.runtime.is_hip else 2
 class CuPyLibrary(Library):
     noun = "a CuPy array"
     pointer = operator.attrgetter("data.ptr")
-
-    @staticmethod
-    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
-        pointers = []
-        for array in arrays:
-            if array is None:
-                pointers.append(0)
-                key.append(None)
-                continue
-            memory = array.data
-            pointers.append(pointer := memory.ptr)
-            key += (
-                memory.device_id,
-                array.shape,
-                array.strides,
-                array.dtype,
-                pointer % VECTOR_BYTES,
-            )
-        return pointers
+    size = operator.attrgetter("size")
+    facts = operator.attrgetter("shape", "strides", "dtype", "data.device_id")
 
     def layout(self, array: Any, name: str) -> Layout:
         dtype = as_dtype(array.dtype, f"the dtype of {name}")

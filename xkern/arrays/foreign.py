@@ -22,8 +22,7 @@ class ForeignLibrary(Library):
     is_foreign = True
     results_of: Library | None = own.LIBRARY
 
-    @staticmethod
-    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
+    def inspect(self, arrays: list[Any], key: list[Any]) -> list[int]:
         raise TypeError("only an array that has been borrowed has a pointer")
 
     def borrow(self, array: Any, name: str) -> Array:

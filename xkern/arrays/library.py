@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..layout import Layout
+from ..dtypes import uint8
+from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Device, Memory
 
 if TYPE_CHECKING:
     from ..runtime.op import Call, Dispatch, Op
+    from ..runtime.script import Script
 
 # An array's own device, or the memory that its framework put it in, or None if it may go anywhere.
 Place = Device | Memory | None
 
 
 class Library(ABC):
-    """`inspect`, `pointer` and `mark_written` run on every call; the rest only on a miss."""
+    """`size`, `facts`, `pointer` and `mark_written` run on every call, so most are builtins."""
 
     noun: str
     # Whether its arrays are reached through DLPack at each call, and so have no `pointer`.
@@ -25,14 +27,29 @@ class Library(ABC):
     is_immutable = False
     results_of: Library | None = None  # The library of its results, if that is another.
     pointer: Callable[[Any], int]
+    # Anything quick to read that tells most arrays of different sizes apart.
+    size: Callable[[Any], Hashable] = type
+    # All that settles what the other methods say of an array, but for its type and its pointer.
+    facts: Callable[[Any], Hashable]
 
-    @staticmethod
-    @abstractmethod
-    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
+    def inspect(self, arrays: list[Any], key: list[Any]) -> list[int]:
         """Each array's pointer, or 0 for None. May raise anything for another library's array.
 
         Adds to `key` all that settles what the other methods say of each.
         """
+        pointers = [0 if array is None else self.pointer(array) for array in arrays]
+        for array, pointer in zip(arrays, pointers, strict=True):
+            key += (type(array), array is None or self.facts(array), pointer % VECTOR_BYTES)
+        return pointers
+
+    def differences(self, arrays: Mapping[str, Any], script: Script) -> list[str]:
+        """Conditions on the named variables. Unless one holds, only their pointers are new."""
+        facts = script.name("facts", self.facts)
+        return [
+            f"type({name}) is not {script.name('type', type(array))}"
+            f" or {facts}({name}) != {script.name('facts', self.facts(array))}"
+            for name, array in arrays.items()
+        ]
 
     @abstractmethod
     def layout(self, array: Any, name: str) -> Layout: ...
@@ -46,6 +63,11 @@ class Library(ABC):
 
         The layout may have gaps, but no negative strides.
         """
+
+    def scratch_allocator(self, nbytes: int, beside: Any) -> Callable[[], tuple[int, object]]:
+        """A function that gives a pointer to `nbytes` where `beside` is, and what keeps them."""
+        allocate, pointer = self.allocator(Layout.dense([nbytes], uint8), beside), self.pointer
+        return lambda: (pointer(array := allocate()), array)
 
     @abstractmethod
     def scalar(self, value: float, beside: Any) -> Any:
@@ -74,10 +96,6 @@ class Library(ABC):
 
     def mark_written(self, array: Any) -> None:  # noqa: B027
         """Tell the library that an op changes `array` in place."""
-
-    def matcher(self, arrays: list[Any]) -> Callable[..., bool] | None:
-        """A test, quicker than `inspect`, that arrays differ from these in their pointers alone."""
-        return None
 
 
 def require_writable(writable: bool, name: str) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,24 +12,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dtypes import as_dtype
-from ..layout import VECTOR_BYTES, Layout
+from ..layout import Layout
 from .library import Library, require_writable
+
+_word_at = ctypes.c_size_t.from_address
+_HEADER_BYTES = object.__basicsize__
+
+
+def _pointer(array: NDArray[Any]) -> int:
+    """As PyArray_DATA, whose place NumPy's ABI fixes. `array.ctypes.data` is five times slower."""
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 class NumPyLibrary(Library):
     noun = "a NumPy array"
-    pointer = staticmethod(lambda array: array.ctypes.data)
+    pointer = staticmethod(_pointer)
+    size = operator.attrgetter("size")
+    # Behaved is aligned and writable. Asking the latter alone warns for np.broadcast_arrays.
+    facts = operator.attrgetter("shape", "strides", "dtype", "flags.behaved")
 
-    @staticmethod
-    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
-        pointers = []
-        for array in arrays:
-            pointer, read_only = (0, False) if array is None else array.__array_interface__["data"]
-            pointers.append(pointer)
-            key.append(type(array))
-            if array is not None:
-                key += (array.shape, array.strides, array.dtype, pointer % VECTOR_BYTES, read_only)
-        return pointers
+    def inspect(self, arrays: list[Any], key: list[Any]) -> list[int]:
+        if not all(array is None or issubclass(type(array), np.ndarray) for array in arrays):
+            raise TypeError("only a NumPy array has its pointer where they do")
+        return super().inspect(arrays, key)
 
     def layout(self, array: NDArray[Any], name: str) -> Layout:
         return Layout.of_numpy(array, as_dtype(array.dtype, f"the dtype of {name}"))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ..dtypes import float32
 from ..layout import Layout
 from ..plugin import HOST
+from . import reserve
 from .array import Array, Borrowed
 from .library import Library, Place, require_writable
 
@@ -18,18 +18,8 @@ from .library import Library, Place, require_writable
 class OwnLibrary(Library):
     noun = "an xk.Array"
     pointer = operator.attrgetter("pointer")
-
-    @staticmethod
-    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
-        pointers = []
-        for array in arrays:
-            if array is None:
-                pointers.append(0)
-                key.append(None)
-            else:
-                pointers.append(array.pointer)
-                key += (type(array), array.layout, array.device, array.writable)
-        return pointers
+    size = operator.attrgetter("layout.shape")
+    facts = operator.attrgetter("layout", "device", "writable")
 
     def layout(self, array: Array, name: str) -> Layout:
         return array.layout
@@ -39,6 +29,9 @@ class OwnLibrary(Library):
 
     def allocator(self, layout: Layout, beside: Array) -> Callable[[], Array]:
         return Array.allocator(layout, beside.device)
+
+    def scratch_allocator(self, nbytes: int, beside: Array) -> Callable[[], tuple[int, object]]:
+        return reserve.allocator(beside.device, nbytes)
 
     def scalar(self, value: float, beside: Array) -> Array:
         return Array.upload(np.array(value, np.float32), float32, beside.device)

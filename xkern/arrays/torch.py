@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..dtypes import as_dtype
 from ..layout import VECTOR_BYTES, Layout, alignment_of
 from ..plugin import HOST, Memory
 from ..runtime.op import Call, Dispatch, Op
+from ..runtime.script import Script, listed
 from .library import Library
 
 __all__ = [
@@ -40,11 +41,11 @@ _MAX_CLUES, _MAX_ALIKE = 4096, 16
 class TorchLibrary(Library):
     noun = "a PyTorch tensor"
     pointer = staticmethod(Tensor.data_ptr)
+    size = staticmethod(Tensor.numel)
     # Autograd then notices if a tensor that it saved has been overwritten.
     mark_written = staticmethod(torch.autograd.graph.increment_version)
 
-    @staticmethod
-    def inspect(arrays: list[Any], key: list[Any]) -> list[int]:
+    def inspect(self, arrays: list[Any], key: list[Any]) -> list[int]:
         if _dispatch_modes() or forward_ad._current_level >= 0:
             if any(map(_is_wrapper, arrays)):
                 raise TypeError("a tensor that is being traced has no pointer")
@@ -68,6 +69,14 @@ class TorchLibrary(Library):
                 return pointers
         key.append(_new_signature(known, tensors))
         return pointers
+
+    def differences(self, arrays: Mapping[str, Tensor], script: Script) -> list[str]:
+        tensors = list(arrays.values())
+        # The guard sees dispatch modes, but no tangent, nor whether gradients are being recorded.
+        conditions = [f"{script.name('forward_ad', forward_ad)}._current_level >= 0"]
+        if any(tensor.requires_grad for tensor in tensors):
+            conditions.append(f"{script.name('is_grad_enabled', is_grad_enabled)}()")
+        return [*conditions, f"not {script.name('matches', _matcher(tensors))}({listed(arrays)})"]
 
     def layout(self, array: Tensor, name: str) -> Layout:
         dtype = as_dtype(array.dtype, f"the dtype of {name}")
@@ -130,15 +139,6 @@ class TorchLibrary(Library):
     def plain_copy(self, array: Tensor) -> Any:
         return array.resolve_neg()
 
-    def matcher(self, arrays: list[Any]) -> Callable[..., bool]:
-        check = _guard(arrays)
-        # The guard sees neither a tangent nor whether gradients are being recorded.
-        if any(array.requires_grad for array in arrays):
-            return lambda *tensors: (
-                forward_ad._current_level < 0 and not is_grad_enabled() and check(*tensors)
-            )
-        return lambda *tensors: forward_ad._current_level < 0 and check(*tensors)
-
 
 @torch._disable_dynamo  # type: ignore[untyped-decorator]
 def call_outside_the_graph(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
@@ -155,8 +155,14 @@ def _guard(tensors: list[Tensor]) -> Callable[..., bool]:
     return check
 
 
-def _guard_of_each(tensors: list[Tensor]) -> Callable[..., bool]:
-    """Slower than one guard of all, but it takes a tensor twice, such as shared offsets."""
+def _has_repeats(tensors: list[Tensor]) -> bool:
+    return len(set(map(id, tensors))) < len(tensors)
+
+
+def _matcher(tensors: list[Tensor]) -> Callable[..., bool]:
+    if not _has_repeats(tensors):
+        return _guard(tensors)
+    # Slower than one guard of all, but it takes a tensor twice, such as shared offsets.
     guards = [_guard([tensor]) for tensor in tensors]
 
     def check(*tensors: Tensor) -> bool:
@@ -166,17 +172,15 @@ def _guard_of_each(tensors: list[Tensor]) -> Callable[..., bool]:
 
 
 def _new_signature(clues: tuple[Any, ...], tensors: list[Tensor]) -> Hashable:
-    recording = is_grad_enabled()
-    facts = [
-        (t.shape, t.stride(), t.dtype, t.device, t.is_neg(), recording and t.requires_grad)
-        for t in tensors
-    ]
+    facts = [(t.shape, t.stride(), t.dtype, t.device, t.is_neg(), t.requires_grad) for t in tensors]
+    # These change no plan, but a guard tells them apart, and each call has one guard.
+    guarded = [(type(t), t.is_inference()) for t in tensors], _has_repeats(tensors)
+    modes = torch.is_inference_mode_enabled(), torch.is_autocast_enabled()
     if len(_signatures) >= _MAX_CLUES:
         _signatures.clear()
-    repeats = len(set(map(id, tensors))) < len(tensors)
-    signature = repr((clues, facts))  # Text keeps its hash.
+    signature = repr((clues, facts, guarded, modes))  # Text keeps its hash.
     _signatures[clues] = (
-        (_guard_of_each(tensors) if repeats else _guard(tensors), signature),
+        (_matcher(tensors), signature),
         *_signatures.get(clues, ())[: _MAX_ALIKE - 1],
     )
     return signature

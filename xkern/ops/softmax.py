@@ -31,7 +31,8 @@ def softmax(
     `x` is float16, bfloat16, float32 or float64. The work is done in float32 or wider and rounded
     once. `out` may be `x` itself, but must not overlap it otherwise.
     """
-    scale = as_scale(scale)
+    if type(scale) is not float or scale != 1.0:
+        scale = as_scale(scale)
     cap = 0.0 if softcap is None else as_softcap(softcap)
     if type(axis) is not int:
         require_integers(axis, "axis")

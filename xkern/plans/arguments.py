@@ -5,14 +5,15 @@ from __future__ import annotations
 import ctypes
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..dtypes import DType, float32, float64, int32
 from ..layout import MAX_RANK
 
-# The index of one of a call's values, and what writes it into the parameters.
-Patch = tuple[int, Callable[[Any], object]]
+# A word of the parameters, the index of one of a call's values, and an offset. Each call does
+# `word.value = values[index] + offset`, so the word is a ctypes number or has such a property.
+Patch = tuple[Any, int, float]
 
 _CTYPES: dict[DType, Any] = {
     float32: ctypes.c_float,
@@ -75,12 +76,7 @@ class Address(Field):
         self.offset = offset
 
     def place(self, address: int) -> Iterable[Patch]:
-        word, offset = ctypes.c_uint64.from_address(address), self.offset
-
-        def write(pointer: int) -> None:
-            word.value = pointer + offset
-
-        return [(self.slot, write)]
+        return [(ctypes.c_uint64.from_address(address), self.slot, self.offset)]
 
 
 class Scalar(Field):
@@ -92,12 +88,8 @@ class Scalar(Field):
         self.ctype = _CTYPES[dtype]
 
     def place(self, address: int) -> Iterable[Patch]:
-        word = self.ctype.from_address(address)
-
-        def write(value: float) -> None:
-            word.value = value
-
-        return [(self.slot, write)]
+        nothing = 0 if self.ctype is ctypes.c_int32 else -0.0  # Adding 0.0 would change -0.0.
+        return [(self.ctype.from_address(address), self.slot, nothing)]
 
 
 class Record(Field):

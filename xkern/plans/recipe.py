@@ -114,10 +114,10 @@ class Recipe:
     def load(self, device: Device) -> Runner:
         load_together([step.kernel for step in self.steps], device)
         functions = [step.kernel.load(device) for step in self.steps]
-        return _Runner(self.steps, functions, device).run
+        return _runner(_Launches(self.steps, functions, device), device)
 
 
-class _Runner(threading.local):
+class _Launches(threading.local):
     """Each thread has its own parameter buffers, which it patches with no lock.
 
     Nothing here refers to itself, so a plan that leaves the cache is freed at once.
@@ -126,9 +126,8 @@ class _Runner(threading.local):
     def __init__(
         self, steps: Sequence[Step], functions: Sequence[Function], device: Device
     ) -> None:
-        self.device, self.is_current = device, device.is_current
         self.buffers = []
-        self.launches: list[tuple[list[Patch], Callable[[int], None]]] = []
+        self.ready: list[tuple[list[Patch], Callable[[int], None]]] = []
         for (_, geometry, params), function in zip(steps, functions, strict=True):
             buffer = ctypes.create_string_buffer(params.size + params.alignment)
             address = round_up(ctypes.addressof(buffer), params.alignment)
@@ -136,13 +135,19 @@ class _Runner(threading.local):
                 patches = list(params.place(address))
                 launch = function.bind(geometry, Arguments(address, params.size, [0]))
             self.buffers.append(buffer)
-            self.launches.append((patches, launch))
+            self.ready.append((patches, launch))
 
-    def run(self, stream: int, values: Sequence[Any]) -> None:
-        if not self.is_current():
-            with self.device.current():
-                return self.run(stream, values)
-        for patches, launch in self.launches:
-            for slot, write in patches:
-                write(values[slot])
+
+def _runner(launches: _Launches, device: Device) -> Runner:
+    is_current = device.is_current
+
+    def run(stream: int, values: Sequence[Any]) -> None:
+        if not is_current():
+            with device.current():
+                return _runner(launches, device)(stream, values)
+        for patches, launch in launches.ready:
+            for word, slot, offset in patches:
+                word.value = values[slot] + offset
             launch(stream)
+
+    return run

@@ -38,6 +38,7 @@ class Op:
         self.in_place = in_place
 
 
-# Takes the arrays, their pointers and the scalars, and fills in the absent outputs.
-Call = Callable[[list[Any], list[Any], tuple[Any, ...]], None]
+# Takes the arrays, their pointers and the scalars, and fills in the absent outputs. One that
+# returns True also takes any arrays with no pointers, and returns False unless they are its kind.
+Call = Callable[[list[Any], Any, tuple[Any, ...]], bool | None]
 Dispatch = Callable[[Op, list[Any], tuple[Any, ...], tuple[Any, ...]], None]

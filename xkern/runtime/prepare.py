@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..arrays import Library, Place, library_of, reserve
-from ..arrays.transfer import Transfer
-from ..dtypes import uint8
-from ..layout import Layout
+from ..arrays import Library, Place, library_of
 from ..plugin import HOST, Device, Runner
+from .call import write_call
 from .choice import choose_plan
 from .devices import default_device, device_of, find_device, named_device
-from .op import Call, Dispatch, Op, Resolved
-from .overlap import overlap_check, require_distinct_elements
-
-_PART_ALIGNMENT = 256
+from .op import Call, Dispatch, Op
+from .overlap import require_distinct_elements
 
 
 def detour(op: Op, arrays: list[Any], options: tuple[Any, ...], dispatch: Dispatch) -> Call | None:
@@ -47,46 +43,22 @@ def prepare(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], dispatch: D
     resolved = op.resolve(*layouts, *options)
     problem, outputs, _ = resolved
 
-    written, created = [], []
     for slot, layout in zip(op.output_slots, outputs, strict=True):
-        if layouts[slot] is None:
-            created.append((slot, library.allocator(layout, arrays[0])))
-        else:
+        if layouts[slot]:
             require_distinct_elements(layout, op.arrays[slot])
-            written.append(slot)
-    check_overlap = overlap_check(op.arrays, layouts, written, op.in_place)
 
     runner: Runner
-    new_scratch = None
+    scratch_bytes = 0
     if not any(layout.size for layout in outputs):
         runner = _do_nothing
     elif device.memory != HOST and place in (None, HOST):
-        runner = _through_device(op, layouts, resolved, options, device)
+        from .round_trip import round_trip
+
+        runner = round_trip(op, layouts, resolved, options, device)
     else:
         plan = choose_plan(op.name, problem, device.target)
-        runner = plan.load(device)
-        if plan.scratch_bytes:
-            new_scratch = library.allocator(Layout.dense([plan.scratch_bytes], uint8), arrays[0])
-    pointer_of, mark_written = library.pointer, library.mark_written
-    current_stream = library.stream_getter(arrays[0])
-
-    def call(arrays: list[Any], values: list[Any], scalars: tuple[Any, ...]) -> None:
-        if written:
-            check_overlap(values)
-            for slot in written:
-                mark_written(arrays[slot])
-        for slot, allocate in created:
-            arrays[slot] = result = allocate()
-            values[slot] = pointer_of(result)
-        if scalars:
-            values += scalars
-        if new_scratch:
-            # Freed on return, which is safe: libraries reuse memory in stream order.
-            scratch = new_scratch()
-            values.append(pointer_of(scratch))
-        runner(current_stream(), values)
-
-    return call
+        runner, scratch_bytes = plan.load(device), plan.scratch_bytes
+    return write_call(op, library, arrays, layouts, outputs, runner, scratch_bytes)
 
 
 def choose_device(place: Place) -> Device:
@@ -164,48 +136,3 @@ def _through_plain_copies(
                 arrays[slot][...] = plain[slot]
 
     return call
-
-
-def _through_device(
-    op: Op,
-    layouts: Sequence[Layout | None],
-    resolved: Resolved,
-    options: tuple[Any, ...],
-    device: Device,
-) -> Runner:
-    """For host arrays on a device with memory of its own: copy there, run, copy back."""
-    transfers = {slot: Transfer(layout, device) for slot, layout in enumerate(layouts) if layout}
-    uploads = [
-        (slot, transfer.upload)
-        for slot, transfer in transfers.items()
-        if slot not in op.output_slots or resolved.reads_outputs
-    ]
-    there = op.resolve(
-        *(each and transfers[slot].layout for slot, each in enumerate(layouts)), *options
-    )
-    for slot, host, made in zip(op.output_slots, resolved.outputs, there.outputs, strict=True):
-        transfers.setdefault(slot, Transfer(host, device, made))
-    plan = choose_plan(op.name, there.problem, device.target)
-    launch = plan.load(device)
-
-    # One block of memory holds every array, and then the scratch.
-    offsets, end = {}, 0
-    for slot, transfer in transfers.items():
-        offsets[slot] = end
-        end += transfer.nbytes + -transfer.nbytes % _PART_ALIGNMENT
-    allocate = reserve.allocator(device, end + plan.scratch_bytes)
-
-    def runner(stream: int, values: Sequence[Any]) -> None:
-        block, _owner = allocate()
-        on_device = list(values)
-        for slot, offset in offsets.items():
-            on_device[slot] = block + offset
-        if plan.scratch_bytes:
-            on_device.append(block + end)
-        for slot, upload in uploads:
-            upload(on_device[slot], values[slot])
-        launch(0, on_device)
-        for slot in op.output_slots:
-            transfers[slot].download(values[slot], on_device[slot])
-
-    return runner

@@ -42,7 +42,7 @@ class TensorMap(Field):
         self.box = (box_length, box_lines, box_matrices, *[1] * (BATCH_RANK - 1))
 
     def place(self, address: int) -> Iterable[Patch]:
-        from ..driver import call, cu, failure
+        from ..driver import call, cu
 
         layout = self.lines.layout
         size = layout.dtype.size
@@ -69,15 +69,30 @@ class TensorMap(Field):
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
         ctypes.memmove(address, encoded.getPtr(), self.size)
-        in_place, replace_address = cu.CUtensorMap(_ptr=address), cu.cuTensorMapReplaceAddress
-        offset, current = self.lines.address.offset, 0
+        return [(_GlobalAddress(address), self.lines.address.slot, self.lines.address.offset)]
 
-        def write(pointer: int) -> None:
-            nonlocal current
-            if pointer != current:
-                (status,) = replace_address(in_place, pointer + offset)
-                if status:
-                    raise failure("cuTensorMapReplaceAddress", status)
-                current = pointer
 
-        return [(self.lines.address.slot, write)]
+class _GlobalAddress:
+    """That of the tensor map at `address`, which the driver alone knows how to write."""
+
+    __slots__ = ("_current", "_map", "_replace")
+
+    def __init__(self, address: int) -> None:
+        from ..driver import cu
+
+        self._map, self._replace = cu.CUtensorMap(_ptr=address), cu.cuTensorMapReplaceAddress
+        self._current = 0
+
+    @property
+    def value(self) -> int:
+        return self._current
+
+    @value.setter
+    def value(self, pointer: int) -> None:
+        if pointer != self._current:
+            (status,) = self._replace(self._map, pointer)
+            if status:
+                from ..driver import failure
+
+                raise failure("cuTensorMapReplaceAddress", status)
+            self._current = pointer
