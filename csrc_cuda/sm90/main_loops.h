@@ -73,7 +73,7 @@ struct Accumulating {
 
 // Each step's product leaves the tensor cores, which keep too few bits, and is scaled and added in
 // float while another warpgroup uses them. A wide tile takes two turns, for want of registers.
-// A second buffer, an order among the warpgroups, or a from registers gains nothing.
+// A second buffer, an order among the warpgroups, or `a` from registers gains nothing.
 template <class A, class B, bool WithRowSums, class PieceKind, int ScalesOfA, int ScalesOfB,
           int Turns>
 struct Promoting {
@@ -112,11 +112,14 @@ struct Promoting {
       part.multiply(a, b, turn * TurnColumns, false);
       if (turn == 0) {
         stage_in_use = stage.index, scales_in_use = stage.scales;
+        // The store's branch keeps the assembler from putting the test amid the batch. Where each
+        // column has a scale, the test is too long to leave until after the batch.
+        if (OneScaleATurn) meanwhile();
         if constexpr (ScalesOfA && ScalesOfB) has_tiny_scale = finds_tiny_scale();
       }
       factors[0] = of_rows[0] * of_turns[turn], factors[1] = of_rows[1] * of_turns[turn];
       if (__builtin_expect(has_tiny_scale, false)) promote_with_split_factors(turn);
-      if (turn == 0) meanwhile();
+      if (turn == 0 && !OneScaleATurn) meanwhile();
     }
     if constexpr (SumsRows) {
       if (stage.sums_rows && pieces.of_b == 0) sum_rows(a, stage.ones);
