@@ -183,13 +183,12 @@ struct FewRows {
     u32 weights, activations;
 
     XK_DEVICE Offsets(const Params& params, u32 team, u32 row) {
-      const auto swizzled = [](u32 line, u32 chunk) {
-        return line * LineBytes + (chunk ^ line) % 8 * VectorBytes;
-      };
+      // A line along k is a panel of the activations. Those of the weights follow on as one.
+      using Panels = BoxedTile<u8, Columns, LineBytes, Major::K, LineBytes>;
       const u32 quarter = lane_index() % 4, chunk = 2 * quarter + quarter / 2;
-      const u32 panel = Growth * team + Growth * chunk / 8;
-      weights = activation_bytes(params) + swizzled(team * params.box_rows + row, chunk);
-      activations = swizzled(panel * Columns + lane_index() / 4, Growth * chunk);
+      weights =
+          activation_bytes(params) + chunk_offset<Panels>(team * params.box_rows + row, chunk);
+      activations = chunk_offset<Panels>(lane_index() / 4, Growth * (8 * team + chunk));
     }
   };
 
