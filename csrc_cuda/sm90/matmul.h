@@ -124,6 +124,10 @@ struct Matmul {
                           params.last_row)),
           column(lesser<int>(tile_column * TileN, params.last_column)),
           range(params.schedule.k_range(split)) {}
+
+    XK_DEVICE auto tile(const Params& params) const {
+      return params.out.tile(params.schedule, item, row, column, TileM, TileN);
+    }
   };
 
   XK_DEVICE static void load_tiles(const Params& params, Ring ring, const u32 feeder) {
@@ -200,14 +204,14 @@ struct Matmul {
     const auto release = [&](u32 stage) { told.empty(stage).arrive_if(tells); };
     if constexpr (!Results::Plain) {
       // A short product would end by waiting for its scales and its bias.
-      const Job first(params, place, cluster_index());
-      params.out.tile(schedule, first.item, first.row, first.column, TileM, TileN)
-          .prefetch(thread_index());
+      Job(params, place, cluster_index()).tile(params).prefetch(thread_index());
     }
     wait_for_earlier_kernels();
 
     for (u32 index = cluster_index(); index < schedule.items; index += cluster_count()) {
       const Job job(params, place, index);
+      // Any sooner, it would hold up the first tiles of the operands, or be evicted.
+      const u32 prefetch_step = job.range.count - lesser(ceil_div(job.range.count, 2u), 10u);
       loop.begin();
 #pragma unroll 1
       for (u32 step = 0; step < job.range.count; ++step, ring.advance()) {
@@ -220,10 +224,13 @@ struct Matmul {
                           step == 0,
                           sums_rows_at(params, job, step)};
         ring.wait_until_full();
-        loop.step(stage, release, [&] { store.step(); });
+        loop.step(stage, release, [&] {
+          store.step();
+          if (step == prefetch_step) store.prefetch(job.tile(params));
+        });
       }
       store.finish();
-      const auto tile = params.out.tile(schedule, job.item, job.row, job.column, TileM, TileN);
+      const auto tile = job.tile(params);
       store.prepare(tile);
       loop.end(release);
       if constexpr (Loop::SumsRows) store_row_sums(params, job, loop);

@@ -9,7 +9,9 @@
 namespace xk::sm90 {
 
 // With `Holds`, the lower eight rows wait in registers, which saves half of the shared memory.
-template <class Out, int TileM, int TileN, bool Holds>
+// With `ReadsAhead`, c is of the result's type and lies in aligned pairs. A whole row of it is then
+// read at once, into the registers that the finished row will take.
+template <class Out, int TileM, int TileN, bool Holds, bool ReadsAhead>
 struct RowStore {
   using Pair = Vector<Out, 2>;
   static constexpr int Width = PerChunk<Out>;
@@ -36,9 +38,23 @@ struct RowStore {
       : staged(reinterpret_cast<Out*>(workspace.own) + wave_index() * StagedRows * Pitch),
         row_stride(workspace.row_stride) {}
 
+  template <class Tile>
+  XK_DEVICE void prefetch(const Tile& tile) const {
+    if constexpr (ReadsAhead) {
+      constexpr int PerLine = 128 / sizeof(Out);
+      const Out* row = row_of_c(tile, wave_index() * WaveRows + lane_index() / 2);
+#pragma unroll
+      for (int first = 0; first < TileN + PerLine - 1; first += 2 * PerLine) {
+        const int column = first + lane_index() % 2 * PerLine;
+        if (tile.columns > 0) prefetch_global(row + lesser(column, tile.columns - 1));
+      }
+    }
+  }
+
   // Every row needs each column's terms. They lie where the rows will, until those are finished.
   template <class Tile>
-  XK_DEVICE void prepare(const Tile& tile) const {
+  XK_DEVICE void prepare(const Tile& tile) {
+    if constexpr (ReadsAhead) read_c(tile, 8, lower_rows);
     if constexpr (Tile::ColumnFactors || Tile::ColumnAddends) {
       static_assert(TileN * sizeof(typename Tile::Terms) <= StagedRows * Pitch * sizeof(Out));
       typename Tile::Terms terms[ceil_div(TileN, Lanes)];
@@ -58,29 +74,13 @@ struct RowStore {
 
   template <class Sums, class Tile>
   XK_DEVICE void take(const Sums& sums, const Tile& tile) {
-    using Terms = Vector<typename Tile::Terms, 2>;
-    const typename Tile::RowTerms of_rows[2] = {tile.row_terms(Sums::row(0)),
-                                                tile.row_terms(Sums::row(2))};
-    constexpr int PairsAtOnce = Tile::ReadsElements ? 3 : 4;
     Pair upper_rows[Pairs];
-#pragma unroll
-    for (int first = 0; first < Pairs; first += PairsAtOnce) {
-      // The branch also keeps the compiler from reading every term first, and spilling them.
-      const bool is_needed = Tile::Plain || 8 * first < tile.columns;
-#pragma unroll
-      for (int pair = first; pair < lesser(first + PairsAtOnce, Pairs); ++pair) {
-        upper_rows[pair] = lower_rows[pair] = {};
-      }
-      if (!is_needed) continue;
-#pragma unroll
-      for (int pair = first; pair < lesser(first + PairsAtOnce, Pairs); ++pair) {
-        Terms of_columns = {};
-        if constexpr (Tile::ColumnFactors || Tile::ColumnAddends) {
-          of_columns = reinterpret_cast<const Terms*>(staged)[Sums::column(4 * pair) / 2];
-        }
-        upper_rows[pair] = finished_pair(sums, 4 * pair, tile, of_rows[0], of_columns);
-        lower_rows[pair] = finished_pair(sums, 4 * pair + 2, tile, of_rows[1], of_columns);
-      }
+    if constexpr (ReadsAhead) {
+      finish_over_c(sums, 2, tile, lower_rows);
+      read_c(tile, 0, upper_rows);
+      finish_over_c(sums, 0, tile, upper_rows);
+    } else {
+      finish_both(sums, tile, upper_rows);
     }
     stage(upper_rows, 0);
     if constexpr (!Holds) stage(lower_rows, 8);
@@ -111,6 +111,69 @@ struct RowStore {
   }
 
  private:
+  template <class Tile>
+  XK_DEVICE static const Out* row_of_c(const Tile& tile, int row) {
+    return tile.c + lesser(row, tile.last_row) * tile.whole->c.strides[1];
+  }
+
+  // Reads a lane's pairs in one of the eight rows from its wave's `first_row` on.
+  template <class Tile>
+  XK_DEVICE static void read_c(const Tile& tile, int first_row, Pair (&pairs)[Pairs]) {
+    const int row = wave_index() * WaveRows + first_row + lane_index() / 4;
+    const int column = lane_index() % 4 * 2, columns = tile.columns - column;
+    using Words = Vector<u32, sizeof(Pair) / 4>;  // Halves of a word would take a register each.
+    const Out* line = row_of_c(tile, row) + column;
+    asm volatile("" : "+l"(line));  // Or the compiler works out each pair's address anew.
+#pragma unroll
+    for (int pair = 0; pair < Pairs; ++pair) {
+      Words words = {};
+      if (8 * pair < columns) words = load_global(reinterpret_cast<const Words*>(line + 8 * pair));
+      pairs[pair] = bit_cast<Pair>(words);
+    }
+  }
+
+  template <class Sums, class Tile>
+  XK_DEVICE Vector<typename Tile::Terms, 2> column_terms(const Tile&, int pair) const {
+    using Terms = Vector<typename Tile::Terms, 2>;
+    if constexpr (!Tile::ColumnFactors && !Tile::ColumnAddends) return {};
+    return reinterpret_cast<const Terms*>(staged)[Sums::column(4 * pair) / 2];
+  }
+
+  // Finishes the row of the lane's sum number `first`.
+  template <class Sums, class Tile>
+  XK_DEVICE void finish_over_c(const Sums& sums, int first, const Tile& tile,
+                               Pair (&pairs)[Pairs]) const {
+    const auto of_row = tile.row_terms(Sums::row(first));
+#pragma unroll
+    for (int pair = 0; pair < Pairs; ++pair) {
+      pairs[pair] = finished_pair(sums, first + 4 * pair, tile, of_row,
+                                  column_terms<Sums>(tile, pair), pairs[pair]);
+    }
+  }
+
+  template <class Sums, class Tile>
+  XK_DEVICE void finish_both(const Sums& sums, const Tile& tile, Pair (&upper_rows)[Pairs]) {
+    const typename Tile::RowTerms of_rows[2] = {tile.row_terms(Sums::row(0)),
+                                                tile.row_terms(Sums::row(2))};
+    constexpr int PairsAtOnce = Tile::ReadsElements ? 3 : 4;
+#pragma unroll
+    for (int first = 0; first < Pairs; first += PairsAtOnce) {
+      // The branch also keeps the compiler from reading every term first, and spilling them.
+      const bool is_needed = Tile::Plain || 8 * first < tile.columns;
+#pragma unroll
+      for (int pair = first; pair < lesser(first + PairsAtOnce, Pairs); ++pair) {
+        upper_rows[pair] = lower_rows[pair] = {};
+      }
+      if (!is_needed) continue;
+#pragma unroll
+      for (int pair = first; pair < lesser(first + PairsAtOnce, Pairs); ++pair) {
+        const auto of_columns = column_terms<Sums>(tile, pair);
+        upper_rows[pair] = finished_pair(sums, 4 * pair, tile, of_rows[0], of_columns);
+        lower_rows[pair] = finished_pair(sums, 4 * pair + 2, tile, of_rows[1], of_columns);
+      }
+    }
+  }
+
   XK_DEVICE void stage(const Pair (&pairs)[Pairs], int first_row) const {
     __syncwarp();
     if constexpr (sizeof(Out) == 2) {

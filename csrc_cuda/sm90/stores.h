@@ -1,4 +1,5 @@
 // The ways from a warpgroup's sums to global memory. row_store.h has one more. Each has:
+//   prefetch(tile)     a chance to fill L2, some steps before the tile's end
 //   prepare(tile)      a chance to read ahead, while the tile's last products run
 //   take(sums, tile)   accepts a finished tile
 //   step()             makes a little progress on it, between the next tile's products
@@ -21,20 +22,24 @@ struct Workspace {
 };
 
 // Two neighbours, from a lane's sum number `first` on, as the result will hold them.
-template <class Sums, class Out, class Finisher>
+// `of_c` is their pair of c, if that was read ahead.
+template <class Sums, class Out, class Finisher, class... OfC>
 XK_DEVICE Vector<Out, 2> finished_pair(const Sums& sums, int first,
                                        const OutputTile<Out, Finisher>& tile,
                                        typename Finisher::RowTerms of_row,
-                                       const Vector<typename Finisher::Terms, 2>& of_columns) {
+                                       const Vector<typename Finisher::Terms, 2>& of_columns,
+                                       OfC... of_c) {
   const int row = Sums::row(first), column = Sums::column(first);
-  const auto left = tile.finish(sums.sums[first], of_row, of_columns[0], row, column);
+  const auto left = tile.finish(sums.sums[first], of_row, of_columns[0], row, column, &of_c[0]...);
   const decltype(left) values[2] = {
-      left, tile.finish(sums.sums[first + 1], of_row, of_columns[1], row, column + 1)};
+      left, tile.finish(sums.sums[first + 1], of_row, of_columns[1], row, column + 1, &of_c[1]...)};
   return rounded<Out, 2>(values);
 }
 
 // For those that do all their work in take().
 struct StoresAtOnce {
+  template <class Tile>
+  XK_DEVICE void prefetch(const Tile&) const {}
   template <class Tile>
   XK_DEVICE void prepare(const Tile&) const {}
   XK_DEVICE void step() {}

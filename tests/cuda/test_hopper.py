@@ -56,7 +56,7 @@ def test_each_tile_on_ragged_shapes_in_each_cluster(check, tile):
     shape = (2 * tile[0] + 12, 2 * tile[1] + 20, 601)
     for cluster, order in itertools.product([(1, 1), (2, 1), (1, 2), (2, 2)], [ROWS, COLUMNS]):
         check(Config(*tile, *cluster), shape, layout=(order, order))
-    check(Config(*tile, transposed=True), shape)
+    check(Config(*tile, transposed=True, in_squares=True), shape)
 
 
 @pytest.mark.parametrize("config", [Config(64, 64, 2, 2), Config(64, 96, transposed=True)], ids=str)
@@ -155,6 +155,8 @@ def test_ragged_scales_that_lie_side_by_side(check, name):
 def test_ragged_weights_are_widened_in_registers(check, tile):
     config, shape = Config(*tile, transposed=True), (2, tile[1] + 4, 333, 1100)
     weights = [(E4M3, None), ("int8", (None, 1)), (E5M2, (128, 128)), ("float8_e4m3fnuz", (256, 1))]
+    if tile[1] > 128:  # No registers are left for scales along k.
+        weights = weights[:2]
     for index, (dtype, block) in enumerate(weights):
         types = ("float16" if (index + tile[1] // 32) % 2 else "bfloat16", dtype)
         cluster = [(1, 1, 2), (2, 1, 1), (1, 2, 1), (1, 1, 1)][index]
@@ -195,6 +197,34 @@ def test_each_store_finishes_ragged_tiles(check, config, result):
     bias, c = integers((n,), "bfloat16", seed=3), integers((m, n), "float32", seed=4)
     options = {"bias": bias, "c": c, "alpha": 0.5, "beta": -2, "activation": "relu"}
     check(config, (m, n, 300), out_dtype=result, **options)
+
+
+@pytest.mark.parametrize("result", ["bfloat16", "float32"])
+@pytest.mark.parametrize("tile", [(128, 256), (192, 112)], ids=str)
+def test_ragged_c_of_the_results_type_is_read_ahead(check, tile, result):
+    m, n = 7 * tile[0] + 3, 4 * tile[1] + 10
+    c = integers((4, m, n), result, seed=4)
+    for out, addend in [(ROWS, c), (TIGHT, c), (ROWS, c[0, :1])]:
+        check(Config(*tile, 2, 2), (4, m, n, 200), out_dtype=result, out=out, c=addend, beta=-2)
+    check(Config(*tile), (m, n, 8), out_dtype=result, c=c[0], bias=c[1, 0], activation="relu")
+
+
+@pytest.mark.parametrize(
+    ("c", "expected"),
+    [
+        (Layout.dense((136, 168), bfloat16), True),
+        (Layout.dense((136, 168), float32), False),
+        (Layout.dense((136, 168), bfloat16)._replace(alignment=2), False),
+        (Layout.dense((136, 169), bfloat16)._replace(shape=(136, 168)), False),
+        (Layout.dense((136, 168), bfloat16)._replace(shape=(136, 167)), False),
+        (Layout.dense((168, 136), bfloat16).swapped, False),
+    ],
+)
+def test_only_whole_and_aligned_pairs_of_c_are_read_ahead(c, expected):
+    m, n = c.shape
+    plain = MatmulProblem(*(Layout.dense(shape, bfloat16) for shape in [(m, 8), (8, n), (m, n)]))
+    adding = plain._replace(c=c, slots=(*plain.slots, "c"))
+    assert Shape.of(Product.of(adding)).has_c_in_pairs == expected
 
 
 def relative_error(result, a, b):

@@ -131,6 +131,7 @@ HOPPER_PRODUCTS = {
     "held stores": hopper(Config(128, 256), 260, 520, 328, units=2),
     "staged stores": hopper(Config(192, 176), 200, 357, 136, units=2, out=SHIFTED),
     "epilogue": hopper(Config(128, 96), 140, 200, 136, units=2, bias=(200,), out_dtype=F32),
+    "c read ahead": hopper(Config(128, 96), 140, 202, 136, units=2, c=integers((140, 202), BF16)),
     "column stores": hopper(Config(64, 96, transposed=True), 100, 136, 200, units=2),
     "thin": hopper(Config(64, 64, overlaps=True), 5, 200, 1032),
     "pairs": hopper(Config(128, 128, 2, 1), 270, 136, 456, units=2, layout=(TURNED, TIGHT)),

@@ -104,14 +104,17 @@ struct Epilogue {
       if constexpr (ColumnAddends) prefetch_global(bias + at * whole->bias.strides[0]);
     }
 
+    // `of_c` is the element of c, for a caller that has read it already.
     template <class Sum>
-    XK_DEVICE Value finish(Sum sum, RowTerms of_row, Terms of_column, int row, int column) const {
+    XK_DEVICE Value finish(Sum sum, RowTerms of_row, Terms of_column, int row, int column,
+                           const C* of_c = nullptr) const {
       const bool is_inside = row <= last_row && column <= last_column;
       const Value factor = ColumnFactors ? of_row.factor * of_column.factor : of_row.factor;
       Value addend = RowAddends ? of_row.addend : of_column.addend;
       if constexpr (By == BiasBy::Element) addend = read(bias, whole->bias, row, column, is_inside);
       if constexpr (HasC) {
-        addend = add_product(addend, whole->beta, read(c, whole->c, row, column, is_inside));
+        const Value element = of_c ? value_of(*of_c) : read(c, whole->c, row, column, is_inside);
+        addend = add_product(addend, whole->beta, element);
       }
       const Value value = SplitsFactor ? Value(sum) * of_row.early : Value(sum);
       return Activation::of(add_product(addend, factor, value));
@@ -123,7 +126,11 @@ struct Epilogue {
     XK_DEVICE static Value read(const T* corner, const Strided<const T>& array, int row, int column,
                                 bool is_inside) {
       const T* place = corner + row * array.strides[1] + column * array.strides[0];
-      const T element = *(is_inside ? place : array.data);
+      return value_of(*(is_inside ? place : array.data));
+    }
+
+    template <class T>
+    XK_DEVICE static Value value_of(T element) {
       if constexpr (sizeof(T) < sizeof(float) && !IsSame<T, i8>) {
         return to_float(element);
       } else {

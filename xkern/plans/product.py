@@ -208,11 +208,13 @@ def schedule(
     in_flight: int | None,
     cluster_splits: int = 1,
     steps_per_tile: int = 1,
+    band_rows: int | None = None,
 ) -> tuple[Field, int]:
     """An xk::Schedule and its number of items, of which `in_flight` run at once.
 
     With None for that, the items go row by row. Each of an item's `cluster_splits` blocks takes a
     share of k for itself. A main loop may take several steps over each tile along k.
+    `band_rows` sets the height of the bands of tiles.
     """
     matrices, m, n, k = product.sizes
     rows, columns, k_tiles = map(ceil_div, (m, n, k), tile)
@@ -221,7 +223,7 @@ def schedule(
         raise ValueError(f"a and b make {items} tiles of results; the limit is {MAX_BLOCKS}")
     # Tiles in flight read least when they cover a square. Bands of one height keep it so.
     bands = max(1, round(rows / math.sqrt(in_flight * tile[1] / tile[0]))) if in_flight else rows
-    band_rows = ceil_div(rows, bands)
+    band_rows = min(rows, band_rows or ceil_div(rows, bands))
     last_band = (rows - 1) // band_rows
     k_tiles_per_split, longer_splits = divmod(k_tiles * steps_per_tile, splits * cluster_splits)
     field = record(

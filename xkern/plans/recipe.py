@@ -99,6 +99,7 @@ class Recipe:
         shared_bytes: int = 0,
         cluster: int = 1,
         needs_cache: bool = False,
+        starts_early: bool = True,
     ) -> None:
         """Add a launch of an instantiated kernel, which must call wait_for_earlier_kernels()."""
         require_blocks(blocks)
@@ -107,7 +108,7 @@ class Recipe:
         sized = copy.copy(kernel)
         sized.source = sized.text = kernel.source + check
         geometry = Geometry(
-            (blocks, 1, 1), (threads, 1, 1), shared_bytes, cluster, True, needs_cache
+            (blocks, 1, 1), (threads, 1, 1), shared_bytes, cluster, starts_early, needs_cache
         )
         self.steps.append(Step(sized, geometry, params))
 

@@ -15,6 +15,8 @@ from .tensor_map import can_read
 
 GROUP_ROWS = 64
 WAVE_ROWS = 16
+GROUP_UNITS = 16  # In most of the chip's groups.
+SQUARE_ROWS = 4  # Of the tiles that one takes. Heights that do not divide it are much slower.
 THIN_ROWS = 32  # So few rows are stored sooner with no detour.
 # About what memory can deliver while one kernel drains and the next one starts.
 PREFETCH_BYTES = 8_600_000
@@ -31,7 +33,7 @@ _RESERVED_BYTES = 1024  # Of a unit's shared memory, for each block on it.
 _ROOM_FOR_SUMS = 24 * 1024
 # What a lane needs besides its sums: for addresses, and for the chunks that it is storing.
 _WORKING_REGISTERS = 36
-_WIDEST_TURN = 128
+_WIDEST_TURN, _WIDEST_BARE_TURN = 128, 160
 _SMALL_SIDES = 128  # The sum of a tile's, up to which two lanes feed it.
 
 
@@ -45,6 +47,9 @@ class Config(NamedTuple):
     transposed: bool = False
     # Takes half of a unit, so that the next kernel's block can get ready in the other half.
     overlaps: bool = False
+    # Starts on an idle chip, where neighbouring blocks land in one group of units. They then take a
+    # square of tiles, since a group asks L2 just once for what several of its units need.
+    in_squares: bool = False
 
     @property
     def plane(self) -> int:
@@ -58,7 +63,10 @@ class Config(NamedTuple):
 
 def resident_clusters(size: int, target: Target) -> int:
     """How many clusters run at once. Larger ones leave units over in each group of the chip."""
-    return max(1, (target.units if size <= 2 else target.units * 10 // 11) // size)
+    if size <= 2:
+        return max(1, target.units // size)
+    groups, rest = divmod(target.units * 10 // 11, GROUP_UNITS)
+    return max(1, groups * (GROUP_UNITS // size) + rest // size)
 
 
 def half_unit_bytes(target: Target) -> int:
@@ -86,6 +94,8 @@ class Shape(NamedTuple):
     # TMA is several times slower outside an array than inside. So where they may, the last tiles
     # along m and n move back to end at the edge, and compute some results a second time.
     moves_back: tuple[bool, bool] = (True, True)
+    out_is_aligned: bool = True  # Whether its rows are whole chunks.
+    has_c_in_pairs: bool = False  # Whether c is of the result's type, in aligned pairs along rows.
 
     @classmethod
     def of(cls, product: Product) -> Shape:
@@ -114,12 +124,22 @@ class Shape(NamedTuple):
                 may_repeat and (rows % _ALIGNED_ROWS == 0 or (a_k_major and column_stride == 1)),
                 may_repeat and (columns % _ALIGNED_ROWS == 0 or (b_k_major and row_stride == 1)),
             ),
+            math.gcd(out.alignment, row_stride * out.dtype.size) == VECTOR_BYTES,
+            bool(product.c and _lies_in_pairs(product.c.layout, out.dtype)),
         )
 
     @property
     def operand_bytes(self) -> int:
         sizes = self.method.a_type.size, self.method.b_type.size
         return self.matrices * self.k * (self.m * sizes[0] + self.n * sizes[1])
+
+
+def _lies_in_pairs(layout: Layout, dtype: DType) -> bool:
+    *outer, (columns, stride) = layout.axes
+    steps = (columns, layout.alignment // dtype.size, *(step for _, step in outer))
+    return (
+        layout.dtype == dtype and dtype.size in (2, 4) and stride == 1 and math.gcd(2, *steps) == 2
+    )
 
 
 def _line_alignment(operand: Layout) -> int:
@@ -266,7 +286,10 @@ _REGISTERS = {1: (224, 224, 168), 2: (168, 232, 96), 3: (128, 160, 0)}
 
 def _turns(method: Method, b: Tile) -> int:
     """0 if the tile is too wide for one and cannot be halved."""
-    if not method.promotes or b.rows <= _WIDEST_TURN:
+    only_adds = b.dtype.size == 1 and not (
+        method.scales_a or method.b_block_rows or method.sums_rows
+    )
+    if not method.promotes or b.rows <= (_WIDEST_BARE_TURN if only_adds else _WIDEST_TURN):
         return 1
     # A turn must start a panel, and have a width that wgmma takes.
     return 0 if b.rows // 2 % (16 if b.k_major else b.panel) else 2

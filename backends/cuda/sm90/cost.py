@@ -10,8 +10,10 @@ from xkern.plugin import Target
 
 from .config import (
     GROUP_ROWS,
+    GROUP_UNITS,
     MAX_SUMMING_COLUMNS,
     PREFETCH_BYTES,
+    SQUARE_ROWS,
     Block,
     Config,
     Shape,
@@ -32,70 +34,78 @@ class Rates(NamedTuple):
     """
 
     # One step along k is bound by the slowest of these.
-    math: float = 1.04  # Over the tensor cores' peak.
-    lone_group: float = 22.5  # The gap between steps, where no second warpgroup fills it.
-    row_sums: float = 0.847  # What the peak grows by in the steps that also sum a's rows.
-    promoted_math: float = 0.905  # The least where sums are promoted. These usually take longer:
-    turn: float = 171  # A wait for products.
-    promotion: float = 1.21  # Each column,
-    column_promotion: float = 3.32  # and each that has a scale of its own.
-    widening: float = 539  # A warpgroup's step besides its products, for 8-bit weights.
+    math: float = 1.07  # Over the tensor cores' peak.
+    lone_group: float = 20.7  # The gap between steps, where no second warpgroup fills it.
+    row_sums: float = 0.85  # What the peak grows by in the steps that also sum a's rows.
+    promoted_math: float = 1.4  # The least where sums are promoted. These usually take longer:
+    turn: float = 144  # A wait for products.
+    promotion: float = 2.31  # Each column,
+    column_promotion: float = 5.51  # and each that has a scale of its own.
+    widening: float = 801  # A warpgroup's step besides its products, for 8-bit weights.
     intake: float = 0.321  # For each line that reaches the unit,
-    reading: float = 1.3  # each that wgmma reads there,
-    asking: float = 2.46  # and each of those that it asks for itself.
-    cache: float = 0.0423  # For each line that the whole chip reads from L2.
-    latency: float = 2170  # Of a load, which the ring's stages divide.
-    prefetched_latency: float = 1340  # The same, for operands that fit in the prefetch.
-    issue: float = 177  # Of a step's requests,
-    box: float = 34.5  # and for each of their boxes.
+    reading: float = 1.44  # each that wgmma reads there,
+    asking: float = 2.6  # and each of those that it asks for itself.
+    cache: float = 0.0449  # For each line that the whole chip reads from L2.
+    latency: float = 2130  # Of a load, which the ring's stages divide.
+    prefetched_latency: float = 1510  # The same, for operands that fit in the prefetch.
+    issue: float = 225  # Of a step's requests,
+    box: float = 37.3  # and for each of their boxes.
     # And this is added to it when blocks that share tiles wait for each other.
-    coupling: float = 14.7
-    coupling_power: float = 0.07  # Of the number of the others.
+    coupling: float = 10.1
+    coupling_power: float = 0.0727  # Of the number of the others.
     # What a line costs more if it straddles two cache lines, comes in halves, is cut short, or is
     # one of many short pieces of a large b.
-    straddling: float = 0.346
-    halved: float = 0.646
-    cut_short: float = 0.0981
+    straddling: float = 0.34
+    halved: float = 0.553
+    cut_short: float = 0.107
     scattered: float = 0.2
     # How much harder it is to ask for a line that does not start a cache line, or even a sector.
-    off_line: float = 0.424
-    off_sector: float = 1.53
-    outside: float = 0.793  # How many lines one counts for that lies outside its array.
-    pairing: float = 0.451  # How far neighbouring blocks share b's tiles with no cluster.
-    groups: float = 7.87  # Of units, as far as their requests are merged.
-    memory: float = 1.06  # Over the peak bandwidth.
-    crowding: float = 0.00498  # What that grows by when every unit is reading.
-    unit_byte: float = 0.0066  # What one unit can draw from memory.
+    off_line: float = 0.496
+    off_sector: float = 1.92
+    outside: float = 1.45  # How many lines one counts for that lies outside its array.
+    pairing: float = 0.228  # How far neighbouring blocks share b's tiles with no cluster.
+    square: float = 1.45  # What a group of units reads, over what its square of tiles needs.
+    groups: float = 6.95  # Of units, as far as their requests are merged.
+    multicast_groups: float = 8.88  # The same, for lines that go to several blocks.
+    memory: float = 1.01  # Over the peak bandwidth.
+    crowding: float = 0.0048  # What that grows by when every unit is reading.
+    unit_byte: float = 0.00659  # What one unit can draw from memory.
     # What the chip's power allows, as if every unit had an equal share of the steps.
-    power: float = 0.868  # Over the tensor cores' peak,
-    line_power: float = 0.0705  # and for each line from L2.
+    power: float = 0.763  # Over the time of their products,
+    line_power: float = 0.108  # and for each line from L2.
     # Once for each tile.
-    tile: float = 152
-    least_tile: float = 1000  # With its steps, however few.
-    row_store: float = 5.68  # For each of its columns.
-    direct_column: float = 6.91  # The same, from registers.
-    row_byte: float = 0.0307  # For each of its bytes, as are the next two.
-    direct_store: float = 0.053
-    exchange: float = 0.128
-    partner: float = 181  # For each block that takes part.
-    exchange_start: float = 699
+    tile: float = 169
+    last_promotion: float = 1.14  # For each of its columns, as is the next.
+    finishing: float = 1.94  # Its epilogue.
+    terms: float = 746  # The wait for the epilogue's scales and bias.
+    least_tile: float = 1500  # With its steps, however few.
+    row_store: float = 6.66  # For each of its columns.
+    hiding: float = 0.306  # How much of that the next tile hides, over the time of its steps.
+    realigned_row: float = 17.7  # For each of its rows, where those are not whole chunks.
+    direct_column: float = 5.08  # The same, from registers.
+    row_byte: float = 0.0402  # For each of its bytes, as are the next two.
+    direct_store: float = 0.0756
+    exchange: float = 0.195
+    partner: float = 169  # For each block that takes part.
+    exchange_start: float = 812
     # Once for each call.
-    launch: float = 2990
-    overlapped_launch: float = 3080
-    head_start: float = 2890  # The most that a block gains by its prefetch,
-    prefetched: float = 0.359  # and as a share of its work.
-    full_chip: float = 484  # With no unit to spare, no block of the next kernel starts early.
+    launch: float = 2910
+    overlapped_launch: float = 2410
+    late_launch: float = 1950  # What it costs more not to start early.
+    head_start: float = 3610  # The most that a block gains by its prefetch,
+    prefetched: float = 0.309  # and as a share of its work.
+    full_chip: float = 549  # With no unit to spare, no block of the next kernel starts early.
     # And some units take two half-unit blocks of one kernel. This is a share of the work.
-    doubling: float = 0.0295
-    pair_doubling: float = 0.025  # The same in clusters of two,
-    cluster_doubling: float = 0.191  # and in larger ones.
-    cluster: float = 696
-    sum_launch: float = 533
-    split: float = 35.0
-    sum_byte: float = 0.000589
+    doubling: float = 0.189
+    pair_doubling: float = 0.0209  # The same in clusters of two,
+    cluster_doubling: float = 0.184  # and in larger ones.
+    cluster: float = 733
+    sum_launch: float = 430
+    split: float = 33.3
+    sum_byte: float = 0.000763
     # How the slowest bound hides the others: 1 is not at all, and infinity wholly.
-    step_overlap: float = 6.01
-    chip_overlap: float = 4.22
+    step_overlap: float = 7.07
+    chip_overlap: float = 6.16
 
 
 RATES = Rates()
@@ -124,17 +134,22 @@ def microseconds(
         for count, side in ((rows, config.cluster_m), (columns, config.cluster_n))
     )
     paired = 1 + rates.pairing * (config.cluster == 1 < rows)
-    from_cache = a_asked * _distinct(across, rates) + b_asked * _distinct(down, rates) / paired
+    from_cache = a_asked * _distinct(across, config.cluster_n, rates)
+    from_cache += b_asked * _distinct(down, config.cluster_m, rates) / paired
+    if config.in_squares:
+        tall = min(rows, SQUARE_ROWS)
+        from_cache = rates.square * (a_asked / min(columns, GROUP_UNITS / tall) + b_asked / tall)
     outside = _outside(m, rows, block.a, shape.moves_back[0]) / config.cluster_n
     outside += _outside(n, columns, block.b, shape.moves_back[1]) / config.cluster_m
-    math = config.m * config.n * _FLOPS_PER_STEP / _FLOPS_PER_CYCLE
+    peak = config.m * config.n * _FLOPS_PER_STEP / _FLOPS_PER_CYCLE
     if shape.method.sums_rows:
-        math *= 1 + rates.row_sums / min(columns, MAX_SUMMING_COLUMNS)
+        peak *= 1 + rates.row_sums / min(columns, MAX_SUMMING_COLUMNS)
+    math = _math(peak, shape, config, block, rates)
     is_prefetched = config.overlaps and shape.operand_bytes <= PREFETCH_BYTES
     latency = rates.prefetched_latency if is_prefetched else rates.latency
     step = (config.plane - 1) ** rates.coupling_power * rates.coupling + slowest(
         rates.step_overlap,
-        _math(math, shape, config, block, rates),
+        math,
         rates.intake * (a_lines + b_lines * (1 + (rows == 1) * shape.b_k_major * rates.scattered)),
         rates.reading * (config.m + config.m // GROUP_ROWS * config.n),
         rates.asking * (a_asked + b_asked + rates.outside * outside / waves),
@@ -144,19 +159,22 @@ def microseconds(
     )
 
     store = _store(shape, config, block, rates)
-    # RowStore alone hides behind the next tile's products.
-    exposed_stores = 0 if block.store.name == "RowStore" else (waves - 1) * store
+    # RowStore alone hides behind the next tile's products, if there are enough of them.
+    hidden = steps * step * rates.hiding if block.store.name == "RowStore" else 0
+    exposed_stores = (waves - 1) * max(0, store - hidden)
     nbytes = shape.operand_bytes + matrices * m * n * shape.out_size
     energy = rates.power * math + rates.line_power * (a_asked + b_asked)
+    tile = steps * step + _between_tiles(shape, config, rates)
     body = slowest(
         rates.chip_overlap,
-        waves * max(steps * step + rates.tile, rates.least_tile) + exposed_stores,
+        waves * max(tile, rates.least_tile) + exposed_stores,
         (rates.memory + rates.crowding * active / target.units) * nbytes / target.bandwidth * hertz,
         rates.unit_byte * nbytes * waves / blocks,
         blocks * steps * energy / target.units,
     )
 
     cycles = body + (rates.overlapped_launch if config.overlaps else rates.launch)
+    cycles += config.in_squares * rates.late_launch
     cycles -= config.overlaps * min(rates.head_start, rates.prefetched * body)
     if config.overlaps:
         by_size = (rates.doubling, rates.pair_doubling, rates.cluster_doubling)
@@ -202,6 +220,14 @@ def _math(peak: float, shape: Shape, config: Config, block: Block, rates: Rates)
     return max(peak * rates.promoted_math, chain)
 
 
+def _between_tiles(shape: Shape, config: Config, rates: Rates) -> float:
+    """The cycles for which the tensor cores idle."""
+    cycles = rates.tile + shape.method.promotes * config.n * rates.last_promotion
+    if shape.has_epilogue and config.splits == 1:
+        cycles += rates.terms + config.n * rates.finishing * config.m / GROUP_ROWS
+    return cycles
+
+
 def _lines(tile: Tile, extent: int, rates: Rates) -> float:
     """What loading a tile costs, in whole and aligned cache lines."""
     lines = tile.nbytes / LINE_BYTES
@@ -214,9 +240,10 @@ def _lines(tile: Tile, extent: int, rates: Rates) -> float:
     return lines
 
 
-def _distinct(askers: float, rates: Rates) -> float:
+def _distinct(askers: float, sharers: int, rates: Rates) -> float:
     """The share of requests for one line that reach L2. Each group of units merges its own."""
-    return float(rates.groups * (1 - (1 - 1 / rates.groups) ** askers) / askers)
+    groups = rates.groups if sharers == 1 else rates.multicast_groups
+    return float(groups * (1 - (1 - 1 / groups) ** askers) / askers)
 
 
 def _outside(extent: int, tiles: int, tile: Tile, moves_back: bool) -> int:
@@ -239,7 +266,8 @@ def _store(shape: Shape, config: Config, block: Block, rates: Rates) -> float:
             rates.exchange_start + nbytes * rates.exchange + rates.partner * config.cluster_splits
         )
     if block.store.name == "RowStore":
-        return config.n * rates.row_store + nbytes * rates.row_byte
+        realigning = 0 if shape.out_is_aligned else min(config.m, shape.m) * rates.realigned_row
+        return config.n * rates.row_store + nbytes * rates.row_byte + realigning
     return nbytes * rates.direct_store + config.n * rates.direct_column * (
         block.store.name == "DirectStore"
     )

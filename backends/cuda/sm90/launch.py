@@ -15,6 +15,7 @@ from . import wgmma
 from .config import (
     MAX_SUMMING_COLUMNS,
     PREFETCH_BYTES,
+    SQUARE_ROWS,
     STREAMED_BYTES,
     Block,
     Config,
@@ -54,8 +55,15 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
     # shares b, and there are too few tiles for bands to matter, the next ones should share a.
     by_rows = config.cluster_m > config.cluster_n and a_users * b_users <= resident
     in_flight = None if by_rows else resident
+    band_rows = SQUARE_ROWS if config.in_squares else None
     order, items = schedule(
-        product, cluster_tile, config.splits, in_flight, config.cluster_splits, method.terms
+        product,
+        cluster_tile,
+        config.splits,
+        in_flight,
+        config.cluster_splits,
+        method.terms,
+        band_rows,
     )
     clusters = items if config.cluster_splits > 1 else min(items, resident)
     first_row = sum(1 << column * config.cluster_m for column in range(config.cluster_n))
@@ -85,9 +93,17 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             scales=_scale_feeds(product, method),
             row_sums=row_sums,
         )
-        kernel = _kernel(method, block, out)
+        kernel = _kernel(shape, block, out)
         blocks = clusters * config.cluster
-        recipe.launch(kernel, params, blocks, block.threads, block.shared_bytes, config.cluster)
+        recipe.launch(
+            kernel,
+            params,
+            blocks,
+            block.threads,
+            block.shared_bytes,
+            config.cluster,
+            starts_early=not config.in_squares,
+        )
     return recipe
 
 
@@ -95,8 +111,8 @@ def _last_start(extent: int, side: int, moves_back: bool) -> int:
     return extent - side if moves_back and extent >= side else _ANYWHERE
 
 
-def _kernel(method: Method, block: Block, out: Results) -> Kernel:
-    m, n = block.a.rows, block.b.rows
+def _kernel(shape: Shape, block: Block, out: Results) -> Kernel:
+    method, m, n = shape.method, block.a.rows, block.b.rows
     tiles = f"{block.a.cpp}, {block.b.cpp}, {int(method.sums_rows)}"
     loop = f"xk::sm90::Accumulating<{tiles}>"
     if method.a_in_registers:
@@ -107,7 +123,9 @@ def _kernel(method: Method, block: Block, out: Results) -> Kernel:
         loop = f"xk::sm90::Promoting<{tiles}, {pieces}, {scales}, {block.turns}>"
     store = f"xk::sm90::{block.store.name}"
     if block.store.name == "RowStore":
-        store += f"<{out.operand.layout.dtype.cpp}, {m}, {n}, {int(block.store.holds)}>"
+        reads_ahead = shape.has_c_in_pairs and block.turns == 1  # Two leave no registers for it.
+        options = f"{int(block.store.holds)}, {int(reads_ahead)}"
+        store += f"<{out.operand.layout.dtype.cpp}, {m}, {n}, {options}>"
     a_type = None if method.a_in_registers else method.a_type
     widths = [n // block.turns, *[8] * method.sums_rows]
     return instantiate(
@@ -179,7 +197,8 @@ def _scale_feeds(product: Product, method: Method) -> Field:
 
 def _handover(shape: Shape, config: Config) -> Field:
     """How many steps a block prefetches, and how many before its end it lets the next kernel in."""
-    if shape.method.splits_floats:  # Its pieces were only just written.
+    # Split floats were only just written, and a block in a square does not start early.
+    if shape.method.splits_floats or config.in_squares:
         return record(prefetched_steps=i32(0), early_steps=i32(1))
     if not config.overlaps:
         return record(prefetched_steps=i32(2), early_steps=i32(1))

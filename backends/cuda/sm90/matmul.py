@@ -17,12 +17,15 @@ from .search import Search, quickest
 from .tensor_map import BATCH_RANK
 
 TILES = (
-    *((64, n) for n in (32, 64, 80, 96, 128, 192, 256)),
-    *((128, n) for n in (64, 96, 128, 160, 176, 192, 208, 224, 256)),
+    *((64, n) for n in (32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 256)),
+    *((128, n) for n in range(64, 257, 16)),
     *((192, n) for n in (64, 96, 128, 160, 176, 192)),
 )
 # Weights by rows of activations.
-WIDENING_TILES = tuple((m, n) for m in (64, 128) for n in (16, 32, 64, 128))
+WIDENING_TILES = (
+    *((64, n) for n in (16, 32, 64, 128)),
+    *((128, n) for n in (16, 32, 64, 96, 128, 160)),
+)
 
 _ONE_STEP = 64
 _NARROWEST = TILES[0]
@@ -144,7 +147,7 @@ def _ways_round(product: Product) -> Iterator[tuple[bool, Search]]:
         yield False, Search(other, (_NARROWEST,))
 
     # The other way round, tiles may fill the chip better, but their stores hide behind nothing.
-    stores_well = other.out_has_columns and other.out_size == 2 and not other.has_epilogue
+    stores_well = other.out_has_columns and other.out_size == 2 and not product.c
     if is_free and not problem.split_k and thinner > THIN_ROWS and stores_well and other.b_k_major:
         yield not transposed, Search(other, _tiles_for(other), splits=1, in_one_wave=True)
 

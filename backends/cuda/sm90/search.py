@@ -9,14 +9,14 @@ from typing import NamedTuple
 from xkern.plans.arguments import ceil_div, round_up
 from xkern.plugin import Target
 
-from .config import GROUP_ROWS, Block, Config, Shape, resident_clusters
+from .config import GROUP_ROWS, GROUP_UNITS, Block, Config, Shape, resident_clusters
 from .cost import microseconds, rough_cycles
 
 _MIN_STEPS_PER_SPLIT = 2
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
 _CLUSTER_SPLITS = (1, 2, 3, 4, 8)  # Other sizes divide the groups of units badly.
 # Tiles get a closer look while there are few of them, and their rough estimate is near the least.
-_MOST_TILES, _NEAR = 6, 1.3
+_MOST_TILES, _NEAR = 8, 1.4
 # Every tile's sides are multiples of this, so long extents that round alike are tiled alike.
 _GRAIN, _LONG = 16, 256
 
@@ -78,6 +78,8 @@ def candidates(search: Search, tile: Config, target: Target) -> Iterator[Config]
         if splits > 1 and max(down, across) <= 2 and not search.in_one_launch:
             yield config._replace(splits=splits)
         if config.plane == 1:
+            if min(rows, columns) > 1 and 2 * GROUP_UNITS < count <= room:
+                yield config._replace(in_squares=True)
             yield from _in_one_launch(search, config, count, longest, target)
         elif config.plane == 2 or 0.6 < count / room <= 1:
             yield config
