@@ -30,3 +30,7 @@ class CompileError(XkernError):
 
 class DeviceError(XkernError):
     """The driver reported a failure. The message holds its words."""
+
+
+class NotCurrent(DeviceError):
+    """A driver refused some work, as it does if the device is not this thread's current one."""

@@ -17,7 +17,7 @@ import numpy as np
 import pluggy
 
 from .dtypes import DType, as_dtype, bfloat16, float16, float32, float64
-from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware
+from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware, NotCurrent
 from .layout import VECTOR_BYTES, Layout
 from .problems import (
     AllreduceProblem,
@@ -60,6 +60,7 @@ __all__ = [
     "MatmulProblem",
     "Memory",
     "NoHardware",
+    "NotCurrent",
     "Owner",
     "Plan",
     "QuantizeProblem",
@@ -253,6 +254,10 @@ class Device:
     A stream is the driver's handle as an integer. The memory methods work on stream 0.
     """
 
+    # Whether a launch that it gets while it is not current either works or raises NotCurrent. A
+    # thread where it was current at a plan's first call then stops asking.
+    notices_if_not_current = False
+
     def __init__(self, name: str, description: str, target: Target, memory: Memory = HOST) -> None:
         self.name = name
         self.description = description
@@ -277,7 +282,7 @@ class Device:
         raise BackendUnavailable(f"{self.name} runs no compiled kernels")
 
     def is_current(self) -> bool:
-        """Whether this thread's launches go to this device. Asked on every call."""
+        """Whether this thread's launches go to this device."""
         return True
 
     def current(self) -> AbstractContextManager[None]:

@@ -26,8 +26,9 @@ from . import DLPACK_CUDA, architectures, compiler
 from .driver import call, cu, failure
 from .function import CudaFunction
 
-# Freed memory that the pool keeps for the next arrays, rather than hand back at each wait.
-_POOL_KEEPS_BYTES = 1 << 30
+# Freed memory that the pool keeps for the next arrays, rather than hand back at each wait: the
+# larger of these bytes and this share of the device's.
+_POOL_KEEPS_BYTES, _POOL_KEEPS_SHARE = 1 << 30, 1 / 16
 _KNOWN_TO_EVERY_NVRTC = 90
 
 
@@ -39,9 +40,9 @@ def detect_devices() -> list[Device]:
         raise BackendUnavailable(f"{failure('cuInit', status)}; see whether nvidia-smi works")
     devices: list[Device] = []
     refusal: BackendUnavailable = NoHardware("the NVIDIA driver sees no GPU")
-    for ordinal in range(call(cu.cuDeviceGetCount)):
+    for ordinal in range(count := call(cu.cuDeviceGetCount)):
         try:
-            devices.append(CudaDevice(ordinal))
+            devices.append(CudaDevice(ordinal, is_alone=count == 1))
         except BackendUnavailable as error:  # One old card leaves the others usable.
             refusal = error
     if not devices:
@@ -67,7 +68,9 @@ def _outside_any_capture() -> Iterator[Any]:
 
 
 class CudaDevice(Device):
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, is_alone: bool) -> None:
+        # Among several, a refused launch might end the capture of a graph on the current one.
+        self.notices_if_not_current = is_alone
         self._handle = call(cu.cuDeviceGet, ordinal)
         name = call(cu.cuDeviceGetName, 256, self._handle).split(b"\0")[0].decode()
         super().__init__(f"cuda:{ordinal}", name, self._target(), Memory(DLPACK_CUDA, ordinal))
@@ -154,7 +157,9 @@ class CudaDevice(Device):
         properties.location.id = self.memory.number
         pool = self._call(cu.cuMemPoolCreate, properties)
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        self._call(cu.cuMemPoolSetAttribute, pool, threshold, cu.cuuint64_t(_POOL_KEEPS_BYTES))
+        share = int(_POOL_KEEPS_SHARE * call(cu.cuDeviceTotalMem, self._handle))
+        kept = cu.cuuint64_t(max(share, _POOL_KEEPS_BYTES))
+        self._call(cu.cuMemPoolSetAttribute, pool, threshold, kept)
         return pool
 
     def allocate(self, nbytes: int) -> Allocation:

@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from xkern.plugin import DeviceError
+from xkern.plugin import DeviceError, NotCurrent
 
 __all__ = ["call", "cu", "failure"]
 
@@ -15,7 +15,9 @@ def failure(what: str, status: Any) -> DeviceError:
     words = cu.cuGetErrorString(status)[1] or b"unknown error"
     forked = status == cu.CUresult.CUDA_ERROR_NOT_INITIALIZED
     hint = " (a process forked from one that used CUDA cannot use it; start it with spawn)"
-    return DeviceError(f"{what} failed with {status.name}: {words.decode()}{hint * forked}")
+    elsewhere = status.name in ("CUDA_ERROR_INVALID_CONTEXT", "CUDA_ERROR_INVALID_HANDLE")
+    error = NotCurrent if elsewhere else DeviceError
+    return error(f"{what} failed with {status.name}: {words.decode()}{hint * forked}")
 
 
 def call(function: Any, *arguments: Any) -> Any:

@@ -41,16 +41,16 @@ class CudaFunction:
         config = self._config(geometry)
         addresses = [arguments.address + offset for offset in arguments.offsets]
         parameters = (ctypes.c_void_p * len(addresses))(*addresses)
-        # Called directly, with arguments that are ready, it costs a seventh less.
-        launch_kernel = driver_library().cuLaunchKernelEx
-        ready = (*map(ctypes.c_void_p, (config.getPtr(), int(self.handle))), parameters, None)
+        # Through ctypes, with arguments that it need not convert.
+        launch_kernel, parameters_at = driver_library().cuLaunchKernelEx, ctypes.byref(parameters)
+        config_at, handle = map(ctypes.c_void_p.from_param, (config.getPtr(), int(self.handle)))
         configured_stream = 0
 
         def launch(stream: int) -> None:
             nonlocal configured_stream
             if stream != configured_stream:
                 config.hStream = configured_stream = stream
-            if status := launch_kernel(*ready):
+            if status := launch_kernel(config_at, handle, parameters_at, None):
                 raise failure(f"the launch of {self.name}", cu.CUresult(status))
 
         return launch

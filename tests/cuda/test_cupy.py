@@ -105,8 +105,14 @@ def test_another_library_is_refused(cupy):
         xk.matmul(cupy.asarray(VALUES), VALUES.T)
 
 
+@pytest.mark.parametrize("is_known_release", [True, False])
 @pytest.mark.parametrize("rows", [96, 0])
-def test_results_may_be_of_a_type_that_cupy_cannot_allocate(cupy, rows):
+def test_results_may_be_of_a_type_that_cupy_cannot_allocate(
+    cupy, monkeypatch, rows, is_known_release
+):
+    if not is_known_release:
+        monkeypatch.setattr("xkern.arrays.cupy._HAS_INIT", False)
+        monkeypatch.setattr("xkern.runtime.dispatch._calls", {})
     codes = xk.convert(cupy.asarray(VALUES[:rows]), ml_dtypes.float8_e4m3fn)
     assert codes.dtype == ml_dtypes.float8_e4m3fn
     assert np.array_equal(xk.convert(codes, "float32").get(), VALUES[:rows])

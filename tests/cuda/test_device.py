@@ -57,6 +57,18 @@ def test_another_context_stays_current():
         cu.cuCtxDestroy(context)
 
 
+def test_a_thread_may_change_its_context_between_calls(gpu):
+    def work():
+        with gpu.current():
+            multiply()
+        multiply(seed=1)
+        assert current_context() == 0
+        test_another_context_stays_current()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(work).result()
+
+
 def test_subnormal_operands_and_results_are_kept():
     a = np.full((8, 16), 2.0**-24, np.float16)
     assert_rounded(xk.matmul(a, np.ones((16, 8), np.float16)), np.full((8, 8), 2.0**-20))

@@ -15,6 +15,22 @@ from .library import Library
 
 # As DLPack numbers it. An array's own __dlpack_device__ refuses FP8.
 _MEMORY_KIND = 10 if cupy.cuda.runtime.is_hip else 2
+# The private half of ndarray's constructor saves a third of its time. Only this release is tested.
+_HAS_INIT = cupy.__version__.startswith("14.")
+
+
+def _on_device(number: int, function: Callable[[], Any]) -> Callable[[], Any]:
+    if cupy.cuda.runtime.getDeviceCount() == 1:
+        return function
+    current = cupy.cuda.runtime.getDevice
+
+    def there() -> Any:
+        if current() == number:
+            return function()
+        with cupy.cuda.Device(number):
+            return function()
+
+    return there
 
 
 class CuPyLibrary(Library):
@@ -36,21 +52,23 @@ class CuPyLibrary(Library):
     def allocator(self, layout: Layout, beside: Any) -> Callable[[], Any]:
         shape, dtype, nbytes = layout.shape, layout.dtype.numpy, layout.span[1]
         strides = tuple(stride * layout.dtype.size for stride in layout.strides)
-        number, current = beside.device.id, cupy.cuda.runtime.getDevice
-        ndarray, alloc = cupy.ndarray, cupy.cuda.alloc
+        is_dense = not nbytes or layout == Layout.dense(shape, layout.dtype)
+        given = None if is_dense else strides
+        ndarray, alloc = cupy.ndarray, cupy.cuda.alloc  # It allocates no FP8 itself.
+        if not _HAS_INIT:
+            return _on_device(beside.device.id, lambda: ndarray(shape, dtype, alloc(nbytes), given))
         new = ndarray.__base__.__new__
-        given = strides if nbytes else None
 
         def allocate() -> Any:
-            if current() != number:
-                with cupy.cuda.Device(number):
-                    return allocate()
-            # What the constructor does, without its layers of Python. It allocates no FP8 itself.
             array = new(ndarray)
             array._init(shape, dtype, alloc(nbytes), given)
             return array
 
-        return allocate
+        return _on_device(beside.device.id, allocate)
+
+    def scratch_allocator(self, nbytes: int, beside: Any) -> Callable[[], tuple[int, object]]:
+        alloc = cupy.cuda.alloc
+        return _on_device(beside.device.id, lambda: ((memory := alloc(nbytes)).ptr, memory))
 
     def scalar(self, value: float, beside: Any) -> Any:
         with beside.device:

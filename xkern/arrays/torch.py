@@ -100,6 +100,8 @@ class TorchLibrary(Library):
         here = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
         if beside.is_cpu or here is None:
             return anywhere
+        if getattr(torch, device.type).device_count() == 1:
+            return functools.partial(here, shape, strides, dtype)
         current, index = getattr(torch._C, f"_{device.type}_getDevice"), device.index
         return lambda: here(shape, strides, dtype) if current() == index else anywhere()
 

@@ -31,13 +31,14 @@ def softmax(
     `x` is float16, bfloat16, float32 or float64. The work is done in float32 or wider and rounded
     once. `out` may be `x` itself, but must not overlap it otherwise.
     """
-    if type(scale) is not float or scale != 1.0:
-        scale = as_scale(scale)
-    cap = 0.0 if softcap is None else as_softcap(softcap)
     if type(axis) is not int:
         require_integers(axis, "axis")
     arrays = [x, out]
-    run(SOFTMAX, arrays, (axis, scale > 0, cap > 0, log), (scale, cap))
+    if softcap is None and type(scale) is float and scale == 1.0:
+        run(SOFTMAX, arrays, (axis, True, False, log), (1.0, 0.0))
+    else:
+        scale, cap = as_scale(scale), 0.0 if softcap is None else as_softcap(softcap)
+        run(SOFTMAX, arrays, (axis, scale > 0, cap > 0, log), (scale, cap))
     return arrays[1]
 
 

@@ -13,7 +13,7 @@ from ..layout import MAX_RANK
 
 # A word of the parameters, the index of one of a call's values, and an offset. Each call does
 # `word.value = values[index] + offset`, so the word is a ctypes number or has such a property.
-Patch = tuple[Any, int, float]
+Patch = tuple[Any, int, int]
 
 _CTYPES: dict[DType, Any] = {
     float32: ctypes.c_float,
@@ -88,8 +88,7 @@ class Scalar(Field):
         self.ctype = _CTYPES[dtype]
 
     def place(self, address: int) -> Iterable[Patch]:
-        nothing = 0 if self.ctype is ctypes.c_int32 else -0.0  # Adding 0.0 would change -0.0.
-        return [(self.ctype.from_address(address), self.slot, nothing)]
+        return [(self.ctype.from_address(address), self.slot, 0)]
 
 
 class Record(Field):

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..dtypes import DType
+from ..errors import NotCurrent
 from ..layout import Layout
 from ..plugin import Arguments, Device, Function, Geometry, Runner
 from ..runtime.kernel import Kernel, load_together
+from ..runtime.script import Script, listed
 from .arguments import Address, Field, Patch, round_up, strided
 
 MAX_BLOCKS = 2**31 - 1
@@ -115,10 +118,10 @@ class Recipe:
     def load(self, device: Device) -> Runner:
         load_together([step.kernel for step in self.steps], device)
         functions = [step.kernel.load(device) for step in self.steps]
-        return _runner(_Launches(self.steps, functions, device), device)
+        return _Runner(self.steps, functions, device)
 
 
-class _Launches(threading.local):
+class _Bound(threading.local):
     """Each thread has its own parameter buffers, which it patches with no lock.
 
     Nothing here refers to itself, so a plan that leaves the cache is freed at once.
@@ -127,28 +130,60 @@ class _Launches(threading.local):
     def __init__(
         self, steps: Sequence[Step], functions: Sequence[Function], device: Device
     ) -> None:
-        self.buffers = []
-        self.ready: list[tuple[list[Patch], Callable[[int], None]]] = []
+        must_ask = not (device.notices_if_not_current and device.is_current())
+        self.buffers, launches = [], []
+        self.patches: list[Patch] = []
         for (_, geometry, params), function in zip(steps, functions, strict=True):
             buffer = ctypes.create_string_buffer(params.size + params.alignment)
             address = round_up(ctypes.addressof(buffer), params.alignment)
             with device.current():
-                patches = list(params.place(address))
-                launch = function.bind(geometry, Arguments(address, params.size, [0]))
+                self.patches += params.place(address)
+                launches.append(function.bind(geometry, Arguments(address, params.size, [0])))
             self.buffers.append(buffer)
-            self.ready.append((patches, launch))
+        self.ready = (must_ask, *(word for word, _, _ in self.patches), *launches)
 
 
-def _runner(launches: _Launches, device: Device) -> Runner:
-    is_current = device.is_current
+class _Runner:
+    """A Runner that can also be written out in its caller."""
 
-    def run(stream: int, values: Sequence[Any]) -> None:
-        if not is_current():
-            with device.current():
-                return _runner(launches, device)(stream, values)
-        for patches, launch in launches.ready:
-            for word, slot, offset in patches:
-                word.value = values[slot] + offset
-            launch(stream)
+    def __init__(
+        self, steps: Sequence[Step], functions: Sequence[Function], device: Device
+    ) -> None:
+        self._bound, self._device, self._steps = (
+            _Bound(steps, functions, device),
+            device,
+            len(steps),
+        )
 
-    return run
+    def write(self, script: Script, value: Callable[[int], str]) -> None:
+        """Add the launches on `stream`. `value` gives the text for one of the call's values."""
+        patches = self._bound.patches
+        words = [f"word{number}" for number in range(len(patches))]
+        launches = [f"launch{number}" for number in range(self._steps)]
+        # No launch is made until all are patched, so that a refusal leaves nothing half done.
+        work = [
+            f"{word}.value = {value(slot)}" + (f" + {script.name('offset', by)}" if by else "")
+            for word, (_, slot, by) in zip(words, patches, strict=True)
+        ]
+        work += [f"{launch}(stream)" for launch in launches]
+        not_current = script.name("NotCurrent", NotCurrent)
+        is_current = script.name("is_current", self._device.is_current)
+        script.add(
+            f"must_ask, {listed(words + launches)} = {script.name('bound', self._bound)}.ready",
+            "try:",
+            f" if must_ask and not {is_current}(): raise {not_current}",
+            *(f" {line}" for line in work),
+            f"except {not_current}:",
+            f" with {script.name('current', self._device.current)}():",
+            *(f"  {line}" for line in work or ["pass"]),
+        )
+
+    @functools.cached_property
+    def _run(self) -> Runner:
+        script = Script("run", "stream, values")
+        self.write(script, "values[{}]".format)
+        run: Runner = script.function()
+        return run
+
+    def __call__(self, stream: int, values: Sequence[Any]) -> None:
+        self._run(stream, values)

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 # Takes the destination, the source and the bytes, and returns when both may be used.
 Copy = Callable[[int, int, int], None]
 
-LEAST_BYTES = 12 << 20  # Waking the threads would cost a smaller copy more than it gains.
+# Waking the threads would cost a smaller download more than it gains. An upload, which cannot
+# start until they have filled a part, needs twice as much.
+LEAST_BYTES = 12 << 20
 BUFFER_BYTES = 1 << 26
 _LEAST_PART, _MOST_PART = 1 << 21, 1 << 22
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -42,7 +44,7 @@ class Staging:
         return ThreadPoolExecutor(_THREADS, "xkern-copy")
 
     def upload(self, pointer: int, host_pointer: int, nbytes: int) -> None:
-        if not self._can_stage(nbytes):
+        if not self._can_stage(nbytes // 2):
             return self._upload(pointer, host_pointer, nbytes)
         for start in range(0, nbytes, BUFFER_BYTES):
             with self._round(start, nbytes) as (parts, move):

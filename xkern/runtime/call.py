@@ -11,7 +11,8 @@ def call(arrays, pointers, scalars):
         p0, p1 = pointers
     arrays[1] = a1 = allocate()
     p1 = pointer(a1)
-    runner(stream(), (p0, p1) + scalars)
+    stream = current_stream()
+    ...  # The plan writes p0, p1 and the scalars into its parameters, and launches.
     return True
 """
 
@@ -57,14 +58,23 @@ def write_call(
             allocate = script.name("allocate", library.allocator(layout, arrays[0]))
             script.add(f"arrays[{slot}] = a{slot} = {allocate}()", f"p{slot} = {pointer}(a{slot})")
 
-    values = f"{pointers} + scalars"
     if scratch_bytes:
         # Freed on return, which is safe: libraries reuse memory in stream order.
         allocate = script.name("allocate", library.scratch_allocator(scratch_bytes, arrays[0]))
         script.add(f"scratch, owner = {allocate}()")
-        values += " + (scratch,)"
-    stream = script.name("stream", library.stream_getter(arrays[0]))
-    script.add(f"{script.name('runner', runner)}({stream}(), {values})", "return True")
+    script.add(f"stream = {script.name('stream', library.stream_getter(arrays[0]))}()")
+
+    def value(slot: int) -> str:
+        if slot < 0:
+            return "scratch" if scratch_bytes else "0"
+        return f"p{slot}" if slot in slots else f"scalars[{slot - len(slots)}]"
+
+    if hasattr(runner, "write"):  # A recipe's.
+        runner.write(script, value)
+    else:
+        values = f"{pointers} + scalars" + (" + (scratch,)" if scratch_bytes else "")
+        script.add(f"{script.name('runner', runner)}(stream, {values})")
+    script.add("return True")
     call: Call = script.function()
     return call
 

@@ -2,18 +2,20 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Mapping
-from pathlib import Path
 
 
 @functools.cache
 def read_headers(package: str, folder: str = "", prefix: str = "") -> Mapping[str, str]:
     """The text of each header under a package's `folder`, by `prefix` plus its path there."""
-    root = Path(importlib.import_module(package).__path__[0], folder)
-    return {
-        prefix + path.relative_to(root).as_posix(): path.read_text(encoding="utf-8")
-        for path in sorted(root.rglob("*.h"))
-    }
+    # With pathlib, this would be a fifth of a first call that the disk cache serves.
+    root, headers = os.path.join(importlib.import_module(package).__path__[0], folder, ""), {}
+    for parent, _, names in os.walk(root):
+        for path in (os.path.join(parent, name) for name in names if name.endswith(".h")):
+            with open(path, encoding="utf-8") as file:
+                headers[prefix + path.removeprefix(root).replace(os.sep, "/")] = file.read()
+    return dict(sorted(headers.items()))
 
 
 @functools.cache
