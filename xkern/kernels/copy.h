@@ -84,7 +84,9 @@ struct Transpose {
   static constexpr int BlocksPerUnit = (IsLight ? 1024 : 512) / Threads;
   static constexpr u32 PerRow = Columns / Width, AtOnce = Threads / PerRow, Steps = Rows / AtOnce;
   using Tile = StagingTile<Out, Rows, Columns, Width, Threads>;
-  static_assert(Threads / Tile::Span % Tile::Overlap == 0, "a thread's lines must share a seam");
+  // Tiles of bytes never overlap.
+  static_assert(sizeof(Out) == 1 || Threads / Tile::Span % Tile::Overlap == 0,
+                "a thread's lines must share a seam");
 
   struct Params {
     u32 first_block;

@@ -171,14 +171,24 @@ enum class Extra {
   Scales,  // Any blocks.
 };
 
-// One run on its way. Unsigned types are moved as they are, and others converted through float.
+// Unsigned types are moved as they are, and others converted through float.
+template <class T>
+constexpr bool IsBits = IsSame<T, u8> || IsSame<T, u16> || IsSame<T, u32> || IsSame<T, u64>;
+
+template <class Out, int Count>
+XK_DEVICE Run<Out, Count> narrowed(const Vector<float, Count>& values, bool saturate) {
+  using Words = Run<Out, Count>;
+  if (IsFp8<Out> && !saturate)
+    return bit_cast<Words>(from_floats_unsaturated<Out, Count>(values.values));
+  return bit_cast<Words>(from_floats<Out, Count>(values.values));
+}
+
+// One run on its way.
 template <class In, class Out, int Width, class Index, bool Aligned, Extra extra>
 class CopySource {
  public:
   static constexpr bool Masked = extra == Extra::Mask || extra == Extra::Masks;
   static constexpr bool Scaled = extra == Extra::Scale || extra == Extra::Scales;
-  static constexpr bool Converts =
-      !(IsSame<In, u8> || IsSame<In, u16> || IsSame<In, u32> || IsSame<In, u64>);
 
   struct Plain {
     struct Params {
@@ -247,7 +257,7 @@ class CopySource {
 
  private:
   XK_DEVICE Run<Out, Width> convert(const Params& params, const Run<In, Width>& run) const {
-    if constexpr (Converts) {
+    if constexpr (!IsBits<In>) {
       Vector<float, Width> values = to_floats<In>(run);
       if constexpr (Scaled) {
         if (IsFp8<Out> && params.added.reciprocal) {
@@ -260,10 +270,7 @@ class CopySource {
 #pragma unroll
         for (float& value : values.values) value *= params.multiplier;
       }
-      if (IsFp8<Out> && !params.saturate) {
-        return bit_cast<Run<Out, Width>>(from_floats_unsaturated<Out, Width>(values.values));
-      }
-      return bit_cast<Run<Out, Width>>(from_floats<Out, Width>(values.values));
+      return narrowed<Out>(values, params.saturate);
     } else {
       return run;
     }

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..dtypes import float32
+from ..dtypes import DType, float32
 from ..layout import MAX_RANK, VECTOR_BYTES, Shape
 from ..plugin import Target
 from ..problems import CopyProblem
@@ -23,9 +23,12 @@ from .arguments import (
     i32,
     i64,
     record,
+    round_up,
     strided,
 )
 from .copy_narrow import NarrowTiles
+from .copy_spans import SpanTiles
+from .product import SECTOR_BYTES
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, index_bits, merged, walked
@@ -34,6 +37,9 @@ _SOURCE, _WHERE, _LENGTHS, _SCALES, _OUT, _MULTIPLIER = range(6)  # The order of
 # Threads in a block, and runs for each. The slower a run starts, the more must be in flight.
 _ALIGNED_BLOCK, _RAGGED_BLOCK, _MASKED_LINES_BLOCK = (256, 1), (128, 2), (128, 4)
 _TILE_THREADS, _TILE_ROWS, _TILE_ROW_BYTES = 512, 128, 256
+_FEW_ELEMENTS = 2**16  # The caches serve so few in any order, sooner than a ragged tile is made.
+_LARGE_BYTES = 2**22
+_LEAST_FILL = 0.75  # Of square tiles.
 _ANY_BLOCK = 2**30  # Where all blocks along an axis have one scale, their size is free.
 
 
@@ -69,12 +75,21 @@ def plan(problem: CopyProblem, target: Target) -> Recipe:
     )
     recipe = Recipe()
     source, out = Operand(Address(_SOURCE), problem.src), Operand(Address(_OUT), problem.out)
-    recipe.summary = copy_into(recipe, source, out, effects)
+    recipe.summary = copy_into(recipe, source, out, effects, alone=True)
     return recipe
 
 
-def copy_into(recipe: Recipe, source: Operand, out: Operand, effects: Effects | None = None) -> str:
-    """Add one launch, and say what it is. `source` may be smaller than `out` along any axis."""
+def copy_into(
+    recipe: Recipe,
+    source: Operand,
+    out: Operand,
+    effects: Effects | None = None,
+    alone: bool = False,
+) -> str:
+    """Add one launch, and say what it is. `source` may be smaller than `out` along any axis.
+
+    A launch that stays `alone` takes the quickest kernel, though no other may be joined to that.
+    """
     if not out.layout.size:
         return "nothing to copy"
     # A lane reads a chunk, and so writes several if the type widens. Only aligned lines allow that.
@@ -82,12 +97,15 @@ def copy_into(recipe: Recipe, source: Operand, out: Operand, effects: Effects | 
     copy = _Copy(source, out, effects or Effects(), VECTOR_BYTES // sizes[0])
     walk = copy.walk()
     across = copy.transposed_axis(walk)
+    if alone and copy.suits_spans(walk, across) and (spans := SpanTiles.of(source, out, walk)):
+        return spans.launch(recipe, copy.types, copy.conversion)
     if across is not None:
-        read, written, *outer = walk[across], *walk[:across], *walk[across + 1 :]
-        if copy.is_plain and (narrow := NarrowTiles.of(read, written, outer, sizes[0])):
+        if narrow := copy.narrow_tiles(walk, across):
             return narrow.launch(recipe, source, out)
-        if min(read.extent, written.extent) >= LEAST_TRANSPOSED:
-            return copy.by_tiles(recipe, [read, written, *outer])
+        are_few = alone and copy.is_uniform and out.layout.size <= _FEW_ELEMENTS
+        has_sides = min(walk[across].extent, walk[0].extent) >= LEAST_TRANSPOSED
+        if has_sides and not (are_few and copy.is_misaligned(walk, across, VECTOR_BYTES)):
+            return copy.by_tiles(recipe, _with_first(walk, across))
     if not copy.has_aligned_lines(walk):
         copy = copy._replace(width=VECTOR_BYTES // max(sizes))
     return copy.by_lines(recipe, walk)
@@ -108,11 +126,29 @@ class _Copy(NamedTuple):
         return self.is_masked and self.effects.fill is None
 
     @property
+    def converts(self) -> bool:
+        multiplies = bool(self.effects.multiplier or self.effects.scales)
+        return multiplies or self.source.layout.dtype != self.out.layout.dtype
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether each element of the result is made in the same way from one of the source."""
+        same_shape = self.source.layout.shape == self.out.layout.shape
+        return same_shape and not (self.is_masked or self.effects.scales)
+
+    @property
     def is_plain(self) -> bool:
-        """Whether each element of the result is one of the source, bit for bit."""
-        source, out = self.source.layout, self.out.layout
-        has_effects = self.is_masked or self.effects.scales or self.effects.multiplier
-        return not has_effects and (source.shape, source.dtype) == (out.shape, out.dtype)
+        return self.is_uniform and not self.converts
+
+    @property
+    def types(self) -> list[DType]:
+        types = [self.source.layout.dtype, self.out.layout.dtype]
+        return types if self.converts else [dtype.bits for dtype in types]
+
+    @property
+    def conversion(self) -> Field:
+        multiplier = self.effects.multiplier or Constant("f", 1)
+        return record(multiplier=multiplier, saturate=i32(self.effects.saturate))
 
     def walk(self) -> list[Axis]:
         """At least one axis, the result's fastest first."""
@@ -158,6 +194,39 @@ class _Copy(NamedTuple):
         aligned = fit(walked(self.out.layout, walk, _OUT), self.width) == Fit.ALIGNED
         return aligned and walk[0].extent % self.width == 0 and self.reads_whole_runs(walk)
 
+    def suits_spans(self, walk: Sequence[Axis], across: int | None) -> bool:
+        """Whether it is large enough to gain from them, where lines or square tiles do poorly."""
+        source, out = self.source.layout, self.out.layout
+        size = max(source.dtype.size, out.dtype.size)
+        if not self.is_uniform or out.size <= _FEW_ELEMENTS:
+            return False
+        is_large = out.size * size >= _LARGE_BYTES
+        if across is None:
+            if self.has_aligned_lines(walk):
+                return is_large and walk[0].extent * size <= SECTOR_BYTES
+            # The ends of lines go by element, which costs most where elements are small.
+            return is_large and walk[0].extent <= 8 * (VECTOR_BYTES // size) ** 2
+        sides = (walk[0].extent, _TILE_ROWS), (walk[across].extent, _tile_columns(size))
+        if math.prod(extent / round_up(extent, side) for extent, side in sides) < _LEAST_FILL:
+            return is_large or not self.narrow_tiles(walk, across)
+        return is_large and self.is_misaligned(walk, across, SECTOR_BYTES)
+
+    def is_misaligned(self, walk: Sequence[Axis], across: int, nbytes: int) -> bool:
+        """Whether any line of a transpose starts between two multiples of `nbytes`."""
+        source, out = self.source.layout, self.out.layout
+        pitches = [axis.strides[_OUT] * out.dtype.size for axis in walk[1:]]
+        pitches += [
+            axis.strides[_SOURCE] * source.dtype.size for axis in _with_first(walk, across)[1:]
+        ]
+        return (
+            min(source.alignment, out.alignment) < VECTOR_BYTES or math.gcd(*pitches) % nbytes > 0
+        )
+
+    def narrow_tiles(self, walk: Sequence[Axis], across: int) -> NarrowTiles | None:
+        read, written, *outer = _with_first(walk, across)
+        size = self.source.layout.dtype.size
+        return NarrowTiles.of(read, written, outer, size) if self.is_plain else None
+
     def by_lines(self, recipe: Recipe, walk: Sequence[Axis]) -> str:
         columns, aligned = walk[0].extent, self.has_aligned_lines(walk)
         extra = self.extra(walk[0], aligned)
@@ -184,12 +253,13 @@ class _Copy(NamedTuple):
     def by_tiles(self, recipe: Recipe, walk: Sequence[Axis]) -> str:
         in_size, out_size = self.source.layout.dtype.size, self.out.layout.dtype.size
         threads, rows = _TILE_THREADS, _TILE_ROWS
-        columns = _TILE_ROW_BYTES // max(in_size, out_size, 2)
+        columns = _tile_columns(max(in_size, out_size))
         height = VECTOR_BYTES // out_size
         out_fit = fit(walked(self.out.layout, walk, _OUT).swapped, height)
         aligned = self.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
         overlap = _tile_overlap(out_fit, height)
-        if overlap and out_size == 2:  # Realigning takes longer, so more blocks must take turns.
+        # Realigning, or reading a mask or scale for each element, makes more blocks take turns.
+        if (overlap and out_size == 2) or self.extra(walk[0], aligned) in ("Masks", "Scales"):
             threads, columns = threads // 2, columns // 2
         down = ceil_div(max(1, walk[1].extent - overlap), rows - overlap)
         counts = [ceil_div(walk[0].extent, columns), down]
@@ -226,11 +296,8 @@ class _Copy(NamedTuple):
     def kernel(
         self, name: str, template: str, inner: Axis, bits: int, aligned: bool, *shape: int
     ) -> Kernel:
-        types = [self.source.layout.dtype, self.out.layout.dtype]
-        if types[0] == types[1] and not (self.effects.multiplier or self.effects.scales):
-            types = [dtype.bits for dtype in types]
         extra = self.extra(inner, aligned)
-        arguments = (*types, self.width, f"xk::u{bits}", aligned, f"xk::Extra::{extra}")
+        arguments = (*self.types, self.width, f"xk::u{bits}", aligned, f"xk::Extra::{extra}")
         return instantiate(name, "kernels/copy.h", template, *shape, *arguments)
 
     def source_params(self, walk: Sequence[Axis], bits: int) -> Field:
@@ -245,8 +312,7 @@ class _Copy(NamedTuple):
             bounds=_indices(bits, *map(self.bound, walk), *[0] * (MAX_RANK - len(walk))),
             added=added,
             fill=Constant("Q", effects.fill or 0),
-            multiplier=effects.multiplier or Constant("f", 1),
-            saturate=i32(effects.saturate),
+            conversion=self.conversion,
         )
 
     def mask_params(self, walk: Sequence[Axis]) -> Field:
@@ -278,6 +344,14 @@ def staging_tile_bytes(rows: int, columns: int, width: int, element_bytes: int) 
     """Of an xk::StagingTile."""
     height = VECTOR_BYTES // element_bytes
     return (rows * columns + rows // height * min(width, height)) * element_bytes
+
+
+def _with_first(walk: Sequence[Axis], number: int) -> list[Axis]:
+    return [walk[number], *walk[:number], *walk[number + 1 :]]
+
+
+def _tile_columns(element_bytes: int) -> int:
+    return _TILE_ROW_BYTES // max(element_bytes, 2)
 
 
 def _tile_overlap(lies: Fit, per_chunk: int) -> int:

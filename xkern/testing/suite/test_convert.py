@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import xkern as xk
 from xkern import reference
 from xkern.dtypes import FP8_TYPES, LARGEST, as_dtype
-from xkern.testing import COLUMNS, Output, assert_same_values, normal, place
+from xkern.testing import COLUMNS, TIGHT, Output, assert_same_values, normal, place
 from xkern.testing.strategies import extents, for_all, placements
 
 from .test_copy import ODD, coins
@@ -97,6 +97,17 @@ class TestConvert:
         x, multiplier = normal((9, 40), "bfloat16"), normal(shape, "float32", seed=1)
         result = xk.convert(xk.asarray(x), "float8_e4m3fn", multiplier=xk.asarray(multiplier))
         assert_same_values(result, cast(x.astype(np.float32) * multiplier, "float8_e4m3fn"))
+
+    @pytest.mark.parametrize("shape", [(33, 2101), (2101, 33)], ids=str)
+    @pytest.mark.parametrize(
+        "types", [("bfloat16", "float8_e4m3fn"), ("float8_e4m3fn", "float32")], ids="-".join
+    )
+    def test_ragged_transposes_by_spans(self, device, types, shape):
+        x = normal(shape, types[0])
+        for saturate in (True, False):
+            turned = place(x.T.copy(), device, TIGHT).T
+            result = xk.convert(turned, types[1], multiplier=200, saturate=saturate)
+            assert_same_values(result, reference.convert(x, result.dtype, 200, saturate))
 
     @pytest.mark.parametrize("view", [ODD, COLUMNS], ids=["odd", "columns"])
     def test_a_copy_converts_what_it_masks_and_pads(self, device, view):

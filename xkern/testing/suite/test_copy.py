@@ -13,6 +13,7 @@ from xkern.testing import (
     Output,
     Placement,
     assert_same_bits,
+    has_own_memory,
     normal,
     place,
 )
@@ -75,7 +76,7 @@ class TestCopy:
         src = counted((17, 50), dtype)
         for offset in range(16 // src.itemsize):
             copy(device, src, view=Placement(pitch="odd", offset=offset), out=ODD)
-        copy(device, counted((150, 131), dtype), view=ODD_COLUMNS, out=ODD)
+        copy(device, counted((250, 371), dtype), view=ODD_COLUMNS, out=ODD)
 
     @each_shape((128, 128), (264, 136), (2, 32, 1200), (1200, 32))
     def test_transposes_of_aligned_lines(self, device, shape):
@@ -83,7 +84,8 @@ class TestCopy:
 
     @pytest.mark.parametrize("length", [32, 33, 127, 128, 129, 240, 241, 353])
     def test_ragged_transposes_whose_lines_end_at_the_edge_of_a_tile(self, device, length):
-        copy(device, counted((33, length)), view=COLUMNS, out=ODD)
+        src = counted((33, length))
+        copy(device, src, (34, length), COLUMNS, ODD, fill=7)  # Padding keeps it to square tiles.
 
     @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
     def test_ragged_transposes_with_one_short_side(self, device, dtype):
@@ -93,6 +95,24 @@ class TestCopy:
             copy(device, src, view=TIGHT, out=COLUMNS)
         mirrored = place(src, device)[:, ::-1, ::-1].transpose((0, 2, 1))
         assert_same_bits(xk.copy(mirrored).numpy(), src[:, ::-1, ::-1].transpose(0, 2, 1).copy())
+
+    @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+    @each_shape((33, 4100), (1100, 130), (301, 517), (2, 40, 1701), (130, 33, 31))
+    def test_ragged_transposes_by_spans(self, device, shape, dtype):
+        src = counted(shape, dtype)
+        copy(device, src, view=TIGHT._replace(order=(-1, -2), offset=1), out=TIGHT)
+        copy(device, src, view=ODD_COLUMNS, out=ODD)
+
+    @pytest.mark.parametrize("length", [1023, 1024, 1025, 1040, 1041])
+    def test_ragged_spans_that_end_at_the_edge_of_a_tile(self, device, length):
+        copy(device, counted((65, length)), view=TIGHT._replace(order=(-1, -2)), out=ODD)
+
+    @pytest.mark.parametrize("dtype", ["uint16", "int64"])
+    def test_ragged_short_lines_by_spans(self, device, dtype):
+        src = counted((1500 if has_own_memory(device) else 50, 510, 3), dtype)
+        copy(device, src.reshape(-1, 51), view=ODD, out=TIGHT)
+        mirrored = place(src, device, TIGHT)[::-1].transpose((1, 0, 2))
+        assert_same_bits(xk.copy(mirrored).numpy(), src[::-1].transpose(1, 0, 2).copy())
 
     def test_eight_axes_that_do_not_merge(self, device):
         src = counted((2, 3) * 4)

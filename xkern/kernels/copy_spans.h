@@ -1,0 +1,186 @@
+// A copy or a conversion between arrays whose fastest axes are short. Several such axes together
+// are still a long span of memory. A block reads the source's spans into shared memory as they lie,
+// and gathers from there the chunks of the result's.
+#pragma once
+
+#include <kernels/copy_source.h>
+
+namespace xk {
+
+// A span of the result has Rank axes. Each thread reads at most Steps chunks.
+template <class In, class Out, int Rank, int Steps>
+struct SpanCopy {
+  static constexpr int Threads = 512;  // At most.
+  static constexpr int BlocksPerUnit = 2;
+  static constexpr int Width = PerChunk<Out>, PerSector = 2 * Width;
+  // So many lanes take neighbouring chunks of the result. More would crowd into a few banks.
+  static constexpr u32 Group = 8;
+
+  // Tiles divide two axes, of which the first is the slowest in a span of the result.
+  struct Cut {
+    i64 extent;
+    int step, places;  // From tile to tile, and in one. They differ if tiles overlap.
+  };
+
+  // A number that depends on how many places a tile has along each cut.
+  struct Count {
+    int per_place[2], rest;
+
+    XK_DEVICE int of(const int (&places)[2]) const {
+      return places[0] * per_place[0] + places[1] * per_place[1] + rest;
+    }
+  };
+
+  template <class Element>
+  struct Array {
+    Strided<Element> tiles;  // The strides are from tile to tile.
+    i64 pitch;               // From span to span.
+    Count spans, length;
+  };
+
+  // Carries from one axis of a span into the next.
+  struct Carry {
+    u32 reciprocal;  // 2^32 over the elements that lie between two, rounded up.
+    int bytes;
+  };
+
+  struct Params {
+    u32 first_block;
+    Array<const In> source;
+    Array<Out> out;
+    const u8 *begin, *end;  // The memory from the source's lowest element to its highest.
+    Axes<u32> tiles;
+    Cut cuts[2];
+    Divisor<u32> source_chunks;  // The most that a span meets.
+    Divisor<u32> out_spans;      // In a whole tile.
+    int threads;
+    int slack;  // PerSector - 1, or 0 if the result's spans all start at whole sectors.
+    // Bytes in shared memory, where each span is misaligned as it is in the source.
+    int shared_pitch, per_span, per_element;
+    Carry carries[greater(Rank - 1, 1)];
+    int gap_shift;  // A chunk is left empty after each 2 to this many bytes, to spread the banks.
+    float multiplier;
+    int saturate;
+  };
+
+  XK_DEVICE static u8* shared_at(const Params& params, u32 byte) {
+    return shared_memory() + byte + (byte >> params.gap_shift) * VectorBytes;
+  }
+
+  XK_DEVICE static void load(const Params& params, const In* first, int spans, int length) {
+    Chunk held[Steps];
+    u32 places[Steps];
+    bool are_held[Steps];
+#pragma unroll
+    for (int step = 0; step < Steps; ++step) {
+      u32 span = thread_index() + step * params.threads;
+      const int chunk = params.source_chunks.take(span);
+      const In* start = first + span * params.source.pitch;
+      const int offset = chunk * VectorBytes - misalignment(start);
+      const u8* from = reinterpret_cast<const u8*>(start) + offset;
+      places[step] = misalignment(first) + span * params.shared_pitch + offset;
+      const bool is_wanted = span < spans && offset < length * int(sizeof(In));
+      are_held[step] = is_wanted && from >= params.begin && from + VectorBytes <= params.end;
+      if (are_held[step]) held[step] = load_global(reinterpret_cast<const Chunk*>(from));
+      if (are_held[step] || !is_wanted) continue;
+#pragma unroll 1
+      for (int byte = 0; byte < VectorBytes; ++byte) {
+        if (from + byte < params.begin || from + byte >= params.end) continue;
+        shared_at(params, places[step])[byte] = from[byte];
+      }
+    }
+#pragma unroll
+    for (int step = 0; step < Steps; ++step) {
+      if (are_held[step]) *reinterpret_cast<Chunk*>(shared_at(params, places[step])) = held[step];
+    }
+  }
+
+  // Element `place` of the result's span whose first is at `origin` in shared memory.
+  XK_DEVICE static In element(const Params& params, u32 origin, u32 place) {
+    u32 byte = origin + place * params.per_element;
+#pragma unroll
+    for (int axis = 0; axis < Rank - 1; ++axis) {
+      byte += multiply_high(place, params.carries[axis].reciprocal) * params.carries[axis].bytes;
+    }
+    return *reinterpret_cast<const In*>(shared_at(params, byte));
+  }
+
+  template <int Count>
+  XK_DEVICE static Run<Out, Count> converted(const Params& params, const Vector<In, Count>& run) {
+    if constexpr (IsBits<In>) {
+      return bit_cast<Run<Out, Count>>(run);
+    } else {
+      Vector<float, Count> values;
+#pragma unroll
+      for (int at = 0; at < Count; ++at) values[at] = to_float(run[at]) * params.multiplier;
+      return narrowed<Out>(values, params.saturate);
+    }
+  }
+
+  XK_DEVICE static Out converted(const Params& params, In element) {
+    const Vector<In, Few<Out>> run = {element};
+    return bit_cast<Vector<Out, Few<Out>>>(converted(params, run))[0];
+  }
+
+  XK_DEVICE static void run(const Params& params) {
+    const In* source = params.source.tiles.data;
+    Out* out = params.out.tiles.data;
+    int places[2] = {};
+    bool follows = false, precedes = false;  // A tile that it overlaps.
+    params.tiles.locate(params.first_block + block_index(), [&](int axis, i64 at) {
+      source += at * params.source.tiles.strides[axis];
+      out += at * params.out.tiles.strides[axis];
+      if (axis > 1) return;
+      const Cut& cut = params.cuts[axis];
+      const i64 rest = cut.extent - at * cut.step;
+      places[axis] = lesser<i64>(rest, cut.places);
+      if (axis == 0 && cut.places > cut.step) follows = at > 0, precedes = rest > cut.places;
+    });
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+    load(params, source, params.source.spans.of(places), params.source.length.of(places));
+    sync_block();
+
+    // Tiles that overlap meet between two sectors, since a part of one is slow to write.
+    const u32 spans = params.out.spans.of(places), origin = misalignment(source);
+    const int length = precedes ? params.cuts[0].step * params.out.length.per_place[0]
+                                : params.out.length.of(places);
+    const auto seam_of = [&](const Out* start) -> int {
+      return -u32(reinterpret_cast<u64>(start)) / sizeof(Out) & params.slack;
+    };
+    const u32 chunks = u32(length + (follows ? 0 : params.slack) + Width - 1) / Width;
+    const u32 count = (chunks + Group - 1) / Group * Group * params.out_spans.value;
+#pragma unroll 1
+    for (u32 index = thread_index(); index < count; index += params.threads) {
+      u32 round = index / Group;
+      const u32 span = params.out_spans.take(round);
+      Out* start = out + span * params.out.pitch;
+      const int seam = seam_of(start), chunk = round * Group + index % Group;
+      const int place = chunk * Width + (follows || !seam ? seam : seam - PerSector);
+      if (span >= spans || place < 0 || place + Width > length + (precedes ? seam : 0)) continue;
+      Vector<In, Width> run;
+#pragma unroll
+      for (int at = 0; at < Width; ++at) {
+        run[at] = element(params, origin + span * params.per_span, place + at);
+      }
+      store_global(reinterpret_cast<Chunk*>(start + place), converted(params, run));
+    }
+    if ((follows && precedes) || (!params.slack && length % Width == 0)) return;
+
+    // Neighbouring lanes take neighbouring elements, so that a head or a tail is one access.
+#pragma unroll 1
+    for (u32 index = thread_index(); index < spans * Width; index += params.threads) {
+      const int span = index / Width, at = index % Width;
+      Out* start = out + span * params.out.pitch;
+      const int seam = seam_of(start), head = lesser(seam % Width, length);
+      const int tail = head + (length - head) / Width * Width + at;
+      const u32 first = origin + span * params.per_span;
+      if (!follows && at < head) start[at] = converted(params, element(params, first, at));
+      if (!precedes && tail < length) {
+        start[tail] = converted(params, element(params, first, tail));
+      }
+    }
+  }
+};
+
+}  // namespace xk

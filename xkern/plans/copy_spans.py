@@ -1,0 +1,310 @@
+"""The launch of kernels/copy_spans.h, which copies arrays whose fastest axes are short."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dtypes import DType
+from ..layout import MAX_RANK, VECTOR_BYTES
+from .arguments import (
+    Address,
+    Constant,
+    Field,
+    Record,
+    axes,
+    ceil_div,
+    divisor,
+    i32,
+    i64,
+    record,
+    round_up,
+    strided,
+)
+from .product import SECTOR_BYTES
+from .recipe import Operand, Recipe, instantiate
+from .slices import launch_in_slices
+from .walk import Axis
+
+_SOURCE, _OUT = 0, -1  # Among an axis's strides.
+# The chunks that each thread should read, and up to which bytes of source. Small arrays need many
+# threads to finish soon.
+_STEPS = {2: 2**22, 4: 2**25, 8: math.inf}
+_THREADS = 128  # Unless spans would then be too short.
+_WAVE, _MOST_THREADS = 64, 512
+# The longest axis that a tile takes whole, and the bytes that its spans should then have in the
+# source and in the result. The first that fits a block is used.
+_CHOICES = (320, 256, 256), (320, 256, 128), (320, 128, 128), (136, 256, 256), (136, 256, 128)
+_SMALL_CHOICES = (64, 64, 64), (136, 64, 64)  # Tried first on small arrays, for more tiles.
+_LEAST_SPAN_BYTES, _LEAST_TILE_BYTES = 48, 2048
+_MOST_RANK = 3
+_GROUP = 8  # As in the kernel.
+_BANKS, _BANK_BYTES = 32, 4
+_GAP_SHIFTS = (31, *range(13, 6, -1))
+
+
+class SpanTiles(NamedTuple):
+    """Axes go by their numbers in `walk`."""
+
+    source: Operand
+    out: Operand
+    walk: Sequence[Axis]
+    read: list[int]  # The axes of a span of the source, the fastest first.
+    written: list[int]
+    places: dict[int, int]  # Of a tile, along each of those.
+    overlap: int = 0  # Places that tiles share along the last of `written`.
+
+    @classmethod
+    def of(cls, source: Operand, out: Operand, walk: Sequence[Axis]) -> SpanTiles | None:
+        """None if the arrays have no spans that make good tiles."""
+        reads, writes = _span_axes(walk, _SOURCE, source), _span_axes(walk, _OUT, out)
+        if not reads or not writes or len(walk) == MAX_RANK:
+            return None
+        is_small = source.layout.nbytes <= min(_STEPS.values())
+        for short, *span_bytes in _SMALL_CHOICES * is_small + _CHOICES:
+            # An axis that is the fastest in both arrays is never worth cutting.
+            most = max(short, walk[reads[0]].extent) if reads[0] == writes[0] else short
+            read, written = _until_longer(walk, reads, most), _until_longer(walk, writes, most)
+            if {*read} == {*written} and read[-1] != written[-1]:
+                # Whole matrices, which may follow each other in both arrays.
+                more = [axis for axis in reads[len(read) :][:1] if axis in writes[len(read) :][:1]]
+                read, written = read + more, written + more
+            if len({*read} - {*written}) > 1 or len({*written} - {*read}) > 1:
+                continue
+            whole = {axis: walk[axis].extent for axis in read[:-1] + written[:-1]}
+            tiles = cls(source, out, walk, read, written, whole).cut(span_bytes).overlapped()
+            if tiles.are_good:
+                return tiles
+        return None
+
+    def cut(self, span_bytes: Sequence[int]) -> SpanTiles:
+        """With places along the last axis of each span, where those are still to be chosen."""
+        places, tile_bytes = dict(self.places), _THREADS * self.wanted_steps * VECTOR_BYTES
+        free = {self.read[-1], self.written[-1]} - places.keys()
+        for done, axis in enumerate(sorted(free, key=lambda axis: self.walk[axis].extent)):
+            extent = self.walk[axis].extent
+            sides = [side for side in (_OUT, _SOURCE) if axis in self.span(side)]
+            side = min(sides, key=lambda side: self.stride_bytes(axis, side))
+            stride = self.stride_bytes(axis, side)
+            room = tile_bytes / (self.size(_SOURCE) * math.prod(places.values()))
+            wanted = int(max(room ** (1 / (len(free) - done)), span_bytes[side] / stride, 1))
+            # Whole sectors, or better lines of the cache, if so few places make them.
+            unit = SECTOR_BYTES // math.gcd(SECTOR_BYTES, stride)
+            unit = unit if unit <= wanted else 1
+            wanted -= wanted % (4 * unit if 8 * unit <= wanted else unit)
+            places[axis] = min(extent, round_up(ceil_div(extent, ceil_div(extent, wanted)), unit))
+        return self._replace(places=places)
+
+    def overlapped(self) -> SpanTiles:
+        """By a sector, if each would otherwise write parts of many."""
+        axis = self.written[-1]
+        places, stride = self.places[axis], self.stride_bytes(axis, _OUT)
+        can_meet = places < self.walk[axis].extent and places * stride % SECTOR_BYTES == 0
+        if not (can_meet and self.slack and self.span_count(_OUT) > 1):
+            return self
+        overlap = ceil_div(SECTOR_BYTES, stride)
+        return self._replace(places={**self.places, axis: places + overlap}, overlap=overlap)
+
+    @property
+    def are_good(self) -> bool:
+        shortest = min(self.length(side) * self.size(side) for side in (_SOURCE, _OUT))
+        return (
+            len(self.written) <= _MOST_RANK
+            and self.threads <= _MOST_THREADS
+            and shortest >= _LEAST_SPAN_BYTES
+            and math.prod(self.places.values()) * self.size(_SOURCE) >= _LEAST_TILE_BYTES
+        )
+
+    @property
+    def wanted_steps(self) -> int:
+        return next(steps for steps, most in _STEPS.items() if self.source.layout.nbytes <= most)
+
+    def array(self, side: int) -> Operand:
+        return self.source if side == _SOURCE else self.out
+
+    def size(self, side: int) -> int:
+        return self.array(side).layout.dtype.size
+
+    def stride_bytes(self, axis: int | None, side: int) -> int:
+        return 0 if axis is None else self.walk[axis].strides[side] * self.size(side)
+
+    def span(self, side: int) -> list[int]:
+        return self.read if side == _SOURCE else self.written
+
+    def lines(self, side: int) -> int | None:
+        """The axis along which a tile has several spans of this array."""
+        return next(iter(self.places.keys() - self.span(side)), None)
+
+    def span_count(self, side: int) -> int:
+        axis = self.lines(side)
+        return 1 if axis is None else self.places[axis]
+
+    def length(self, side: int) -> int:
+        return 1 + sum((self.places[n] - 1) * self.walk[n].strides[side] for n in self.span(side))
+
+    def step(self, axis: int) -> int:
+        """Places from tile to tile."""
+        return self.places.get(axis, 1) - self.overlap * (axis == self.written[-1])
+
+    def starts_in(self, side: int, nbytes: int) -> int:
+        """The most bytes that a span starts into an aligned stretch of `nbytes`."""
+        span = self.span(side)
+        jumps = [
+            self.stride_bytes(number, side) * (self.step(number) if number in span else 1)
+            for number, axis in enumerate(self.walk)
+            if number not in span or self.places[number] < axis.extent
+        ]
+        # Alignment is known up to a chunk's, and arrays that have that mostly have more.
+        return nbytes - math.gcd(nbytes, self.array(side).layout.alignment % VECTOR_BYTES, *jumps)
+
+    @property
+    def slack(self) -> int:
+        return self.starts_in(_OUT, SECTOR_BYTES) and SECTOR_BYTES // self.size(_OUT) - 1
+
+    @property
+    def source_chunks(self) -> int:
+        nbytes = self.length(_SOURCE) * self.size(_SOURCE) + self.starts_in(_SOURCE, VECTOR_BYTES)
+        return ceil_div(nbytes, VECTOR_BYTES)
+
+    @property
+    def steps(self) -> int:
+        chunks = self.source_chunks * self.span_count(_SOURCE)
+        least = max(self.wanted_steps, chunks / _MOST_THREADS)
+        return next((steps for steps in _STEPS if steps >= least), max(_STEPS))
+
+    @property
+    def threads(self) -> int:
+        return round_up(ceil_div(self.source_chunks * self.span_count(_SOURCE), self.steps), _WAVE)
+
+    @property
+    def shared_pitch(self) -> int:
+        """No chunk holds parts of two spans."""
+        drift = self.stride_bytes(self.lines(_SOURCE), _SOURCE) % VECTOR_BYTES
+        return (self.source_chunks | 1) * VECTOR_BYTES + drift
+
+    def shared_stride(self, axis: int | None) -> int:
+        is_across = axis is not None and axis not in self.read
+        return self.shared_pitch if is_across else self.stride_bytes(axis, _SOURCE)
+
+    @property
+    def carries(self) -> list[tuple[int, int]]:
+        """After how many elements of a written span each comes, and the bytes that it adds."""
+        return [
+            (
+                self.walk[slower].strides[_OUT],
+                self.shared_stride(slower) - self.places[faster] * self.shared_stride(faster),
+            )
+            for faster, slower in zip(self.written, self.written[1:], strict=False)
+        ]
+
+    def gap_shift(self) -> int:
+        """The one with which the first lanes meet the fewest bank conflicts."""
+        spans, per_span = self.span_count(_OUT), self.shared_stride(self.lines(_OUT))
+        per_element, carries = self.shared_stride(self.written[0]), self.carries
+        read = []
+        for lane in range(_BANKS):
+            group, member = divmod(lane, _GROUP)
+            place = (group // spans * _GROUP + member) * VECTOR_BYTES // self.size(_OUT)
+            carried = sum(place // period * nbytes for period, nbytes in carries)
+            read.append(group % spans * per_span + place * per_element + carried)
+
+        def conflicts(shift: int) -> int:
+            words = {(byte + (byte >> shift) * VECTOR_BYTES) // _BANK_BYTES for byte in read}
+            return max(Counter(word % _BANKS for word in words).values())
+
+        return min(_GAP_SHIFTS, key=conflicts)
+
+    def launch(self, recipe: Recipe, types: Sequence[DType], conversion: Field) -> str:
+        """`conversion` is the kernel's multiplier and whether it saturates."""
+        walk, first = self.walk, self.written[-1]
+        # With no second cut, a stand-in of one place.
+        second = self.read[-1] if self.read[-1] != first else len(walk)
+        listed = [*walk, Axis(1, (0, 0))]
+        order = [first, second, *(axis for axis in range(len(walk)) if axis not in self.places)]
+        counts = [
+            max(1, ceil_div(listed[axis].extent - self.overlap * (axis == first), self.step(axis)))
+            for axis in order
+        ]
+
+        def count(axis: int | None, whole: int, per_place: int) -> Field:
+            """An xk::SpanCopy::Count that is `whole` in a whole tile."""
+            shares = [per_place * (axis == cut) for cut in (first, second)]
+            return i32(*shares, whole - sum(shares) * (0 if axis is None else self.places[axis]))
+
+        def array(side: int) -> Field:
+            last, lines = self.span(side)[-1], self.lines(side)
+            between = [listed[axis].strides[side] * self.step(axis) for axis in reversed(order)]
+            return record(
+                tiles=strided(self.array(side).address, between),
+                pitch=i64(self.stride_bytes(lines, side) // self.size(side)),
+                spans=count(lines, self.span_count(side), 1),
+                length=count(last, self.length(side), walk[last].strides[side]),
+            )
+
+        def cut(axis: int) -> Field:
+            places = i32(self.step(axis), self.places.get(axis, 1))
+            return record(extent=i64(listed[axis].extent), places=places)
+
+        address, (begin, end) = self.source.address, self.source.layout.span
+        carries = [
+            record(reciprocal=Constant("I", ceil_div(2**32, period)), bytes=i32(added))
+            for period, added in self.carries
+        ]
+        gap_shift = self.gap_shift()
+        params = record(
+            source=array(_SOURCE),
+            out=array(_OUT),
+            begin=Address(address.slot, address.offset + begin),
+            end=Address(address.slot, address.offset + end),
+            tiles=axes(counts[::-1], 32),
+            cuts=Record([cut(first), cut(second)]),
+            source_chunks=divisor(self.source_chunks),
+            out_spans=divisor(self.span_count(_OUT)),
+            threads=i32(self.threads),
+            slack=i32(self.slack),
+            shared_pitch=i32(self.shared_pitch),
+            per_span=i32(self.shared_stride(self.lines(_OUT))),
+            per_element=i32(self.shared_stride(self.written[0])),
+            carries=Record(carries or [i32(0, 0)]),
+            gap_shift=i32(gap_shift),
+            conversion=conversion,
+        )
+        kernel = instantiate(
+            "xk_copy_spans",
+            "kernels/copy_spans.h",
+            "xk::SpanCopy",
+            *types,
+            len(self.written),
+            self.steps,
+        )
+        used = self.span_count(_SOURCE) * self.shared_pitch + VECTOR_BYTES
+        shared_bytes = round_up(used + (used >> gap_shift) * VECTOR_BYTES, VECTOR_BYTES)
+        launch_in_slices(recipe, kernel, params, math.prod(counts), self.threads, shared_bytes)
+        read, written = (f"{self.span_count(side)}x{self.length(side)}" for side in (_SOURCE, _OUT))
+        return f"spans of {read} into spans of {written}"
+
+
+def _span_axes(walk: Sequence[Axis], side: int, array: Operand) -> list[int]:
+    """An array's axes from its fastest on, as far as they follow each other in memory.
+
+    Gaps in the source are read along, if memory would deliver most of them anyway.
+    """
+    found: list[int] = []
+    length = 1
+    for number in sorted(range(len(walk)), key=lambda axis: abs(walk[axis].strides[side])):
+        stride = walk[number].strides[side]
+        gap = min(length, SECTOR_BYTES // array.layout.dtype.size) if side == _SOURCE else 0
+        if not length <= stride <= length + gap:
+            break
+        found.append(number)
+        length += (walk[number].extent - 1) * stride
+    return found
+
+
+def _until_longer(walk: Sequence[Axis], numbers: list[int], most: int) -> list[int]:
+    for count in range(1, len(numbers)):
+        if math.prod(walk[number].extent for number in numbers[:count]) > most:
+            return numbers[:count]
+    return numbers
