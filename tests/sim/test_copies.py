@@ -1,11 +1,12 @@
 """Copies and quantization on a chip of each lane count."""
 
 import numpy as np
+import pytest
 
 import xkern as xk
 from tests.sweeps import sweep
 from xkern.plugin import Memory
-from xkern.testing import assert_same_bits
+from xkern.testing import TIGHT, assert_same_bits, check_quantized
 from xkern.testing.suite import (
     TestConvert,
     TestCopy,
@@ -16,6 +17,7 @@ from xkern.testing.suite import (
     device_fixture,
 )
 from xkern.testing.suite.test_copy import ODD, ODD_COLUMNS, copy, counted
+from xkern.testing.suite.test_quantize import varied
 
 __all__ = [
     "TestConvert",
@@ -35,6 +37,23 @@ def test_64_bit_indices(device, monkeypatch):
     src, lengths = counted((3, 41, 43)), np.array([40, 0, 7])
     for view in (ODD, ODD_COLUMNS):
         copy(device, src, (3, 42, 47), view, ODD, lengths=lengths, fill=1)
+
+
+def test_short_lines_by_spans(device, monkeypatch):
+    """Only arrays of megabytes get them, or the larger tiles."""
+    monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
+    monkeypatch.setattr("xkern.plans.copy_spans._STEPS", {8: np.inf})
+    copy(device, counted((1400, 51)), view=ODD, out=TIGHT)
+    copy(device, counted((151, 170, 3)), view=TIGHT._replace(order=(-2, -3, -1)), out=TIGHT)
+
+
+@pytest.mark.parametrize("shape", [(144, 272), (131, 261), (70, 3, 90)], ids=str)
+def test_both_results_of_one_scale_in_one_read(device, monkeypatch, shape):
+    """Only arrays that outgrow the cache are made so."""
+    monkeypatch.setattr("xkern.plans.quantize._streams", lambda *sizes: True)
+    x = varied(shape, "float16")
+    for result, values in zip(xk.quantize_with_transpose(x, block=None), (x, x.T), strict=True):
+        check_quantized(result, values)
 
 
 def test_a_sparse_view_is_packed_before_it_is_downloaded(device, monkeypatch):

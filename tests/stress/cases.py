@@ -234,8 +234,8 @@ def scaled(shape, block, view=TIGHT, out=TIGHT):
     return lambda device: quantize(device, varied(shape), block, view, out, TIGHT)
 
 
-def both_ways(shape):
-    return lambda device: checked.quantize_with_transpose(device, varied(shape), TIGHT)
+def both_ways(shape, **options):
+    return lambda device: checked.quantize_with_transpose(device, varied(shape), TIGHT, **options)
 
 
 def unscaled(shape, block):
@@ -250,25 +250,36 @@ COPIES = {
     "misaligned lines": Case(copied((9, 301), view=SHIFTED, out=GAPS)),
     "masked lines": Case(copied((9, 304), lengths=np.arange(0, 360, 40, np.int32), fill=0)),
     "masked elements": Case(copied((9, 301), where=coins((9, 301)))),
-    "aligned tiles": Case(copied((136, 144), view=TURNED)),
-    "overlapping tiles": Case(copied((131, 261), view=TURNED)),
+    "aligned tiles": Case(copied((232, 240), view=TURNED)),
+    "overlapping tiles": Case(copied((251, 371), view=TURNED)),
     "narrow tiles": Case(copied((3, 2100), view=TURNED)),
+    "spans into lines": Case(copied((33, 2101), view=TURNED)),
+    "lines into spans": Case(copied((2101, 33), view=TURNED)),
+    "spans of whole matrices": Case(copied((70, 33, 35), view=TURNED)),
     "conversion": Case(
         lambda device: checked.convert(
             device, normal((9, 301), F32), E5M2, 3.0, view=TIGHT, out=TIGHT
+        )
+    ),
+    "conversion by spans": Case(
+        lambda device: checked.convert(
+            device, normal((33, 2101), F32), E5M2, 3.0, view=TURNED, out=TIGHT
         )
     ),
     "a scale for a run": Case(unscaled((9, 304), (1, 128))),
     "a scale for each element": Case(unscaled((9, 301), (None, 1))),
     "quantized rows": Case(scaled((5, 1001), (1, None))),
     "relayed quantized rows": Case(scaled((3, 20001), (1, None)), RELAYED),
+    "flat quantized runs": Case(scaled((70, 301), (1, 32))),
+    "flat runs inside a chunk": Case(scaled((70, 131), (1, 128))),
     "quantized columns": Case(scaled((1100, 24), (None, 1)), STASHED),
     "quantized tiles": Case(scaled((136, 272), (128, 128))),
-    "wide quantized tiles": Case(scaled((70, 301), (1, 32))),
+    "wide quantized tiles": Case(scaled((70, 301), (2, 32))),
     "tall quantized tiles": Case(scaled((521, 70), (128, 1), out=TURNED)),
     "aligned tiles both ways": Case(both_ways((144, 272))),
     "ragged tiles both ways": Case(both_ways((132, 260))),
     "odd tiles both ways": Case(both_ways((131, 261)), loads_padding=True),
+    "one scale both ways": Case(both_ways((144, 272), block=None), with_facts(cache_bytes=2**16)),
     "scales first": Case(scaled((40, 70), (3, 5))),
 }
 

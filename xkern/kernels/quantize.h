@@ -14,6 +14,42 @@ XK_DEVICE float scale_for(float absmax) {
   return maximum(absmax / largest, 0x1p-126f);
 }
 
+// The largest magnitude at each place of some words that hold elements of type T. Magnitudes are
+// ordered as their bits are, with NaN above all.
+template <class T>
+class WordAbsmax {
+ public:
+  static constexpr int PerWord = sizeof(u32) / sizeof(T);
+
+  XK_DEVICE explicit WordAbsmax(u32 word) : bits(word & Magnitudes) {}
+
+  XK_DEVICE void add(u32 word) {
+    word &= Magnitudes;
+    if constexpr (PerWord == 1) {
+      bits = greater(bits, word);
+    } else if constexpr (NativePairBounds) {
+      bits = pair_maximum<T>(bits, word);
+    } else {
+      bits = (greater(bits, word) & 0xFFFF0000) | greater<u16>(bits, word);
+    }
+  }
+
+  XK_DEVICE float at(int place) const { return to_floats<T>(Vector<u32, 1>{bits})[place]; }
+  XK_DEVICE float overall() const { return PerWord == 1 ? at(0) : maximum(at(0), at(PerWord - 1)); }
+
+ private:
+  static constexpr u32 Magnitudes = PerWord == 1 ? 0x7FFFFFFF : 0x7FFF7FFF;
+  u32 bits;
+};
+
+template <class T>
+XK_DEVICE float absmax_of(const Chunk& chunk) {
+  WordAbsmax<T> absmax(chunk[0]);
+#pragma unroll
+  for (int word = 1; word < 4; ++word) absmax.add(chunk[word]);
+  return absmax.overall();
+}
+
 // Each line is a block.
 template <class T, class Out>
 struct Quantization {

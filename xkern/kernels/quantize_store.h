@@ -16,9 +16,13 @@ class QuantizedLines {
 
   XK_DEVICE explicit QuantizedLines(u8* shared) : elements(reinterpret_cast<T*>(shared)) {}
 
+  // At one place of the lines from `top` on, which is a multiple of Period.
   template <class Words>
-  XK_DEVICE void put(u32 line, u32 place, const Words& values) const {
-    *reinterpret_cast<Words*>(at(line, place)) = values;
+  XK_DEVICE void put(u32 top, u32 place, const Words (&runs)[Period]) const {
+#pragma unroll
+    for (u32 line = 0; line < Period; ++line) {
+      *reinterpret_cast<Words*>(at(top, place) + line * Length) = runs[line];
+    }
   }
 
   XK_DEVICE void store(const TileTarget<T>& target) const {
@@ -31,16 +35,18 @@ class QuantizedLines {
     const auto head_of = [&](const T* first) -> u32 {
       return target.fit == Fit::Aligned ? 0 : -misalignment(first) & (Span - 1);
     };
+    {
+      constexpr u32 PerLine = Length / Span, AtOnce = Threads / PerLine;
+      const u32 top = thread / PerLine, start = thread % PerLine * Span;
+      T* first = target.origin + top * target.pitch + start;
+      const u32 first_head = head_of(first);
 #pragma unroll
-    for (u32 done = 0; done < Lines * Length; done += Threads * Span) {
-      const u32 line = done / Length + thread * Span / Length, start = thread * Span % Length;
-      T* first = target.origin + line * target.pitch + start;
-      const u32 head = head_of(first);
-      if (line >= lines || start + head + Span > length) continue;
-      const Chunk* chunks = reinterpret_cast<const Chunk*>(at(line, start));
-      const Chunk chunk =
-          target.fit == Fit::Aligned ? chunks[0] : realign(chunks[0], chunks[1], head);
-      store_global(reinterpret_cast<Chunk*>(first + head), chunk);
+      for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
+        const u32 head = done % Span ? head_of(first) : first_head;
+        if (top + done >= lines || start + head + Span > length) continue;
+        const Chunk* chunks = reinterpret_cast<const Chunk*>(at(top + done, start));
+        store_global(reinterpret_cast<Chunk*>(first + head), realign(chunks[0], chunks[1], head));
+      }
     }
     if (target.fit == Fit::Aligned && length % Span == 0) return;
 
@@ -57,7 +63,7 @@ class QuantizedLines {
       T* first = line + place;
 #pragma unroll
       for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
-        if (top + done < lines) *first = *at(top + done, place);
+        if (top + done < lines) *first = at(top, place)[at(done, 0) - elements];
       }
     }
   }

@@ -10,18 +10,20 @@
 
 namespace xk {
 
-template <int Power>
-constexpr int Shift = 1 + Shift<Power / 2>;
-template <>
-constexpr int Shift<1> = 0;
+template <u32 BlockRows, u32 BlockColumns>
+struct BlocksOf {
+  static constexpr u32 Rows = BlockRows, Columns = BlockColumns;
+};
 
-// A wide tile makes only the straight result, in blocks that are no narrower than a chunk. A tall
-// one makes only the transposed, in blocks that are.
-template <class In, class Out, bool Aligned, int Rows, int Columns, int UnitThreads>
+// In place of BlocksOf: the result's `scales` is its one multiplier, which was found beforehand.
+struct KnownScale {};
+
+// Straight and Transposed are the BlocksOf each result, or Nothing if there is no such result.
+template <class In, class Out, class Straight, class Transposed, bool Aligned, int Rows,
+          int Columns, int UnitThreads>
 struct QuantizeTiles {
   // A thread holds a patch of Height x Width elements.
   static constexpr int Height = 8, Width = PerChunk<In>;
-  static constexpr int HeightShift = Shift<Height>, WidthShift = Shift<Width>;
   static constexpr u32 PerRow = Columns / Width;
   static constexpr int Threads = Rows / Height * PerRow;
   static constexpr int BlocksPerUnit = UnitThreads / Threads;
@@ -31,9 +33,8 @@ struct QuantizeTiles {
 
   // Axis 0 runs along the rows of x, and axis 1 down its columns.
   struct Result {
-    Strided<Out> data;  // Null if there is no such result.
+    Strided<Out> data;
     Strided<float> scales;
-    int column_shift, row_shift;  // The logarithms of a block's sides.
     Fit fit;
   };
 
@@ -41,8 +42,9 @@ struct QuantizeTiles {
     u32 first_block;
     Strided<const In> x;
     Result straight, transposed;
-    Axes<u64> tiles;
+    Axes<u32> tiles;
     i64 rows, columns;
+    int shares_sectors;
   };
 
   // A cell is the part of a block that is in one row of a patch or, for blocks that are narrower
@@ -53,115 +55,110 @@ struct QuantizeTiles {
     float multipliers[Threads * Height];  // Of each block.
     float slots[Threads / 32];
     // A launch that does not use them may leave them out.
-    alignas(VectorBytes) u8 lines[Columns > Rows ? StraightLines::Bytes : TransposedLines::Bytes];
+    alignas(VectorBytes) u8 lines[greater(StraightLines::Bytes, TransposedLines::Bytes)];
   };
 
   struct Place {
-    i64 top, left;      // Of the tile.
+    u64 top, left;      // Of the tile.
     int rows, columns;  // How much of it is inside x.
     int row, column;    // Of this thread's patch in it.
   };
 
-  // Whether its blocks are narrower than a patch.
-  XK_DEVICE static bool is_narrow(const Result& result) {
-    return Rows == Columns ? result.column_shift < WidthShift : Rows > Columns;
-  }
+  // Whether they are narrower than a patch.
+  template <class Blocks>
+  static constexpr bool IsNarrow = Blocks::Columns < Width;
 
-  // Magnitudes are ordered as their bits are, with NaN above all. Were they compared as floats, the
-  // compiler would keep those for later, in twice the registers.
-  template <int Down, int Across>
-  XK_DEVICE static float absmax_of(const Patch& patch, int top, int left) {
-    constexpr int PerWord = sizeof(u32) / sizeof(In), Unused = 32 - 8 * sizeof(In);
-    u32 largest = 0;  // Without its sign, in the top bits.
+  template <bool Narrow>
+  XK_DEVICE static void put_cells(float* first, int pitch, const Patch& patch) {
+    if constexpr (Narrow) {
+      constexpr int PerWord = WordAbsmax<In>::PerWord;
 #pragma unroll
-    for (int index = 0; index < Down * Across; ++index) {
-      const int row = top + index / Across, column = left + index % Across;
-      largest =
-          greater(largest, patch[row][column / PerWord] << (column % PerWord ? 1 : Unused + 1));
+      for (int word = 0; word < Width / PerWord; ++word) {
+        WordAbsmax<In> absmax(patch[0][word]);
+#pragma unroll
+        for (int row = 1; row < Height; ++row) absmax.add(patch[row][word]);
+#pragma unroll
+        for (int at = 0; at < PerWord; ++at) first[word * PerWord + at] = absmax.at(at);
+      }
+    } else {
+#pragma unroll
+      for (int row = 0; row < Height; ++row) first[row * pitch] = absmax_of<In>(patch[row]);
     }
-    return to_float(bit_cast<In>(Select<PerWord == 2, u16, u32>(largest >> (Unused + 1))));
   }
 
   // Stores the scales of the tile's blocks, and leaves their reciprocals in shared memory, column
   // by column. Each block gets a team of threads, or each thread several blocks.
+  template <class Blocks>
   XK_DEVICE static void find_scales(const Result& result, float* scales, const Place& place,
                                     const Patch& patch, Shared& shared) {
-    const bool narrow = is_narrow(result);
-    const int cell_row_shift = narrow ? HeightShift : 0,
-              cell_column_shift = narrow ? 0 : WidthShift;
-    const int pitch = (Columns >> cell_column_shift) + 1;
-    float* own =
-        shared.absmax + (place.row >> cell_row_shift) * pitch + (place.column >> cell_column_shift);
-    if (narrow) {
-#pragma unroll
-      for (int column = 0; column < Width; ++column) {
-        own[column] = absmax_of<Height, 1>(patch, 0, column);
-      }
-    } else {
-#pragma unroll
-      for (int row = 0; row < Height; ++row) own[row * pitch] = absmax_of<1, Width>(patch, row, 0);
-    }
+    constexpr bool Narrow = IsNarrow<Blocks>;
+    constexpr u32 CellRows = Narrow ? Height : 1, CellColumns = Narrow ? 1 : Width;
+    constexpr u32 Pitch = Columns / CellColumns + 1;
+    const auto cell_at = [&](u32 row, u32 column) {
+      return shared.absmax + row / CellRows * Pitch + column / CellColumns;
+    };
+    put_cells<Narrow>(cell_at(place.row, place.column), Pitch, patch);
     sync_block();
 
-    const int down_shift = Shift<Rows> - result.row_shift;
-    const int blocks = 1 << (down_shift + Shift<Columns> - result.column_shift);
-    const int team_shift =
-        greater(0, result.row_shift + result.column_shift - HeightShift - WidthShift);
-    const int member = thread_index() & ((1 << team_shift) - 1);
-    const int across_shift = result.column_shift - cell_column_shift;
-    const int cells = 1 << (result.row_shift - cell_row_shift + across_shift);
+    constexpr u32 Down = Rows / Blocks::Rows, Count = Down * (Columns / Blocks::Columns);
+    constexpr u32 Team = greater<u32>(1, Threads / Count), Across = Blocks::Columns / CellColumns;
+    constexpr u32 Cells = Blocks::Rows / CellRows * Across;
+    const auto offset_of = [](u32 cell) { return cell / Across * Pitch + cell % Across; };
+    const u32 member = u32(thread_index()) % Team;
+    scales += place.top / Blocks::Rows * result.scales.strides[1] +
+              place.left / Blocks::Columns * result.scales.strides[0];
 #pragma unroll 1
-    for (int block = thread_index() >> team_shift; block < blocks; block += Threads) {
-      const int row = (block & ((1 << down_shift) - 1)) << result.row_shift;
-      const int column = block >> down_shift << result.column_shift;
-      const float* first =
-          shared.absmax + (row >> cell_row_shift) * pitch + (column >> cell_column_shift);
-      float absmax = 0;
-#pragma unroll 4
-      for (int cell = member; cell < cells; cell += 1 << team_shift) {
-        absmax = maximum(
-            absmax, first[(cell >> across_shift) * pitch + (cell & ((1 << across_shift) - 1))]);
+    for (u32 block = u32(thread_index()) / Team; block < Count; block += Threads) {
+      const u32 down = block % Down, across = block / Down;
+      const u32 row = down * Blocks::Rows, column = across * Blocks::Columns;
+      const float* first = cell_at(row, column) + offset_of(member);
+      float absmax = *first;
+#pragma unroll
+      for (u32 cell = Team; cell < Cells; cell += Team) {
+        absmax = maximum(absmax, first[offset_of(cell)]);
       }
-      const float scale =
-          scale_for<Out>(allreduce_block(absmax, Max{}, 1 << team_shift, shared.slots));
+      const float scale = scale_for<Out>(allreduce_block(absmax, Max{}, Team, shared.slots));
       if (member > 0) continue;
       shared.multipliers[block] = 1 / scale;
       if (row < place.rows && column < place.columns) {
-        scales[((place.top + row) >> result.row_shift) * result.scales.strides[1] +
-               ((place.left + column) >> result.column_shift) * result.scales.strides[0]] = scale;
+        scales[down * result.scales.strides[1] + across * result.scales.strides[0]] = scale;
       }
     }
     sync_block();
   }
 
-  // Calls visit(line, run) for each row of the quantized patch, or if Down for each column.
-  template <bool Down, class Visit>
-  XK_DEVICE static void quantize(const Result& result, const Place& place, const Patch& patch,
-                                 const Shared& shared, Visit visit) {
-    constexpr int Lines = Down ? Width : Height, Length = Down ? Height : Width;
-    const int down_shift = Shift<Rows> - result.row_shift;
-    const float* first = shared.multipliers + (place.column >> result.column_shift << down_shift) +
-                         (place.row >> result.row_shift);
-    Run<Out, Length> runs[Lines];
-    const auto multiply = [&](auto multiplier) {
-#pragma unroll
-      for (int line = 0; line < Lines; ++line) {
-        float values[Length];
-#pragma unroll
-        for (int at = 0; at < Length; ++at) {
-          const int row = Down ? at : line, column = Down ? line : at;
-          values[at] = to_floats<In>(patch[row])[column] * multiplier(row, column);
-        }
-        runs[line] = bit_cast<Run<Out, Length>>(from_floats<Out, Length>(values));
-      }
-    };
-    if (is_narrow(result)) {
-      multiply([&](int, int column) { return first[column >> result.column_shift << down_shift]; });
+  // Makes a run of each row of the patch, or if Down of each column. It has a sync_block().
+  template <class Blocks, bool Down, int Lines, class Words>
+  XK_DEVICE static void quantize(Words (&runs)[Lines], const Result& result, float* scales,
+                                 const Place& place, const Patch& patch, Shared& shared) {
+    if constexpr (IsSame<Blocks, KnownScale>) {
+      const float multiplier = *scales;
+      sync_block();
+      multiply<Down>(runs, patch, [&](u32, u32) { return multiplier; });
     } else {
-      multiply([&](int row, int) { return first[row >> result.row_shift]; });
+      find_scales<Blocks>(result, scales, place, patch, shared);
+      const auto block_at = [](u32 row, u32 column) {
+        return column / Blocks::Columns * (Rows / Blocks::Rows) + row / Blocks::Rows;
+      };
+      const float* first = shared.multipliers + block_at(place.row, place.column);
+      multiply<Down>(runs, patch,
+                     [&](u32 row, u32 column) { return first[block_at(row, column)]; });
     }
+  }
+
+  template <bool Down, int Lines, class Words, class Multiplier>
+  XK_DEVICE static void multiply(Words (&runs)[Lines], const Patch& patch, Multiplier multiplier) {
+    constexpr int Length = Down ? Height : Width;
 #pragma unroll
-    for (int line = 0; line < Lines; ++line) visit(line, runs[line]);
+    for (int line = 0; line < Lines; ++line) {
+      float values[Length];
+#pragma unroll
+      for (int at = 0; at < Length; ++at) {
+        const int row = Down ? at : line, column = Down ? line : at;
+        values[at] = to_floats<In>(patch[row])[column] * multiplier(row, column);
+      }
+      runs[line] = bit_cast<Words>(from_floats<Out, Length>(values));
+    }
   }
 
   XK_DEVICE static void run(const Params& params) {
@@ -190,43 +187,53 @@ struct QuantizeTiles {
     let_next_kernel_start();
 
     Patch patch;
+    const i64 top = place.top + place.row;
+    const bool is_dense = params.x.strides[1] == params.columns && params.columns >= 2 * Width;
     read_runs<In, Width, Aligned>(patch, x, step, params.x.strides[1], place.rows - place.row,
-                                  column, params.columns);
+                                  column, params.columns,
+                                  is_dense && top > 0 && top + Height < params.rows);
     // The tile below writes the rest of each line's last sector, much later. Part of a sector is
     // slow to write unless the cache holds the whole.
-    const bool shares_sectors = !Aligned && Rows >= Columns && transposed.fit == Fit::Misaligned;
-    if (shares_sectors && thread_index() < place.columns) {
+    if (!IsSame<Transposed, Nothing> && params.shares_sectors && thread_index() < place.columns) {
       prefetch_global(transposed_data + (place.left + thread_index()) * transposed.data.strides[0] +
                       place.top + place.rows - 1);
     }
 
     Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
-    if (Columns >= Rows && straight.data.data) {
+    if constexpr (!IsSame<Straight, Nothing>) {
       const i64 pitch = straight.data.strides[1], stride = Aligned ? 1 : straight.data.strides[0];
       Out* origin = straight_data + place.top * pitch + place.left * stride;
-      const StraightLines lines(shared.lines);
-      const bool is_direct =
-          Aligned || (straight.fit == Fit::Aligned && place.columns % Width == 0);
-      Out* first = origin + place.row * pitch + place.column;
-      const int rows = place.column < place.columns ? place.rows - place.row : 0;
-      find_scales(straight, straight_scales, place, patch, shared);
-      quantize<false>(straight, place, patch, shared, [&](int row, const auto& run) {
-        if (!is_direct) return lines.put(place.row + row, place.column, run);
-        if (row < rows) store_run<Out, Width>(first + row * pitch, 1, run, WholeRun<Width>);
-      });
-      if (!is_direct) {
+      Run<Out, Width> runs[Height];
+      quantize<Straight, false>(runs, straight, straight_scales, place, patch, shared);
+      if (Aligned || (straight.fit == Fit::Aligned && place.columns % Width == 0)) {
+        Out* first = origin + place.row * pitch + place.column;
+        const int rows = place.column < place.columns ? place.rows - place.row : 0;
+#pragma unroll
+        for (int row = 0; row < Height; ++row) {
+          if (row < rows) store_run<Out, Width>(first + row * pitch, 1, runs[row], WholeRun<Width>);
+        }
+      } else {
+        const StraightLines lines(shared.lines);
+        lines.put(place.row, place.column, runs);
         sync_block();
         lines.store({origin, stride, pitch, straight.fit, place.rows, place.columns});
       }
     }
-    if (Rows >= Columns && transposed.data.data) {
+    if constexpr (!IsSame<Transposed, Nothing>) {
       const i64 pitch = transposed.data.strides[0],
                 stride = Aligned ? 1 : transposed.data.strides[1];
+      if constexpr (!IsSame<Straight, Nothing>) {
+        // What the first result made of the patch is not worth the registers to keep it.
+#pragma unroll
+        for (Chunk& row : patch) {
+          const auto halves = bit_cast<Vector<i64, 2>>(row);
+          row = bit_cast<Chunk>(Vector<i64, 2>{afresh(halves[0]), afresh(halves[1])});
+        }
+      }
       const TransposedLines lines(shared.lines);
-      find_scales(transposed, transposed_scales, place, patch, shared);
-      quantize<true>(transposed, place, patch, shared, [&](int column, const auto& run) {
-        lines.put(place.column + column, place.row, run);
-      });
+      Run<Out, Height> runs[Width];
+      quantize<Transposed, true>(runs, transposed, transposed_scales, place, patch, shared);
+      lines.put(place.column, place.row, runs);
       sync_block();
       lines.store({transposed_data + place.left * pitch + place.top * stride, stride, pitch,
                    Aligned ? Fit::Aligned : transposed.fit, place.columns, place.rows});

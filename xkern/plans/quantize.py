@@ -1,53 +1,40 @@
 """Plans of xk.quantize and xk.quantize_with_transpose.
 
-Blocks that lie along one axis are a fold over lines. Small blocks of any shape, and transposed
-results, go by tiles. Anything else finds its scales first, and then reads x again.
+Blocks that lie along one axis are a fold over lines, but short runs of odd rows go as one line.
+Small blocks of any shape, and transposed results, go by tiles. Anything else finds its scales
+first, and then reads x again.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..dtypes import float32
 from ..layout import MAX_RANK, VECTOR_BYTES, Layout, Shape
 from ..plugin import Target
 from ..problems import QuantizeProblem
 from . import team_costs, teams
-from .arguments import Address, Field, axes, ceil_div, i32, i64, record, round_up, strided
+from .arguments import Address, axes, ceil_div, i64, record
 from .copy import Effects, Scales, copy_into
 from .fold import fold_lines, work
 from .fold_walk import Fold, Lines
+from .quantize_flat import is_best_flat, launch_flat
+from .quantize_tiles import SIDE, Result, Tiles, fastest_axis, with_axis_last
 from .recipe import Operand, Recipe, instantiate
 from .reduce import reduce_into, reduction, rows_to_join
 from .slices import launch_in_slices
-from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, merged
+from .walk import LEAST_TRANSPOSED, Axis, merged
 
-_SIDE, _PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
-_WIDE, _TALL = (64, 256), (512, 32)  # Tiles of the same area.
-_UNIT_THREADS = 768  # What 80 registers each allow.
-# With fewer blocks running, neighbours write their parts of a sector closer together in time.
-_FEWER_UNIT_THREADS = 512
-# Bytes a second that one block keeps up with. Faster units need two, though registers get tight.
-_LONE_BLOCK_BANDWIDTH = 16e9
 _THREADS = 256
-_WASTED_TILES = 6  # For each unit.
 _FOLDED_BYTES = 256
 _LEAST_SCALE_BITS = 1 << 23
-
-
-class _Result(NamedTuple):
-    data: Operand
-    scales: Operand
-    block: Shape
 
 
 def plan(problem: QuantizeProblem, target: Target) -> Recipe:
     recipe = Recipe()
     x = Operand(Address(0), problem.x)
     results = [
-        _Result(Operand(Address(1 + 2 * n), data), Operand(Address(2 + 2 * n), scales), block)
+        Result(Operand(Address(1 + 2 * n), data), Operand(Address(2 + 2 * n), scales), block)
         for n, (data, scales, block) in enumerate(problem.results)
     ]
     if not x.layout.size:
@@ -56,20 +43,45 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
             copy_into(recipe, nothing, scales, Effects(fill=_LEAST_SCALE_BITS))
     elif len(results) == 1:
         _quantize(recipe, x, results[0], target)
-    elif tiles := _Tiles.of(*_simplified(x, results)):
+    elif tiles := Tiles.of(*_simplified(x, results)):
         tiles.launch(recipe, target)
-    else:
+    elif not _both_by_one_scale(recipe, x, results, target):
         first, second = results
         _quantize(recipe, x, first, target)
         if first.block == second.block:  # The same values, in other places.
-            copy_into(recipe, first.data, second.data)
+            copy_into(recipe, first.data, second.data, alone=True)
             copy_into(recipe, first.scales, second.scales)
         else:
             _quantize(recipe, x, second, target)
     return recipe
 
 
-def _simplified(x: Operand, results: Sequence[_Result]) -> tuple[Operand, list[_Result]]:
+def _both_by_one_scale(
+    recipe: Recipe, x: Operand, results: Sequence[Result], target: Target
+) -> bool:
+    """Find the one scale of two results, and make both in a second read, if that pays."""
+    if any(each.scales.layout.size > 1 for each in results) or not _streams(
+        x.layout.nbytes, target
+    ):
+        return False
+    matrix, simple = _simplified(x, results)
+    by_rows = (*(1,) * (matrix.layout.ndim - 1), SIDE)
+    tiles = Tiles.of(matrix, [each._replace(block=by_rows) for each in simple])
+    if not tiles or not tiles.are_full:
+        return False
+    x, (first,) = _simplified(x, results[:1])
+    multiplier = _find_multipliers(recipe, x, first, list(range(x.layout.ndim)), target)
+    copy_into(recipe, results[0].scales, results[1].scales)
+    recipe.summary += "; then "
+    tiles._replace(multiplier=multiplier.address).launch(recipe, target)
+    return True
+
+
+def _streams(nbytes: int, target: Target) -> bool:
+    return nbytes > target.cache_bytes // 4
+
+
+def _simplified(x: Operand, results: Sequence[Result]) -> tuple[Operand, list[Result]]:
     """The same work in as few axes as can be, at least one, of which the last is x's fastest."""
     operands = [x, *(operand for result in results for operand in result[:2])]
     walk = merged(
@@ -96,28 +108,30 @@ def _simplified(x: Operand, results: Sequence[_Result]) -> tuple[Operand, list[_
         listed = [(ceil_div(axis.extent, size), axis.strides[index]) for axis, size in sized]
         return Operand(address, layout.with_axes(listed))
 
-    def simplified(result: _Result, data: int, scales: int) -> _Result:
+    def simplified(result: Result, data: int, scales: int) -> Result:
         block = tuple(
             result.block[axis.number] if axis.strides[scales] else axis.extent for axis in walk
         )
-        return _Result(operand(data), operand(scales, block), block)
+        return Result(operand(data), operand(scales, block), block)
 
     return operand(0), [simplified(each, 1 + 2 * n, 2 + 2 * n) for n, each in enumerate(results)]
 
 
-def _quantize(recipe: Recipe, x: Operand, result: _Result, target: Target) -> None:
+def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> None:
     x, (result,) = _simplified(x, [result])
     x, result = _with_narrow_rows_joined(x, result)
     data, scales, block = result
+    if is_best_flat(x, data, block):
+        return launch_flat(recipe, x, data, scales, block[-1])
     blocked = [axis for axis, size in enumerate(block) if size > 1] or [len(block) - 1]
-    tiles = _Tiles.of(x, [result])
-    shape, written = x.layout.shape, _fastest_axis(data.layout)
+    tiles = Tiles.of(x, [result])
+    shape, written = x.layout.shape, fastest_axis(data.layout)
     transposes = written != len(shape) - 1 and min(shape[written], shape[-1]) >= LEAST_TRANSPOSED
     if len(blocked) == 1 and not transposes and not _joined_rows(x, result, target):
         along = blocked[0]
         quantization = f"xk::Quantization<{x.layout.dtype.cpp}, {data.layout.dtype.cpp}>"
         fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
-        lines = Lines(*(_with_axis_last(each, along) for each in (x, data, scales)))
+        lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
         if _folds_best(work(fold, lines, block[along]), tiles, target):
             return fold_lines(recipe, fold, lines, target, block[along])
     if tiles and not tiles.are_wasted(target):
@@ -125,32 +139,47 @@ def _quantize(recipe: Recipe, x: Operand, result: _Result, target: Target) -> No
     return _in_two_reads(recipe, x, result, blocked, target)
 
 
-def _with_narrow_rows_joined(x: Operand, result: _Result) -> tuple[Operand, _Result]:
+def _with_narrow_rows_joined(x: Operand, result: Result) -> tuple[Operand, Result]:
     """A block of several whole rows that follow each other is a run of one long line."""
     data, scales, block = result
-    if len(block) < 2 or block[-2] == 1 or not block[-1] == x.layout.shape[-1] < _SIDE // 2:
+    if len(block) < 2 or block[-2] == 1 or block[-1] != x.layout.shape[-1]:
         return x, result
     rows, columns = x.layout.shape[-2:]
+    is_ragged = columns * x.layout.dtype.size % VECTOR_BYTES > 0
+    if columns >= (SIDE if is_ragged else SIDE // 2):
+        return x, result
     if any(each.layout.strides[-2:] != (columns, 1) for each in (x, data)):
         return x, result
     x, data = (each.view([*each.layout.axes[:-2], (rows * columns, 1)]) for each in (x, data))
     joined = (*block[:-2], block[-2] * columns)
-    return x, _Result(data, scales.view(scales.layout.axes[:-1]), joined)
+    return x, Result(data, scales.view(scales.layout.axes[:-1]), joined)
 
 
-def _folds_best(job: teams.Work, tiles: _Tiles | None, target: Target) -> bool:
+def _folds_best(job: teams.Work, tiles: Tiles | None, target: Target) -> bool:
     if tiles and tiles.are_full:
         # On shorter lines a fold's threads have too little to do.
         is_long = job.length * job.element_bytes >= _FOLDED_BYTES * (2 if job.ragged else 1)
         return is_long and job.width > 1 and not job.across
     # A fold that reads twice takes fewer launches than _in_two_reads, but streams less well.
-    streams = job.lines * job.length * job.element_bytes > target.cache_bytes // 4
+    streams = _streams(job.lines * job.length * job.element_bytes, target)
     return not streams or team_costs.fastest(job, target).runs == 1
 
 
 def _in_two_reads(
-    recipe: Recipe, x: Operand, result: _Result, blocked: list[int], target: Target
+    recipe: Recipe, x: Operand, result: Result, blocked: list[int], target: Target
 ) -> None:
+    multipliers = _find_multipliers(recipe, x, result, blocked, target)
+    if rows := _joined_rows(x, result, target):
+        copied = _scale_joined_rows(recipe, x, result.data, multipliers, rows)
+    else:
+        copied = _scale(recipe, x, result.data, multipliers, result.block)
+    recipe.summary += f"; then {copied}"
+
+
+def _find_multipliers(
+    recipe: Recipe, x: Operand, result: Result, blocked: list[int], target: Target
+) -> Operand:
+    """Store the scales, and give their reciprocals."""
     data, scales, block = result
     absmax, last = x, x.layout.ndim - 1
     # The first pass should leave little for the others.
@@ -159,7 +188,7 @@ def _in_two_reads(
         shape[along] = scales.layout.shape[along]
         layout = Layout.dense(shape, float32)
         parts = Operand(recipe.scratch(layout.nbytes), layout)
-        source, results = _with_axis_last(absmax, along), _with_axis_last(parts, along)
+        source, results = with_axis_last(absmax, along), with_axis_last(parts, along)
         if shape[along] == 1:
             whole = Operand(results.address, results.layout.with_axes(results.layout.axes[:-1]))
             reduce_into(recipe, source, whole, "absmax", float32, target)
@@ -183,18 +212,14 @@ def _in_two_reads(
         ceil_div(count, _THREADS),
         _THREADS,
     )
-    if rows := _joined_rows(x, result, target):
-        copied = _scale_joined_rows(recipe, x, data, absmax, rows)
-    else:
-        copied = _scale(recipe, x, data, absmax, block)
-    recipe.summary += f"; then {copied}"
+    return absmax
 
 
 def _scale(recipe: Recipe, x: Operand, data: Operand, multipliers: Operand, block: Shape) -> str:
     return copy_into(recipe, x, data, Effects(scales=Scales(multipliers, block, reciprocal=False)))
 
 
-def _joined_rows(x: Operand, result: _Result, target: Target) -> int:
+def _joined_rows(x: Operand, result: Result, target: Target) -> int:
     """As rows_to_join, if blocks are whole columns. Two reads of chunks beat one by element."""
     layout = x.layout
     if result.block != (layout.shape[0], 1) or result.data.layout.strides != layout.strides:
@@ -221,126 +246,3 @@ def _scale_joined_rows(
     if rest:
         scale(joined * rows, 1, rest * columns)
     return summary
-
-
-def _fastest_axis(layout: Layout) -> int:
-    return min(range(layout.ndim), key=lambda axis: abs(layout.strides[axis]))
-
-
-def _with_axis_last(operand: Operand, *last: int) -> Operand:
-    listed = operand.layout.axes
-    order = [axis for axis in range(len(listed)) if axis not in last] + list(last)
-    return Operand(operand.address, operand.layout.with_axes([listed[axis] for axis in order]))
-
-
-class _Tiles(NamedTuple):
-    """One launch of kernels/quantize_tiles.h. The last two axes are the tile's."""
-
-    x: Operand
-    straight: _Result | None
-    transposed: _Result | None
-
-    @classmethod
-    def of(cls, x: Operand, results: Sequence[_Result]) -> _Tiles | None:
-        """None if the kernel cannot make these results."""
-        shape, last = x.layout.shape, x.layout.ndim - 1
-        written = [_fastest_axis(result.data.layout) for result in results]
-        blocked = {axis for each in results for axis, size in enumerate(each.block) if size > 1}
-        others = {*written, *blocked} - {last}
-        if not last or len(others) > 1 or len(set(written)) < len(written):
-            return None
-        down = others.pop() if others else last - 1
-        placed: dict[bool, _Result] = {}
-        for (data, scales, block), fastest in zip(results, written, strict=True):
-            # A block that takes in a whole axis may as well take in the whole tile.
-            rows, columns = (
-                max(block[axis], _SIDE) if block[axis] == shape[axis] else block[axis]
-                for axis in (down, last)
-            )
-            fills_a_cell = rows >= _PATCH_ROWS or columns * x.layout.dtype.size >= VECTOR_BYTES
-            if _SIDE % rows or _SIDE % columns or not fills_a_cell:
-                return None
-            arrays = (_with_axis_last(each, down, last) for each in (data, scales))
-            placed[fastest == last] = _Result(next(arrays), next(arrays), (rows, columns))
-        return cls(_with_axis_last(x, down, last), placed.get(True), placed.get(False))
-
-    @property
-    def are_full(self) -> bool:
-        return min(self.x.layout.shape[-2:]) >= _SIDE // 2
-
-    def are_wasted(self, target: Target) -> bool:
-        """Whether they are so many, and so empty, that several launches are quicker."""
-        *outer, rows, columns = self.x.layout.shape
-        count = math.prod(outer) * ceil_div(rows, _SIDE) * ceil_div(columns, _SIDE)
-        return min(rows, columns) < LEAST_TRANSPOSED and count > _WASTED_TILES * target.units
-
-    def sides(self, fits: Sequence[Fit]) -> tuple[int, int]:
-        """Of a tile, which is long in the direction of a lone result whose lines are misaligned.
-
-        Fewer sectors are then written partly by one block and partly by the next, which is slow.
-        """
-        rows, columns = self.x.layout.shape[-2:]
-        result = self.straight or self.transposed
-        if result and Fit.MISALIGNED in fits and not (self.straight and self.transposed):
-            down, across = result.block
-            is_narrow = across * self.x.layout.dtype.size < VECTOR_BYTES
-            if self.straight and not is_narrow and down <= _WIDE[0] and columns > _SIDE:
-                return _WIDE
-            if self.transposed and is_narrow and rows > _TALL[0]:
-                return _TALL
-        return _SIDE, _SIDE
-
-    def launch(self, recipe: Recipe, target: Target) -> None:
-        x, straight, transposed = self
-        *outer, rows, columns = x.layout.shape
-        width = VECTOR_BYTES // x.layout.dtype.size
-        fits = [
-            fit(straight.data.layout, width) if straight else Fit.ALIGNED,
-            fit(transposed.data.layout.swapped, VECTOR_BYTES) if transposed else Fit.ALIGNED,
-        ]
-        aligned = {fit(x.layout, width), *fits} == {Fit.ALIGNED} and columns % width == 0
-        down, across = self.sides(fits)
-        counts = (*outer, ceil_div(rows, down), ceil_div(columns, across))
-        params = record(
-            x=x.field,
-            straight=_result_params(straight, fits[0]),
-            transposed=_result_params(transposed, fits[1]),
-            tiles=axes(counts),
-            extents=i64(rows, columns),
-        )
-        (out,) = {each.data.layout.dtype for each in (straight, transposed) if each}
-        threads = _SIDE * _SIDE // (_PATCH_ROWS * width)
-        unit_threads = _FEWER_UNIT_THREADS if set(fits) == {Fit.MISALIGNED} else _UNIT_THREADS
-        if target.bandwidth / target.units > _LONE_BLOCK_BANDWIDTH:
-            unit_threads = max(unit_threads, 2 * threads)
-        kernel = instantiate(
-            "xk_quantize_tiles",
-            "kernels/quantize_tiles.h",
-            "xk::QuantizeTiles",
-            x.layout.dtype,
-            out,
-            aligned,
-            down,
-            across,
-            unit_threads,
-        )
-        floats = 2 * threads * _PATCH_ROWS + max(down, across) + threads // 32
-        shared_bytes = round_up(floats * float32.size, VECTOR_BYTES)
-        if transposed or not aligned:
-            shared_bytes += _SIDE * _SIDE + min(down, across) // width * VECTOR_BYTES
-        launch_in_slices(recipe, kernel, params, math.prod(counts), threads, shared_bytes)
-        recipe.summary += f"{'aligned' if aligned else 'ragged'} tiles of {down}x{across}"
-        recipe.tile = down, across
-
-
-def _result_params(result: _Result | None, lies: Fit) -> Field:
-    if result is None:
-        absent = strided(i64(0), ())
-        return record(data=absent, scales=absent, unused=i32(0, 0, 0))
-    rows, columns = result.block
-    return record(
-        data=result.data.field,
-        scales=result.scales.field,
-        shifts=i32(columns.bit_length() - 1, rows.bit_length() - 1),
-        fit=i32(lies),
-    )

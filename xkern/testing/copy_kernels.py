@@ -14,13 +14,17 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("copy", "{}", {"lengths": "1024:int32"}),
     ("copy", "{}.T:float32", {}),
     ("copy", "{}.T", {"where": "1024:bool", "out_dtype": "float8_e5m2fnuz"}),
+    ("copy", "33x4194305.T:uint8", {}),
     ("convert", "{}:float32", {"dtype": "int8"}),
+    ("convert", "4194305x33.T", {"dtype": "float8_e4m3fnuz"}),
     ("convert", "{}", {"multiplier": "{}"}),
     ("dequantize", "{}:float8_e4m3fn", {"q.block": (1, None)}),
     ("quantize", "{}", {"block": (1, None)}),
     ("quantize", "{}", {"block": (1, 32)}),
+    ("quantize", "1024x131", {"block": (1, 128)}),
     ("quantize", "{}", {"block": (3, 5)}),
     ("quantize_with_transpose", "{}", {}),
+    ("quantize_with_transpose", "65536x4096", {"block": None}),
     ("quantize_with_transpose", "{}:float32", {}),
 ]
 

@@ -114,38 +114,6 @@ class RunReader {
   bool is_apart = false;  // Whether the elements are to be read one by one.
 };
 
-// Reads the runs at `column` of the first `count` of some lines that are `pitch` apart and have
-// `columns` elements. What is outside them is zero.
-template <class T, int Width, bool Aligned, int Count>
-XK_DEVICE void read_runs(Run<T, Width> (&runs)[Count], const T* first, i64 stride, i64 pitch,
-                         int count, i64 column, i64 columns) {
-  using Words = Run<T, Width>;
-  constexpr int Margin = Aligned ? 0 : Width;
-  const bool is_inside = stride == 1 && column >= Margin && column + Width + Margin <= columns;
-  Words high[Count];
-#pragma unroll
-  for (int run = 0; run < Count; ++run) {
-    const T* start = first + run * pitch;
-    const Words* aligned =
-        Aligned ? reinterpret_cast<const Words*>(start) : detail::aligned_before<Words>(start);
-    runs[run] = high[run] = {};
-    if (is_inside && run < count) {
-      runs[run] = load_global(aligned);
-      if (!Aligned) high[run] = load_global(aligned + 1);
-    }
-  }
-  if constexpr (!Aligned) {
-#pragma unroll
-    for (int run = 0; run < Count; ++run) {
-      runs[run] = realign(runs[run], high[run], detail::bytes_into<Words>(first + run * pitch));
-    }
-    if (!is_inside && column < columns) {
-      const u32 wanted = elements_before<Width>(column, columns);
-      detail::gather_runs<T, Width>(runs, first, stride, wanted, pitch, count);
-    }
-  }
-}
-
 // `values` where they are `chosen`, and the low bytes of `other` everywhere else.
 template <class T, int Width>
 XK_DEVICE Run<T, Width> blend(Run<T, Width> values, u32 chosen, u64 other) {
@@ -163,6 +131,50 @@ XK_DEVICE Run<T, Width> blend(Run<T, Width> values, u32 chosen, u64 other) {
     }
   }
   return values;
+}
+
+// Reads the runs at `column` of the first `count` of some lines that are `pitch` apart and have
+// `columns` elements. What is outside them is zero. If they `are_flanked`, two runs on either side
+// of each may be read, which spares their ends the way by element.
+template <class T, int Width, bool Aligned, int Count>
+XK_DEVICE void read_runs(Run<T, Width> (&runs)[Count], const T* first, i64 stride, i64 pitch,
+                         int count, i64 column, i64 columns, bool are_flanked) {
+  using Words = Run<T, Width>;
+  constexpr int Margin = Aligned ? 0 : Width;
+  const bool is_inside =
+      stride == 1 &&
+      (!Aligned && are_flanked ? column < columns
+                               : column >= Margin && column + Width + Margin <= columns);
+  const u32 wanted = elements_before<Width>(column, columns);
+  if (!Aligned && !is_inside) {
+#pragma unroll
+    for (Words& run : runs) run = {};
+    if (wanted) detail::gather_runs<T, Width>(runs, first, stride, wanted, pitch, count);
+    return;
+  }
+  Words high[Count];
+#pragma unroll
+  for (int run = 0; run < Count; ++run) {
+    const u8* start = reinterpret_cast<const u8*>(first + run * pitch);
+    // Both reads then share one address.
+    if constexpr (!Aligned) start += afresh(-i64{detail::bytes_into<Words>(start)});
+    const Words* aligned = reinterpret_cast<const Words*>(start);
+    runs[run] = high[run] = {};
+    if (is_inside && run < count) {
+      runs[run] = load_global(aligned);
+      if (!Aligned) high[run] = load_global(aligned + 1);
+    }
+  }
+  if constexpr (!Aligned) {
+#pragma unroll
+    for (int run = 0; run < Count; ++run) {
+      runs[run] = realign(runs[run], high[run], detail::bytes_into<Words>(first + run * pitch));
+    }
+    if (are_flanked && wanted != WholeRun<Width>) {
+#pragma unroll
+      for (Words& run : runs) run = blend<T, Width>(run, wanted, 0);
+    }
+  }
 }
 
 // How the lines of an array that is written lie.

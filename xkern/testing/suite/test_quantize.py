@@ -68,6 +68,14 @@ class TestQuantize:
     def test_ragged_blocks(self, device, shape, block):
         quantize(device, varied(shape), block, TIGHT, TIGHT, TIGHT)
 
+    @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+    @pytest.mark.parametrize("length", [8, 9, 128, None])
+    @pytest.mark.parametrize("columns", [33, 129, 134, 135, 301])
+    def test_ragged_runs_of_dense_rows(self, device, columns, length, dtype):
+        x = varied((20000 // columns, columns), dtype)
+        x[0, :9], x[1, -1], x[-1, -1] = 0, np.nan, -np.inf
+        quantize(device, x, (1, length), TIGHT, TIGHT)
+
     @each_block([(1, 128), (2, 16), (32, 16)])
     def test_long_misaligned_lines_of_a_transposed_array(self, device, block):
         quantize(device, varied((70, 1031)), block, COLUMNS, TIGHT, TIGHT)
@@ -223,6 +231,12 @@ class TestQuantizeWithTranspose:
         check_quantized(q, x)
         check_quantized(qt, x.T)
         assert qt.data.layout.strides == (shape[0], 1)
+
+    def test_one_scale_of_an_array_that_outgrows_the_cache(self, device):
+        x = varied((3001, 2901) if has_own_memory(device) else (301, 290))
+        q, qt = xk.quantize_with_transpose(place(x, device, TIGHT), block=None)
+        check_quantized(q, x)
+        check_quantized(qt, x.T)
 
     @pytest.mark.parametrize("other", [(128, 128), None], ids=str)
     def test_the_transpose_has_blocks_of_its_own(self, device, other):

@@ -1,0 +1,165 @@
+"""The launch of kernels/quantize_tiles.h, which makes one or two results from tiles of x."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..dtypes import float32
+from ..layout import VECTOR_BYTES, Layout, Shape
+from ..plugin import Target
+from .arguments import Address, Field, axes, ceil_div, i32, i64, record, round_up, strided
+from .product import SECTOR_BYTES
+from .recipe import Operand, Recipe, instantiate
+from .slices import launch_in_slices
+from .walk import LEAST_TRANSPOSED, Fit, fit
+
+SIDE, _PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
+_WIDE, _TALL = (64, 256), (512, 32)  # Tiles of the same area.
+_UNIT_THREADS = 768  # What 80 registers each allow.
+# With fewer blocks running, neighbours write their parts of a sector closer together in time.
+_FEWER_UNIT_THREADS = 512
+# Bytes a second that one block keeps up with. Faster units need two, though registers get tight.
+_LONE_BLOCK_BANDWIDTH = 16e9
+_WASTED_TILES = 6  # For each unit.
+
+
+class Result(NamedTuple):
+    data: Operand
+    scales: Operand
+    block: Shape
+
+
+def fastest_axis(layout: Layout) -> int:
+    return min(range(layout.ndim), key=lambda axis: abs(layout.strides[axis]))
+
+
+def with_axis_last(operand: Operand, *last: int) -> Operand:
+    listed = operand.layout.axes
+    order = [axis for axis in range(len(listed)) if axis not in last] + list(last)
+    return Operand(operand.address, operand.layout.with_axes([listed[axis] for axis in order]))
+
+
+class Tiles(NamedTuple):
+    """The last two axes are the tile's."""
+
+    x: Operand
+    straight: Result | None
+    transposed: Result | None
+    multiplier: Address | None = None  # For all of both, whose scales are then left alone.
+
+    @classmethod
+    def of(cls, x: Operand, results: Sequence[Result]) -> Tiles | None:
+        """None if the kernel cannot make these results."""
+        shape, last = x.layout.shape, x.layout.ndim - 1
+        written = [fastest_axis(result.data.layout) for result in results]
+        blocked = {axis for each in results for axis, size in enumerate(each.block) if size > 1}
+        others = {*written, *blocked} - {last}
+        if not last or len(others) > 1 or len(set(written)) < len(written):
+            return None
+        down = others.pop() if others else last - 1
+        placed: dict[bool, Result] = {}
+        for (data, scales, block), fastest in zip(results, written, strict=True):
+            # A block that takes in a whole axis may as well take in the whole tile.
+            rows, columns = (
+                max(block[axis], SIDE) if block[axis] == shape[axis] else block[axis]
+                for axis in (down, last)
+            )
+            fills_a_cell = rows >= _PATCH_ROWS or columns * x.layout.dtype.size >= VECTOR_BYTES
+            if SIDE % rows or SIDE % columns or not fills_a_cell:
+                return None
+            arrays = (with_axis_last(each, down, last) for each in (data, scales))
+            placed[fastest == last] = Result(next(arrays), next(arrays), (rows, columns))
+        return cls(with_axis_last(x, down, last), placed.get(True), placed.get(False))
+
+    @property
+    def are_full(self) -> bool:
+        return min(self.x.layout.shape[-2:]) >= SIDE // 2
+
+    @property
+    def shares_sectors(self) -> bool:
+        """Whether tiles that lie above each other write parts of one, in the transposed result."""
+        if not self.transposed:
+            return False
+        stride, pitch = self.transposed.data.layout.strides[-2:]
+        alignment = self.transposed.data.layout.alignment
+        return stride == 1 and (pitch % SECTOR_BYTES > 0 or alignment < VECTOR_BYTES)
+
+    def are_wasted(self, target: Target) -> bool:
+        """Whether they are so many, and so empty, that several launches are quicker."""
+        *outer, rows, columns = self.x.layout.shape
+        count = math.prod(outer) * ceil_div(rows, SIDE) * ceil_div(columns, SIDE)
+        return min(rows, columns) < LEAST_TRANSPOSED and count > _WASTED_TILES * target.units
+
+    def sides(self, fits: Sequence[Fit]) -> tuple[int, int]:
+        """Of a tile, which is long in the direction of a lone result whose lines are misaligned.
+
+        Fewer sectors are then written partly by one block and partly by the next, which is slow.
+        """
+        rows, columns = self.x.layout.shape[-2:]
+        result = self.straight or self.transposed
+        if result and Fit.MISALIGNED in fits and not (self.straight and self.transposed):
+            down, across = result.block
+            if self.straight and down <= _WIDE[0] and columns > SIDE:
+                return _WIDE
+            if self.transposed and across <= _TALL[1] and rows > _TALL[0]:
+                return _TALL
+        return SIDE, SIDE
+
+    def launch(self, recipe: Recipe, target: Target) -> None:
+        x, straight, transposed, _ = self
+        *outer, rows, columns = x.layout.shape
+        width = VECTOR_BYTES // x.layout.dtype.size
+        fits = [
+            fit(straight.data.layout, width) if straight else Fit.ALIGNED,
+            fit(transposed.data.layout.swapped, VECTOR_BYTES) if transposed else Fit.ALIGNED,
+        ]
+        aligned = {fit(x.layout, width), *fits} == {Fit.ALIGNED} and columns % width == 0
+        down, across = self.sides(fits)
+        counts = (*outer, ceil_div(rows, down), ceil_div(columns, across))
+        params = record(
+            x=x.field,
+            straight=self.result_params(straight, fits[0]),
+            transposed=self.result_params(transposed, fits[1]),
+            tiles=axes(counts, 32),
+            extents=i64(rows, columns),
+            shares_sectors=i32(self.shares_sectors),
+        )
+        (out,) = {each.data.layout.dtype for each in (straight, transposed) if each}
+        threads = down * across // (_PATCH_ROWS * width)
+        has_many_seams = down == across and (Fit.MISALIGNED in fits or self.shares_sectors)
+        unit_threads = _FEWER_UNIT_THREADS if has_many_seams else _UNIT_THREADS
+        if target.bandwidth / target.units > _LONE_BLOCK_BANDWIDTH:
+            unit_threads = max(unit_threads, 2 * threads)
+        kernel = instantiate(
+            "xk_quantize_tiles",
+            "kernels/quantize_tiles.h",
+            "xk::QuantizeTiles",
+            x.layout.dtype,
+            out,
+            *map(self.blocks_of, (straight, transposed)),
+            aligned,
+            down,
+            across,
+            unit_threads,
+        )
+        floats = 2 * threads * _PATCH_ROWS + max(down, across) + threads // 32
+        shared_bytes = round_up(floats * float32.size, VECTOR_BYTES)
+        if transposed or not aligned:
+            shared_bytes += down * across + max(down // _PATCH_ROWS, across // width) * VECTOR_BYTES
+        launch_in_slices(recipe, kernel, params, math.prod(counts), threads, shared_bytes)
+        recipe.summary += f"{'aligned' if aligned else 'ragged'} tiles of {down}x{across}"
+        recipe.tile = down, across
+
+    def blocks_of(self, result: Result | None) -> str:
+        if self.multiplier:
+            return "xk::KnownScale"
+        return "xk::BlocksOf<{}, {}>".format(*result.block) if result else "xk::Nothing"
+
+    def result_params(self, result: Result | None, lies: Fit) -> Field:
+        data = scales = strided(i64(0), ())
+        if result:
+            data = result.data.field
+            scales = strided(self.multiplier, ()) if self.multiplier else result.scales.field
+        return record(data=data, scales=scales, fit=i32(lies))
