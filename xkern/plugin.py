@@ -297,6 +297,13 @@ class Device:
         """Copy to the device. The host's bytes may change once this returns."""
         ctypes.memmove(pointer, host_pointer, nbytes)
 
+    def upload_parts(
+        self, pointer: int, host_pointer: int, parts: Sequence[tuple[int, int]]
+    ) -> None:
+        """As `upload`, for the bytes from the start to the end of each part."""
+        for start, end in parts:
+            self.upload(pointer + start, host_pointer + start, end - start)
+
     def download(self, host_pointer: int, pointer: int, nbytes: int) -> None:
         """Copy from the device, and wait for the bytes."""
         ctypes.memmove(host_pointer, pointer, nbytes)

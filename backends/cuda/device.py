@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from xkern.plans.assertions import SYMBOL, Assertions
-from xkern.plans.staging import Staging
+from xkern.plans.staging import LEAST_BYTES, Staging
 from xkern.plugin import (
     Allocation,
     BackendUnavailable,
@@ -187,6 +187,17 @@ class CudaDevice(Device):
     def upload(self, pointer: int, host_pointer: int, nbytes: int) -> None:
         if nbytes:
             self._staging.upload(pointer, host_pointer, nbytes)
+
+    def upload_parts(
+        self, pointer: int, host_pointer: int, parts: Sequence[tuple[int, int]]
+    ) -> None:
+        # A plain copy first waits for the one before it, so it is enough that the last is plain.
+        for number, (start, end) in enumerate(parts, 1):
+            copy = pointer + start, host_pointer + start, end - start
+            if number < len(parts) and end - start < LEAST_BYTES:
+                self._call(cu.cuMemcpyHtoDAsync, *copy, 0)
+            else:
+                self.upload(*copy)
 
     def download(self, host_pointer: int, pointer: int, nbytes: int) -> None:
         if nbytes:

@@ -7,7 +7,7 @@ import pytest
 
 import xkern as xk
 from xkern.plugin import Arguments, Geometry
-from xkern.testing import assert_rounded, check_matmul, integers
+from xkern.testing import assert_rounded, assert_same_bits, check_matmul, integers
 
 cu = pytest.importorskip("cuda.bindings.driver")
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -121,3 +121,15 @@ def test_hidden_gpus_leave_the_cpu_and_no_warning(python):
 def test_a_numpy_array_larger_than_the_pinned_buffer_goes_there_and_back():
     values = np.arange(20_000_003, dtype=np.int32)
     assert np.array_equal(xk.copy(values), values)
+
+
+@pytest.mark.parametrize("page_size", [16, 256])
+def test_a_paged_cache_on_the_host_gives_what_it_gives_on_the_device(page_size):
+    q = integers((4, 1, 8, 128), "bfloat16")
+    k, v = (integers((4096 // page_size, page_size, 4, 128), "bfloat16", seed) for seed in (1, 2))
+    table = np.random.default_rng(0).permutation(len(k))[: 1024 // page_size * 2].reshape(4, -1)
+    table[1, 0] = len(k)
+    arrays = q, k, v, table, np.array([300, 7, -1, 2**30])
+    xk.paged_attention(q, *(np.full_like(k, np.nan),) * 2, table, np.full(4, 512))  # Spoils memory.
+    on_device = xk.paged_attention(*map(xk.asarray, arrays)).numpy()
+    assert_same_bits(xk.paged_attention(*arrays), on_device)

@@ -37,7 +37,7 @@ class CuPyLibrary(Library):
     noun = "a CuPy array"
     pointer = operator.attrgetter("data.ptr")
     size = operator.attrgetter("size")
-    facts = operator.attrgetter("shape", "strides", "dtype", "data.device_id")
+    facts = ("shape", "strides", "dtype", "data.device_id")
 
     def layout(self, array: Any, name: str) -> Layout:
         dtype = as_dtype(array.dtype, f"the dtype of {name}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ Place = Device | Memory | None
 
 
 class Library(ABC):
-    """`size`, `facts`, `pointer` and `mark_written` run on every call, so most are builtins."""
+    """`size`, `pointer` and `mark_written` run on every call, so most are builtins."""
 
     noun: str
     # Whether its arrays are reached through DLPack at each call, and so have no `pointer`.
@@ -29,27 +30,30 @@ class Library(ABC):
     pointer: Callable[[Any], int]
     # Anything quick to read that tells most arrays of different sizes apart.
     size: Callable[[Any], Hashable] = type
-    # All that settles what the other methods say of an array, but for its type and its pointer.
-    facts: Callable[[Any], Hashable]
+    # The attributes that, with its type and pointer, settle what the other methods say of an array.
+    facts: tuple[str, ...]
 
     def inspect(self, arrays: list[Any], key: list[Any]) -> list[int]:
         """Each array's pointer, or 0 for None. May raise anything for another library's array.
 
         Adds to `key` all that settles what the other methods say of each.
         """
+        facts = operator.attrgetter(*self.facts)
         pointers = [0 if array is None else self.pointer(array) for array in arrays]
         for array, pointer in zip(arrays, pointers, strict=True):
-            key += (type(array), array is None or self.facts(array), pointer % VECTOR_BYTES)
+            key += (type(array), array is None or facts(array), pointer % VECTOR_BYTES)
         return pointers
 
     def differences(self, arrays: Mapping[str, Any], script: Script) -> list[str]:
         """Conditions on the named variables. Unless one holds, only their pointers are new."""
-        facts = script.name("facts", self.facts)
-        return [
-            f"type({name}) is not {script.name('type', type(array))}"
-            f" or {facts}({name}) != {script.name('facts', self.facts(array))}"
-            for name, array in arrays.items()
-        ]
+        conditions = []
+        for name, array in arrays.items():
+            conditions.append(f"type({name}) is not {script.name('type', type(array))}")
+            conditions += (
+                f"{name}.{fact} != {script.name('fact', operator.attrgetter(fact)(array))}"
+                for fact in self.facts
+            )
+        return conditions
 
     @abstractmethod
     def layout(self, array: Any, name: str) -> Layout: ...

@@ -29,7 +29,7 @@ class NumPyLibrary(Library):
     pointer = staticmethod(_pointer)
     size = operator.attrgetter("size")
     # Behaved is aligned and writable. Asking the latter alone warns for np.broadcast_arrays.
-    facts = operator.attrgetter("shape", "strides", "dtype", "flags.behaved")
+    facts = ("shape", "strides", "dtype", "flags.behaved")
 
     def inspect(self, arrays: list[Any], key: list[Any]) -> list[int]:
         if not all(array is None or issubclass(type(array), np.ndarray) for array in arrays):

@@ -19,7 +19,7 @@ class OwnLibrary(Library):
     noun = "an xk.Array"
     pointer = operator.attrgetter("pointer")
     size = operator.attrgetter("layout.shape")
-    facts = operator.attrgetter("layout", "device", "writable")
+    facts = ("layout", "device", "writable")
 
     def layout(self, array: Array, name: str) -> Layout:
         return array.layout

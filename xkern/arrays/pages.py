@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ..problems import AttentionProblem
+from .transfer import InUse
 
 # Counting takes about as long as it does to copy this much.
 _LEAST_UNUSED_BYTES = 1 << 19
 
 
-def page_counter(problem: AttentionProblem) -> Callable[[Sequence[int]], NDArray[np.int64] | None]:
-    """A function of a call's pointers that gives how many of each page's first slots are read.
+def page_counter(problem: AttentionProblem) -> Callable[[Sequence[int]], InUse | None]:
+    """A function of a call's pointers that gives the pages that are read, and how far each is.
 
     It gives None if that is nearly all. As in the kernels, a length stops at what its row of the
     table holds, and a number that names no page reads nothing.
@@ -27,17 +25,21 @@ def page_counter(problem: AttentionProblem) -> Callable[[Sequence[int]], NDArray
     pages, page_size = problem.k.shape[:2]
     nbytes = problem.k.nbytes + (0 if problem.values_are_keys else problem.v.nbytes)
     most_keys = pages * page_size * (1 - _LEAST_UNUSED_BYTES / max(nbytes, 1))
-    entries = problem.page_table.shape[1]
+    longest = problem.keys
 
-    def count(pointers: Sequence[int]) -> NDArray[np.int64] | None:
-        lengths = np.minimum(lengths_at(pointers[lengths_slot]), problem.keys)
-        if most_keys <= 0 or sum(lengths.tolist()) > most_keys:
+    # Between large copies the caches are cold, and a NumPy function costs more than these loops.
+    def count(pointers: Sequence[int]) -> InUse | None:
+        lengths = [
+            min(max(each, 0), longest) for each in lengths_at(pointers[lengths_slot]).tolist()
+        ]
+        if sum(lengths) > most_keys:
             return None
-        table = table_at(pointers[table_slot])
-        remaining = lengths[:, None] - np.arange(entries, dtype=np.int64) * page_size
-        read = (remaining > 0) & (table >= 0) & (table < pages)
-        in_use = np.zeros(pages, np.int64)
-        np.maximum.at(in_use, table[read], np.minimum(remaining[read], page_size))
-        return in_use
+        slots: dict[int, int] = {}
+        for row, length in zip(table_at(pointers[table_slot]), lengths, strict=True):
+            if length:
+                *full, last = row[: -(-length // page_size)].tolist()
+                slots.update(dict.fromkeys(full, page_size))
+                slots[last] = max(slots.get(last, 0), length - len(full) * page_size)
+        return [(page, slots[page]) for page in sorted(slots) if 0 <= page < pages]
 
     return count

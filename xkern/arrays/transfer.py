@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..layout import VECTOR_BYTES, Layout, in_memory_order
 from ..plugin import Device
 
+# Rising indices along an array's first axis, each with how much of the second is needed there.
+InUse = list[tuple[int, int]]
+
 # What starting a copy costs, and what packing pays for each line or each element of a strided
 # line, as the bytes that would reach the device in that time.
-_COPY_BYTES, _LINE_BYTES, _ELEMENT_BYTES = 1 << 17, 64, 6
+_COPY_BYTES, _LINE_BYTES, _ELEMENT_BYTES = 1 << 15, 64, 6
 
 
 def as_it_lies(host: Layout) -> Layout | None:
@@ -45,10 +48,7 @@ class Transfer:
         if any(stored.stride_along(axis) != packed.stride_along(axis) for axis in range(host.ndim)):
             self._views = [stored.viewer(), packed.viewer()]
 
-    def upload(
-        self, pointer: int, host_pointer: int, in_use: NDArray[np.int64] | None = None
-    ) -> None:
-        """With `in_use`, only so many of the first entries of each `array[i]` need arrive."""
+    def upload(self, pointer: int, host_pointer: int, in_use: InUse | None = None) -> None:
         runs = [(..., 0, self.nbytes)] if in_use is None else self._runs(in_use)
         if self._views:
             as_given, as_packed = self._views
@@ -57,25 +57,28 @@ class Transfer:
             packed = as_packed(host_pointer)
             for index, _, _ in runs:
                 packed[index] = given[index]
-        for _, start, end in runs:
-            self._device.upload(pointer + start, host_pointer + start, end - start)
+        self._device.upload_parts(pointer, host_pointer, [run[1:] for run in runs])
 
-    def _runs(self, in_use: NDArray[np.int64]) -> list[tuple[Any, int, int]]:
+    def _runs(self, in_use: InUse) -> list[tuple[Any, int, int]]:
         """Slices of the first axis that hold what is in use, each with its bytes in the copy."""
-        (_, outer), (_, inner), *entry = self.layout.axes
-        used, size = np.flatnonzero(in_use), self.layout.dtype.size
-        if not len(used):
-            return []
+        outer, inner, entry = self._steps
         if not outer:
             return [(..., 0, self.nbytes)]
-        starts = used * (outer * size)
-        ends = starts + (in_use[used] - 1) * (inner * size) + self.layout.with_axes(entry).span[1]
-        ends = np.maximum.accumulate(ends)
-        cuts = np.flatnonzero(starts[1:] - ends[:-1] > _COPY_BYTES).tolist()
-        return [
-            (slice(used[first], used[last] + 1), int(starts[first]), int(ends[last]))
-            for first, last in zip([0, *(cut + 1 for cut in cuts)], [*cuts, -1], strict=True)
-        ]
+        runs: list[list[int]] = []
+        end = -_COPY_BYTES - 1
+        for index, count in in_use:
+            if (start := index * outer) - end > _COPY_BYTES:
+                runs.append(run := [index, index, start, start])
+            end = max(end, start + (count - 1) * inner + entry)
+            run[1], run[3] = index, end
+        return [(slice(first, last + 1), start, end) for first, last, start, end in runs]
+
+    @functools.cached_property
+    def _steps(self) -> tuple[int, int, int]:
+        """In bytes: the strides of the copy's first two axes, and the span of the others."""
+        (_, outer), (_, inner), *others = self.layout.axes
+        size = self.layout.dtype.size
+        return outer * size, inner * size, self.layout.with_axes(others).span[1]
 
     def download(self, host_pointer: int, pointer: int) -> None:
         if not self._views:
