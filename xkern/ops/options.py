@@ -70,11 +70,12 @@ def as_choice(value: Any, choices: Sequence[str], name: str) -> str:
 
 
 def as_float(value: Any, name: str) -> float:
-    value = untraced(value)
-    if isinstance(value, np.ndarray) and not value.ndim:  # A graph break leaves a scalar so.
-        value = value[()]
-    if not is_number(value):
-        raise TypeError(f"{name} is {value!r}; it must be a number")
+    if type(value) not in (float, int):  # These tests would be a tenth of a small call.
+        value = untraced(value)
+        if isinstance(value, np.ndarray) and not value.ndim:  # A graph break leaves a scalar so.
+            value = value[()]
+        if not is_number(value):
+            raise TypeError(f"{name} is {value!r}; it must be a number")
     try:
         return float(value)
     except OverflowError:
