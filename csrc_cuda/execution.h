@@ -69,12 +69,14 @@ XK_DEVICE void copy_async(void* shared, const void* global, int bytes) {
 }
 
 XK_DEVICE void copy_word_async(void* shared, const void* global) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4;" ::"r"(shared_address(shared)),
+               "l"(global)
                : "memory");
 }
 
 XK_DEVICE void copy_word_async(double* shared, const double* global) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(shared_address(shared)), "l"(global)
+  asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 8;" ::"r"(shared_address(shared)),
+               "l"(global)
                : "memory");
 }
 

@@ -104,7 +104,8 @@ class Call:
         )
 
     def tiles(self, target, chunked):
-        return Method.of(Product.of(self.problem), target).tiles(target, chunked)
+        read_bytes = 16 if chunked else self.problem.a.dtype.size
+        return Method.of(Product.of(self.problem), target).tiles(target, read_bytes)
 
     def run(self, device, config=None):
         product = Product.of(self.problem)
@@ -149,6 +150,23 @@ def check_every_tile(device, kind, first_turn=0):
         k = max(3 * tile.k, 256) * tile.blocks + 5
         call = Call(kind, tile.m + 9, tile.n + 19, k, layouts, ["a", "b", None][turn % 3])
         call.check(device, plans.Config(tile))
+
+
+# Types whose lines may be copied in pieces of several elements, and the bytes in one.
+WORDS = [("float16", 4), ("float16", 8), ("float32", 8), ("tf32", 8)]
+
+
+def calls_in_words(name, read_bytes, target):
+    """Each tile with a call whose lines lie that far past a chunk. Some tiles are in clusters."""
+    kind = KINDS[name]
+    offset = read_bytes // DTYPES[kind.a].size
+    tiles = Method.of(Product.of(Call(kind, 8, 8, 8).problem), target).tiles(target, read_bytes)
+    for turn, tile in enumerate(tiles, read_bytes // 4):
+        if tile.is_small and tile.waves_m * tile.waves_n == 4:
+            tile = tile._replace(blocks=min([1, 2, 4][turn % 3], target.cluster))
+        layouts = [each._replace(offset=offset) for each in LAYOUTS[turn % 4]]
+        sizes = tile.m + 3 * offset, tile.n + 5 * offset, 5 * tile.k * tile.blocks + offset
+        yield Call(kind, *sizes, layouts), plans.Config(tile)
 
 
 # A type, the sizes, the layouts, and the patch. Between them they read in each way, and add up
@@ -204,9 +222,10 @@ def typed_kernels(target):
         kinds, LAYOUTS, ["a", "b", None], [True, False]
     ):
         placements = [each if chunked else each._replace(pitch="odd") for each in layouts]
-        product = Product.of(Call(kind, 32, 32, 256, placements, sums_of).problem)
+        call = Call(kind, 32, 32, 256, placements, sums_of)
+        product = Product.of(call.problem)
         method = Method.of(product, target)
-        for tile in [] if method.is_plain else method.tiles(target, chunked):
+        for tile in [] if method.is_plain else call.tiles(target, chunked):
             kernel = plans.build(product, plans.Config(tile), target).steps[0].kernel
             traits[kernel] = {
                 kind,

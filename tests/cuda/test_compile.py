@@ -7,8 +7,10 @@ import pytest
 from xkern.backends.cuda.compiler import Nvrtc, capabilities
 
 import xkern as xk
-from tests.products import typed_kernels
+from tests.products import WORDS, calls_in_words, typed_kernels
 from tests.sweeps import sweep
+from xkern.plans import matmul
+from xkern.plans.product import Product
 from xkern.runtime.devices import find_target
 from xkern.testing.coverage import chosen_kernels, instance, representatives
 
@@ -51,6 +53,16 @@ def test_kernels_keep_to_their_registers(arch, shard):
     slow = [f"{name}: {lines}" for name, lines in found.items() if lines]
     if slow:
         pytest.fail("\n".join(slow), pytrace=False)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("name", "read_bytes"), WORDS)
+def test_kernels_that_copy_words_keep_to_their_registers(name, read_bytes):
+    target = find_target("cuda:sm_90a")
+    for call, config in calls_in_words(name, read_bytes, target):
+        kernel = matmul.build(Product.of(call.problem), config, target).steps[0].kernel
+        assert f", {read_bytes}, xk::Scaled" in instance(kernel)
+        assert complaints(kernel, "sm_90a") == [], instance(kernel)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

@@ -3,7 +3,15 @@
 import pytest
 
 from tests.cuda.architectures import built_for
-from tests.products import KINDS, UNTILED, check_every_code, check_every_tile, check_untiled
+from tests.products import (
+    KINDS,
+    UNTILED,
+    WORDS,
+    calls_in_words,
+    check_every_code,
+    check_every_tile,
+    check_untiled,
+)
 from xkern.dtypes import FP8_TYPES
 from xkern.testing.suite import *
 from xkern.testing.suite.test_accumulator import TestAccumulator  # noqa: F401
@@ -27,6 +35,13 @@ def test_the_setting_builds_ptx_for_its_architecture():
 @pytest.mark.parametrize(("turn", "arch"), list(enumerate(["native", "sm_75", "sm_80", "sm_89"])))
 def test_every_portable_tile(name, turn, arch):
     check_every_tile(built_for(arch), KINDS[name], turn)
+
+
+@pytest.mark.parametrize(("name", "read_bytes"), WORDS)
+def test_lines_that_are_aligned_to_words(name, read_bytes):
+    device = built_for("native")
+    for call, config in calls_in_words(name, read_bytes, device.target):
+        call.check(device, config)
 
 
 @pytest.mark.parametrize("name", UNTILED)

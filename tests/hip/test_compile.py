@@ -56,7 +56,7 @@ def faults(kernel, arch):
     if not 0 < found == report.matrix_instructions:
         yield f"not {expected} alone"
     loads = {name for name in report.main_loop if re.match("(global|flat|buffer)_load", name)}
-    is_aligned = ", 0, xk::Scaled" not in instance(kernel)
+    is_aligned = instance(kernel).count(", 16, xk::Scaled") == 2
     scales = {"global_load_dword", "global_load_b32"} if "BySteps" in instance(kernel) else set()
     if is_aligned and not (loads - scales and loads - scales <= WIDE_LOADS):
         yield f"the loads {loads}"

@@ -44,16 +44,16 @@ def test_every_way_through_the_loops(arch, tile, chunked, layouts, monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "strides", "access"),
     [
-        ((256, 4096), (2**23 - 8, 1), "K, 1"),
-        ((256, 4096), (2**23, 1), "K, 0"),
-        ((2, 4096), (2**29, 1), "K, 1"),
-        ((1, 4096), (2**40, 1), "K, 1"),
-        ((4096, 4096), (1, 2**25 - 8), "Row, 1"),
-        ((4096, 4096), (1, 2**25), "Row, 0"),
+        ((256, 4096), (2**23 - 8, 1), "K, 16"),
+        ((256, 4096), (2**23, 1), "K, 2"),
+        ((2, 4096), (2**29, 1), "K, 16"),
+        ((1, 4096), (2**40, 1), "K, 16"),
+        ((4096, 4096), (1, 2**25 - 8), "Row, 16"),
+        ((4096, 4096), (1, 2**25), "Row, 2"),
     ],
 )
 def test_lines_too_far_apart_for_32_bits_are_read_by_element(monkeypatch, shape, strides, access):
     monkeypatch.setattr(matmul_untiled, "estimates", lambda *_: ())  # Its offsets have 64 bits.
     a, b = Layout(shape, strides, float16, 16), Layout.dense((4096, 4096), float16)
     recipe = plan_call("matmul", [a, b], find_target("hip:gfx942"))
-    assert re.findall(r"Major::(\w+, \d)", recipe.steps[0].kernel.source)[0] == access
+    assert re.findall(r"Major::(\w+, \d+)", recipe.steps[0].kernel.source)[0] == access

@@ -7,6 +7,7 @@ import xkern as xk
 from tests.products import Call, Kind, float16_tiles
 from tests.sim.harness import ARCHITECTURES
 from xkern.plans import matmul
+from xkern.plans.matmul_lines import is_chunked
 from xkern.plans.matmul_tiles import Method
 from xkern.plans.product import Product
 from xkern.plugin import MatmulProblem
@@ -44,5 +45,5 @@ def test_a_column_that_repeats_along_k_is_not_read_past_its_end(rows, in_chunks)
     b = integers((200, 24), "float16", seed=2)
     operand = xk.asarray(a, device)
     method = Method.of(Product.of(Call(Kind("float16", "float16"), 8, 8, 8).problem), device.target)
-    assert matmul._is_chunked(operand.layout, method) == in_chunks
+    assert is_chunked(operand.layout, method) == in_chunks
     check_matmul(xk.matmul(operand, xk.asarray(b, device)).numpy(), a, b)

@@ -73,7 +73,7 @@ def test_splits_of_an_exchanged_and_relaid_product(name, sums_of):
     kind, device = KINDS[name], sim(CHIPS[name].split()[0])
     call = Call(kind, 70, 21, 700, [ROWS._replace(pitch="odd"), ROWS], sums_of)
     tile = call.tiles(device.target, chunked=True)[-1]
-    call.check(device, Config(tile, splits=2, relaid=True, transposed=True))
+    call.check(device, Config(tile, splits=2, relaid=(True, True), transposed=True))
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])

@@ -100,7 +100,7 @@ def with_a_tiny_scale(device):
 
 FP8 = {"types": (E4M3, E4M3)}
 WEIGHTS = {"types": (BF16, E4M3), "blocks": ((), (128, 128))}
-RELAYING = portable_product(portable_matmul.Config(Tile(64, 64, 64, 2, 2), relaid=True))
+RELAYING = portable_product(portable_matmul.Config(Tile(64, 64, 64, 2, 2), relaid=(True, True)))
 FLOATS = {"types": (F32, F32), "out_dtype": F32}
 DOUBLES = {"types": ("float64", "float64"), "out_dtype": "float64"}
 
@@ -109,6 +109,8 @@ PORTABLE_PRODUCTS = {
     "elements": Case(product(33, 65, 71, bias=(33, 65)), portable),
     "relaid": Case(product(70, 65, 192, layout=(SHIFTED, TURNED)), RELAYING),
     "relaid with padding": Case(product(70, 65, 171), RELAYING, loads_padding=True),
+    "words": tiled((64, 64, 64, 2, 2), 70, 66, 332, layout=(TIGHT, TIGHT)),
+    "steps shared in a cluster": tiled((32, 32, 64, 2, 2, 1, 4), 40, 34, 1100, bias=(34,)),
     "split with sums of a": tiled((64, 64, 64, 2, 2), 72, 136, 840, splits=3, operand="a"),
     "sums of b": tiled((64, 64, 64, 2, 2), 136, 72, 200, operand="b", layout=(TURNED, TIGHT)),
     "transposed bytes": Case(

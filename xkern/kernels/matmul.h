@@ -50,14 +50,14 @@ struct Matmul {
       const bool is_light = Summed == SumsOf::Neither && A::Widens != B::Widens;
       return is_light && LaneBytes <= (Promoted ? 64 : 128) ? 512 : 0;
     }
-    if (Widens || !OnlyMultiplies || ReadsAhead) return 0;
+    if (Widens || !OnlyMultiplies || (ReadsAhead && IsSame<Sum, double>)) return 0;
     return TileBytes <= 8192 ? 512 : TileBytes <= 16384 ? 384 : 0;
   }();
   static constexpr int BlocksPerUnit = greater(ThreadsPerUnit / Threads, 1);
   static_assert(Stages > 1 || (OnlyMultiplies && !AsyncCopy),
                 "one stage serves only the plain product, through registers");
-  static_assert(!ReadsAhead || (OnlyMultiplies && Teams == 1),
-                "reading ahead leaves no step whole");
+  static_assert(!ReadsAhead || (OnlyMultiplies && LoaderA::Parts + LoaderB::Parts == 0),
+                "reading ahead leaves no step whole, and no registers for tiles");
   static_assert(Promoted || !(RingA::HasScales || RingB::HasScales), "scales apply to promotions");
 
   struct Params {
@@ -169,11 +169,13 @@ struct Matmul {
 
   // With `ReadsAhead`, each slice is multiplied while the next is read, across barriers too.
   XK_DEVICE static void multiply_a_slice_behind(Mma& mma, Loaders& loaders, int count) {
+    constexpr int Share = TileK / Teams;
     typename Mma::Slice held = {};
-    run_ring<Stages>(loaders, count, [&](int stage, int) {
+    run_direct_ring<Stages>(loaders, count, [&](int stage, auto refill) {
 #pragma unroll
-      for (int k = 0; k < TileK; k += Atom::K) {
-        const auto next = mma.read(RingA::tile(stage), RingB::tile(stage), k);
+      for (int k = 0; k < Share; k += Atom::K) {
+        const auto next = mma.read(RingA::tile(stage), RingB::tile(stage), mma.team * Share + k);
+        if (k == 0) refill();
         Mma::multiply(mma.sums, held);
         held = next;
       }

@@ -7,15 +7,16 @@
 
 namespace xk {
 
-// How an operand lies in global memory, and as which type it is multiplied. `InChunks` means that
-// its lines can be read in chunks.
-template <class StoredType, class InputType, Major MajorAxis, bool InChunks, Scaled How>
+// How an operand lies in global memory, and as which type it is multiplied. Its lines can be read
+// `ReadBytes` at a time. Short of a chunk, their lengths and strides are whole numbers of those.
+template <class StoredType, class InputType, Major MajorAxis, int ReadBytes, Scaled How>
 struct OperandAccess {
   using Stored = StoredType;
   using Input = InputType;
   using Element = Select<How == Scaled::ByElements, float, Stored>;  // In shared memory.
   static constexpr Major Order = MajorAxis;
-  static constexpr bool Chunked = InChunks;
+  static constexpr bool Chunked = ReadBytes == VectorBytes;
+  static constexpr int PieceBytes = ReadBytes;
   static constexpr Scaled Scaling = How;
   static constexpr bool Widens = sizeof(Stored) == 1 && sizeof(Input) == 2;
 
@@ -25,34 +26,37 @@ struct OperandAccess {
   };
 };
 
-// As ElementLoader, for elements of a word or two, which can go straight to shared memory.
-template <class Tile, int Threads>
-struct AsyncElementLoader : ElementLoader<Tile, Threads> {
+// Copies pieces of a word or two straight to shared memory, each of one element or of several.
+template <class Tile, int Threads, int Bytes, int Width = Bytes / sizeof(typename Tile::Element)>
+struct AsyncWordLoader : PieceWalk<Tile, Threads, Width> {
   using T = typename Tile::Element;
-  using ElementLoader<Tile, Threads>::ElementLoader;
+  using Word = Select<Bytes == sizeof(double), double, u32>;
+  using PieceWalk<Tile, Threads, Width>::PieceWalk;
 
   XK_DEVICE void start(const Tile& tile, int index) const {
-    copy(tile, index, Tile::Depth, [](T*) {});
+    copy(tile, index, [&](int piece) { return this->exists(piece); }, [](Word*) {});
   }
 
   XK_DEVICE void start_short(const Tile& tile, int index, int depth) const {
-    copy(tile, index, depth, [](T* slot) { *slot = 0; });
+    const auto exists = [&](int piece) { return this->count(piece, depth) > 0; };
+    copy(tile, index, exists, [](Word* slot) { *slot = 0; });
   }
 
   static constexpr int Parts = 0;
   XK_DEVICE void finish(const Tile&, int) const {}
 
  private:
-  template <class Missing>
-  XK_DEVICE void copy(const Tile& tile, int index, int depth, Missing missing) const {
+  template <class Exists, class Missing>
+  XK_DEVICE void copy(const Tile& tile, int index, Exists exists, Missing missing) const {
     const T* from = this->origin + u32(index) * this->tile_stride;
     const i64 step = afresh(this->piece_stride);
 #pragma unroll
     for (int piece = 0; piece < this->Pieces; ++piece, from += step) {
-      if (this->count(piece, depth)) {
-        copy_word_async(this->slot(tile, piece), from);
+      Word* const slot = reinterpret_cast<Word*>(this->slot(tile, piece));
+      if (exists(piece)) {
+        copy_word_async(slot, reinterpret_cast<const Word*>(from));
       } else if (this->owns(piece)) {
-        missing(this->slot(tile, piece));
+        missing(slot);
       }
     }
   }
@@ -66,10 +70,10 @@ struct OperandRing {
   using Element = typename Access::Element;
   static constexpr bool HasScales = Access::Scaling == Scaled::BySteps;
   using Tile = OperandTile<Atom, Element, Rows, Depth, Access::Order, Access::Chunked>;
-  static constexpr bool CopiesElements = AsyncCopy && !Access::Chunked && sizeof(Stored) >= 4;
+  static constexpr bool CopiesWords = AsyncCopy && !Access::Chunked && Access::PieceBytes >= 4;
   using Loader =
       Select<Access::Scaling == Scaled::ByElements, DequantizingLoader<Stored, Tile, Threads>,
-             Select<CopiesElements, AsyncElementLoader<Tile, Threads>,
+             Select<CopiesWords, AsyncWordLoader<Tile, Threads, Access::PieceBytes>,
                     LoaderOf<Tile, Access::Order, Threads, Access::Chunked>>>;
 
   Loader loader;

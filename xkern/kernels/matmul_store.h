@@ -7,6 +7,31 @@
 
 namespace xk {
 
+// Neighbouring lanes take neighbours in memory, and a thread keeps its place in a line.
+template <class Sum, int TileM, int TileN, int Pitch, int Threads>
+struct StagedLines {
+  template <bool ByRows, int Run, class Output>
+  XK_DEVICE static void store(const Sum* staged, const Output& output) {
+    constexpr int Places = (ByRows ? TileN : TileM) / Run, Apart = Threads / Places;
+    constexpr int Count = lesser(TileM * TileN / Threads, greater(8, 4 * Run)) / Run;
+    constexpr int Down = ByRows * Apart, Across = !ByRows * Apart;
+    static_assert(Threads % Places == 0 && Count > 0);
+    const int place = u32(thread_index()) % Places * Run;
+    const int lines = ByRows ? output.rows : output.columns;
+#pragma unroll 1
+    for (int line = u32(thread_index()) / Places; line < lines; line += Count * Apart) {
+      const int row = ByRows ? line : place, column = ByRows ? place : line;
+      Vector<Sum, Run> runs[Count];
+#pragma unroll
+      for (int at = 0; at < Count; ++at) {
+        const Sum* run = staged + (row + at * Down) * Pitch + column + at * Across;
+        runs[at] = read_whole<Vector<Sum, Run>>(run);
+      }
+      output.template store_spaced<Down, Across>(row, column, runs);
+    }
+  }
+};
+
 // Every thread calls this, once the tiles are used up. The sums take their place, as type Sum.
 template <class Sum, int TileM, int TileN, class Mma, class Output>
 XK_DEVICE void store_staged(const Mma& mma, const Output& output) {
@@ -22,31 +47,15 @@ XK_DEVICE void store_staged(const Mma& mma, const Output& output) {
   });
   sync_block();
 
+  using Lines = StagedLines<Sum, TileM, TileN, Pitch, Mma::Threads>;
   if (output.template takes_whole_runs<Run>()) {
-#pragma unroll 2
-    for (u32 at = thread_index() * Run; at < output.rows * TileN; at += Mma::Threads * Run) {
-      const int row = at / TileN, column = at % TileN;
-      const auto run = read_whole<Vector<Sum, Run>>(staged + row * Pitch + column);
-      output.template store_run<Run>(row, column, run.values);
-    }
-    return;
-  }
-  // Neighbouring lanes take neighbours in memory, and a thread keeps its place in a line.
-  const auto store_lines = [&](u32 length, int lines, auto store) {
-    const u32 place = thread_index() % length;
-#pragma unroll 4
-    for (int line = thread_index() / length; line < lines; line += Mma::Threads / length) {
-      store(line, place);
-    }
-  };
-  const auto store = [&](int row, int column) {
-    output.template store_run<1>(row, column, staged + row * Pitch + column);
-  };
-  static_assert(Mma::Threads % TileM == 0 && Mma::Threads % TileN == 0);
-  if (output.row_stride == 1) {
-    store_lines(TileM, output.columns, [&](int column, int row) { store(row, column); });
+    Lines::template store<true, Run>(staged, output);
+  } else if (Run > 2 && output.template takes_whole_runs<2>()) {
+    Lines::template store<true, 2>(staged, output);
+  } else if (output.row_stride == 1) {
+    Lines::template store<false, 1>(staged, output);
   } else {
-    store_lines(TileN, output.rows, store);
+    Lines::template store<true, 1>(staged, output);
   }
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -10,10 +11,11 @@ from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from . import matmul_untiled as untiled
-from .arguments import Field, ceil_div, divisor, i32, record, round_up
+from .arguments import Field, ceil_div, divisor, i32, record
 from .epilogue import Results, k_sums, results, sum_seconds
-from .matmul_cost import Work, reads_ahead, resident_blocks, seconds
-from .matmul_tiles import Factor, Method, Tile
+from .matmul_cost import Work, reads_ahead, resident_blocks, seconds, usable_units
+from .matmul_lines import NEITHER, Lines, relayings
+from .matmul_tiles import WORD_BYTES, Factor, Method, Tile
 from .product import (
     SECTOR_BYTES,
     Product,
@@ -27,20 +29,23 @@ from .product import (
     relay,
     relay_seconds,
     schedule,
+    with_host_seconds,
 )
 from .recipe import Operand, Recipe, instantiate
 
 _MIN_STEPS_PER_SPLIT = 4
+_BALANCING_SPLITS = 3  # With no room to run at once, they may still even out the units' shares.
 _MAX_TURNS = 8
 _THIN_ROWS, _STREAMING_ROWS = 32, 64
 _STAGING_PADDING = 8
-_FEW_BLOCKS = 4  # For each unit.
+_FEW_BLOCKS, _MANY_BLOCKS = 4, 16  # For each unit.
+_CLUSTERS = (2, 4)
 
 
 class Config(NamedTuple):
     tile: Tile
     splits: int = 1
-    relaid: bool = False  # Whether operands whose lines are not aligned are copied first.
+    relaid: tuple[bool, bool] = NEITHER  # Whether each operand is first copied to aligned lines.
     transposed: bool = False
     stages: int = 0  # By default, as many as suit the tile.
 
@@ -61,9 +66,14 @@ def fastest(product: Product, target: Target) -> tuple[float, Config | untiled.C
 
 def estimates(product: Product, target: Target) -> Iterator[tuple[float, Config]]:
     """The seconds of each configuration with tiles that is worth a look."""
+    for transposed in _ways_round(product):
+        oriented = product.transposed if transposed else product
+        for total, config in _estimates(oriented, target):
+            yield total, config._replace(transposed=transposed)
+
+
+def _estimates(product: Product, target: Target) -> Iterator[tuple[float, Config]]:
     wanted = product.problem.tile
-    if transposed := _prefers_exchange(product):
-        product = product.transposed
     method = Method.of(product, target)
     choices = _choices(product, method, target)
     held = sorted({tile[:3] for tiles in choices.values() for tile in tiles})
@@ -72,22 +82,27 @@ def estimates(product: Product, target: Target) -> Iterator[tuple[float, Config]
         raise ValueError(f"tile is {wanted}; for these operands, {target.arch} can hold {listed}")
     for relaid, tiles in choices.items():
         work, copies = prepared(product, method, relaid, target)
-        is_direct = _is_direct(product, work)
-        for tile in (each for each in tiles if not wanted or each[:3] == wanted):
+        is_direct = _is_direct(work)
+        tiles = [each for each in tiles if not wanted or each[:3] == wanted]
+        for tile in (*tiles, *_in_clusters(product, tiles, target)):
             stages = _stages(work, tile, is_direct, target)
-            for splits in _splits(product, method, tile, stages, target):
+            for splits in _splits(product, work, tile, stages, target):
                 total = seconds(work, tile, stages, splits, target) + copies
                 total += sum_seconds(product, splits, target)
-                yield total, Config(tile, splits, relaid, transposed)
+                total = with_host_seconds(total, any(relaid) + (splits > 1))
+                yield total, Config(tile, splits, relaid)
 
 
-def _prefers_exchange(product: Product) -> bool:
+def _ways_round(product: Product) -> set[bool]:
+    """Whether the operands may be exchanged, or must be."""
     if product.problem.tile or product.problem.batch_invariant:
-        return False
-    # The thin tiles are short along m. Otherwise rows should be the result's contiguous axis.
+        return {False}
+    # The thin tiles are short along m, but rows should be the result's contiguous axis.
     _, m, n, _ = product.sizes
-    is_thin = min(m, n) <= _THIN_ROWS or _streams_weights(product)
-    return n < m if is_thin else not is_row_major(product.out.layout)
+    if _streams_weights(product):
+        return {n < m}
+    for_stores = not is_row_major(product.out.layout)
+    return {for_stores, n < m} if min(m, n) <= _THIN_ROWS else {for_stores}
 
 
 def _streams_weights(product: Product) -> bool:
@@ -97,58 +112,33 @@ def _streams_weights(product: Product) -> bool:
     return is_weight_only and min(m, n) <= _STREAMING_ROWS
 
 
-def _has_near_lines(layout: Layout, method: Method) -> bool:
-    """Whether a tile's lines lie within 32-bit offsets, as they are and once relaid."""
-    (lines, stride), (length, _) = by_lines(layout).axes[-2:]
-    tiles = method.family.chunk_tiles
-    in_tile = max(max(tile.m, tile.n) if is_row_major(layout) else tile.k for tile in tiles)
-    pitch = max(abs(stride), round_up(length, 128)) * layout.dtype.size
-    return lines <= 1 or min(lines, in_tile) * pitch < 2**32
-
-
-def _is_chunked(layout: Layout, method: Method) -> bool:
-    """Whether xk::ChunkReader can read an operand as it lies."""
-    if not method.family.chunk_tiles:
-        return False
-    (lines, stride), (length, _) = by_lines(layout).axes[-2:]
-    # A line of rows is read to the end of its last chunk. One that repeats has no padding for that.
-    may_repeat = is_row_major(layout) or length * layout.dtype.size % VECTOR_BYTES == 0
-    ascends = lines <= 1 or stride > 0 or (stride == 0 and may_repeat)
-    return not layout.size or (
-        has_aligned_lines(layout) and _has_near_lines(layout, method) and ascends
-    )
-
-
-def _unaligned(product: Product, method: Method) -> list[Layout]:
-    return [each.layout for each in product[:2] if not _is_chunked(each.layout, method)]
-
-
-def _is_direct(product: Product, work: Work) -> bool:
+def _is_direct(work: Work) -> bool:
     """Whether both operands can reach shared memory without registers, where bytes are turned."""
     method = work.method
     if method.a.shared_size == 1 or method.b.shared_size == 1:
-        return all(work.chunked) and all(is_row_major(each.layout) for each in product[:2])
-    return all(work.chunked) or method.copies_elements
+        return all(each.read_bytes == VECTOR_BYTES and each.along_k for each in work.lines)
+    return work.least_read_bytes >= WORD_BYTES
 
 
-def _choices(product: Product, method: Method, target: Target) -> dict[bool, list[Tile]]:
-    """The tiles that the product may take, by whether its operands are copied first."""
+def _choices(
+    product: Product, method: Method, target: Target
+) -> dict[tuple[bool, bool], list[Tile]]:
+    """The tiles that the product may take, by which of its operands are copied first."""
     problem, family = product.problem, method.family
-    unaligned = _unaligned(product, method)
-    tiles, small = method.tiles(target, chunked=True), method.tiles(target, chunked=False)
-    if problem.tile or problem.batch_invariant:
-        tiles += [tile for tile in small if tile not in tiles]
-    elif _streams_weights(product):
-        tiles = [tile for tile in tiles if tile.teams > 1] or tiles
-    else:  # A block of one wave is for a whole matrix.
-        tiles = [tile for tile in tiles if tile.waves > 1 or max(product.sizes[1:3]) <= tile.n]
-    choices = {False: small if unaligned else tiles}
-    if (
-        unaligned
-        and family.chunk_tiles
-        and all(_has_near_lines(each, method) for each in unaligned)
-    ):
-        choices[True] = tiles
+    own = [Lines.of(each.layout, method).read_bytes for each in product[:2]]
+    choices = {}
+    for relaid in relayings(product, method):
+        least = min(
+            VECTOR_BYTES if each else nbytes for each, nbytes in zip(relaid, own, strict=True)
+        )
+        tiles = method.tiles(target, least)
+        if problem.tile or problem.batch_invariant:
+            tiles += [tile for tile in method.tiles(target, 1) if tile not in tiles]
+        elif _streams_weights(product):
+            tiles = [tile for tile in tiles if tile.teams > 1] or tiles
+        else:  # A block of one wave is for a whole matrix.
+            tiles = [tile for tile in tiles if tile.waves > 1 or max(product.sizes[1:3]) <= tile.n]
+        choices[relaid] = tiles
     if problem.tile or not problem.batch_invariant:
         return choices
     # A tile's depth decides the order of a sum, and only one depth serves every layout.
@@ -158,18 +148,20 @@ def _choices(product: Product, method: Method, target: Target) -> dict[bool, lis
     }
 
 
-def prepared(product: Product, method: Method, relaid: bool, target: Target) -> tuple[Work, float]:
+def prepared(
+    product: Product, method: Method, relaid: tuple[bool, bool], target: Target
+) -> tuple[Work, float]:
     """The product as the main loop meets it, and the seconds of the copies before that."""
     a, b, out = (each.layout for each in product[:3])
     work = Work(
         *product.sizes,
         method,
-        (relaid or _is_chunked(a, method), relaid or _is_chunked(b, method)),
+        (Lines.of(a, method, relaid[0]), Lines.of(b, method, relaid[1])),
         _stores_sectors(out),
         is_row_major(out) and has_aligned_lines(out),
         product.memory_seconds(target),
     )
-    copied = _unaligned(product, method) if relaid else []
+    copied = [layout for layout, is_copied in zip((a, b), relaid, strict=True) if is_copied]
     return work, copies_seconds([relay_seconds(layout, target) for layout in copied])
 
 
@@ -179,15 +171,37 @@ def _stages(work: Work, tile: Tile, is_direct: bool, target: Target) -> int:
     return min(stages, 2) if work.k <= tile.k and tile.is_small else stages
 
 
-def _splits(product: Product, method: Method, tile: Tile, stages: int, target: Target) -> set[int]:
+def _may_split(product: Product) -> bool:
+    problem = product.problem
+    return not (problem.split_k or problem.batch_invariant or _streams_weights(product))
+
+
+def _in_clusters(product: Product, tiles: list[Tile], target: Target) -> Iterator[Tile]:
+    """Where few blocks would take many steps, a cluster shares them out with no second launch."""
+    matrices, m, n, k = product.sizes
+    for tile, blocks in itertools.product(tiles if _may_split(product) else (), _CLUSTERS):
+        items = matrices * ceil_div(m, tile.m) * ceil_div(n, tile.n)
+        if (
+            tile.blocks == 1
+            and blocks <= min(target.cluster, tile.waves_m * tile.waves_n, k // (2 * tile.k))
+            and items * blocks <= _MANY_BLOCKS * target.units
+        ):
+            yield tile._replace(blocks=blocks)
+
+
+def _splits(product: Product, work: Work, tile: Tile, stages: int, target: Target) -> set[int]:
     problem, (matrices, m, n, k) = product.problem, product.sizes
     k_tiles = ceil_div(k, tile.k * tile.blocks)
-    if problem.split_k or problem.batch_invariant or _streams_weights(product):
+    if not _may_split(product):
         return {max(1, min(problem.split_k or 1, k_tiles))}
     blocks = matrices * ceil_div(m, tile.m) * ceil_div(n, tile.n) * tile.blocks
-    room = target.units * resident_blocks(tile, stages, method, target) // blocks
-    most = min(k_tiles // _MIN_STEPS_PER_SPLIT, room)
-    return {max(1, each) for each in (1, most // 4, most // 2, most)}
+    room = usable_units(tile, target) * resident_blocks(work, tile, stages, target) // blocks
+    longest = k_tiles // _MIN_STEPS_PER_SPLIT
+    most = min(longest, room)
+    counts = [1, most] if tile.blocks > 1 else [1, most // 4, most // 2, most]
+    if tile.blocks == 1 and blocks <= _FEW_BLOCKS * target.units and room < _BALANCING_SPLITS:
+        counts.append(min(longest, _BALANCING_SPLITS))
+    return {max(1, each) for each in counts}
 
 
 def _stores_sectors(out: Layout) -> bool:
@@ -204,21 +218,21 @@ def _staging_bytes(out: Results, tile: Tile) -> int:
     return tile.m * (tile.n + _STAGING_PADDING) * out.sum_type.size
 
 
-def _spreading_bytes(blocks: int, target: Target) -> int:
+def _spreading_bytes(blocks: int, tile: Tile, target: Target) -> int:
     """Shared memory that keeps a unit from taking more than its share of a few blocks.
 
     Chips with clusters start a launch early, and then fill the first units that come free.
     """
-    share = ceil_div(blocks, target.units)
+    share = ceil_div(blocks, usable_units(tile, target))
     if target.cluster == 1 or share > _FEW_BLOCKS or 2 * blocks <= target.units:
         return 0
     return target.unit_shared_bytes // (share + 1)
 
 
-def _access(operand: Operand, factor: Factor, chunked: bool) -> str:
+def _access(operand: Operand, factor: Factor, read_bytes: int) -> str:
     """An xk::OperandAccess."""
     types = f"{factor.stored.cpp}, {factor.input.cpp}"
-    way = f"{major(operand.layout)}, {int(chunked)}, xk::Scaled::{factor.scaled}"
+    way = f"{major(operand.layout)}, {read_bytes}, xk::Scaled::{factor.scaled}"
     return f"xk::OperandAccess<{types}, {way}>"
 
 
@@ -253,13 +267,13 @@ def build(product: Product, config: Config | untiled.Config, target: Target) -> 
         product = product.transposed
     method = Method.of(product, target)
     a, b = (
-        relay(recipe, each) if config.relaid and not _is_chunked(each.layout, method) else each
-        for each in product[:2]
+        relay(recipe, each) if is_copied else each
+        for each, is_copied in zip(product[:2], config.relaid, strict=True)
     )
     join_copies(recipe)
-    work, _ = prepared(product._replace(a=a, b=b), method, False, target)
-    stages = config.stages or _stages(work, tile, _is_direct(product, work), target)
-    in_flight = target.units * resident_blocks(tile, stages, method, target)
+    work, _ = prepared(product._replace(a=a, b=b), method, NEITHER, target)
+    stages = config.stages or _stages(work, tile, _is_direct(work), target)
+    in_flight = target.units * resident_blocks(work, tile, stages, target)
     order, items = schedule(product, tile[:3], splits, in_flight, tile.blocks)
     with ExitStack() as later_launches:
         out = later_launches.enter_context(results(recipe, product, splits))
@@ -276,13 +290,13 @@ def build(product: Product, config: Config | untiled.Config, target: Target) -> 
             "xk_matmul",
             "kernels/matmul.h",
             "xk::Matmul",
-            _access(a, method.a, work.chunked[0]),
-            _access(b, method.b, work.chunked[1]),
+            _access(a, method.a, work.lines[0].read_bytes),
+            _access(b, method.b, work.lines[1].read_bytes),
             out.cpp,
             f"xk::SumsOf::{summed}",
             method.promoted,
             staging_bytes > 0,
-            reads_ahead(work, tile, items, target),
+            reads_ahead(work, tile, stages, target),
             *tile,
             stages,
         )
@@ -296,6 +310,6 @@ def build(product: Product, config: Config | untiled.Config, target: Target) -> 
         threads = tile.waves * target.lanes
         shared_bytes = max(method.shared_bytes(tile, stages), staging_bytes)
         if not _streams_weights(product):  # Those leave room for the next launch.
-            shared_bytes = max(shared_bytes, _spreading_bytes(items * tile.blocks, target))
+            shared_bytes = max(shared_bytes, _spreading_bytes(items * tile.blocks, tile, target))
         recipe.launch(kernel, params, items * tile.blocks, threads, shared_bytes, tile.blocks)
     return recipe

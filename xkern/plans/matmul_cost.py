@@ -5,13 +5,20 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..dtypes import float64, int8
+from ..layout import VECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div
-from .matmul_tiles import Method, Tile, has_fp8
-from .product import slowest
+from .matmul_lines import Lines
+from .matmul_tiles import TFLOAT32, WORD_BYTES, Method, Tile, has_fp8
+from .product import CACHE_LINE_BYTES, SECTOR_BYTES, slowest
 
-_OTHER_REGISTERS = 96
-_AHEAD_TILE = Tile(64, 64, 16, 2, 2)
+_OTHER_REGISTERS, _TWO_SLICES_OF_DOUBLES = 96, 64
+_MOST_SUMS_AHEAD, _MOST_READS_AHEAD = 64, 16  # Of a lane.
+# With fewer registers of sums, such a loop may end and begin with products into the same ones.
+# For doubles, NVRTC 13.0 can leave out the wait between those two, and the sums come out wrong.
+_LEAST_DOUBLES_AHEAD = 32
+_CLUSTERED_SHARE = 0.9
+_SCALAR_READS = 4  # With no matrix instruction, so many lanes of a wave read each element.
 _WAVES_AT_ONCE = 4  # That a unit's matrix instructions serve.
 
 
@@ -23,10 +30,14 @@ class Work(NamedTuple):
     n: int
     k: int
     method: Method
-    chunked: tuple[bool, bool]  # Whether each operand is read in chunks.
+    lines: tuple[Lines, Lines]
     stores_sectors: bool  # Whether a wave's sums, stored as they lie, fill whole ones.
     stores_runs: bool  # Whether the result's rows are contiguous and aligned.
     memory_seconds: float
+
+    @property
+    def least_read_bytes(self) -> int:
+        return min(each.read_bytes for each in self.lines)
 
 
 class Rates(NamedTuple):
@@ -34,90 +45,155 @@ class Rates(NamedTuple):
 
     # A unit's time for one step is bound by the slowest of these.
     math: float = 1.53  # Over the peak, for 16 bits and less,
+    tfloat32_math: float = 2.75  # for TF32,
     wide_math: float = 1.07  # and for wider types.
-    fragment_byte: float = 4.97e-12  # Seconds for each that a wave reads from shared memory.
+    fragment_byte: float = 3e-12  # Seconds for each that a wave reads from shared memory.
     widening: float = 1.2e-11  # For each of those that an instruction widens,
     decoding: float = 4e-11  # that software does,
-    doubling: float = 5.91e-13  # and each float that becomes a double.
-    chunks: float = 0.356  # Over the unit's share of the memory's bandwidth.
-    element: float = 8.05e-11  # For each that is loaded alone through a register,
-    copied_element: float = 1.02e-10  # or each of its words, if straight to shared memory.
-    ahead: float = 0.873  # What is left of a step that reads ahead.
+    doubling: float = 2e-11  # and each float that becomes a double.
+    chunks: float = 0.12  # Over the unit's share of the memory's bandwidth.
+    element: float = 1.92e-11  # For each that is loaded alone through a register,
+    word: float = 9.19e-12  # each word that goes straight to shared memory,
+    pair: float = 4.78e-11  # and each two that go together.
+    read: float = 5.35e-11  # Each read, even of a row that does not exist.
+    line: float = 6.33e-10  # Each cache line that chunks touch,
+    word_line: float = 1.18e-10  # and that words do.
+    ahead_overlap: float = 4.0
     step_overlap: float = 2.19
+    alone: float = 0.0291  # The share of its step that a lone block adds,
+    alone_ahead: float = 0.0403  # or if it reads ahead.
     # A block that has its unit to itself also waits, in each step,
-    barrier: float = 6.71e-9
-    latency: float = 5.36e-7  # and for a load, which the ring's stages divide.
+    barrier: float = 7.14e-9
+    latency: float = 3.76e-7  # and for a load, which the ring's stages divide.
     # Once for each block.
-    wave: float = 2.55e-9  # Of the unit's time, for each of its waves,
-    stored: float = 7.5e-11  # and each sum that it stores as it lies,
-    staged: float = 5.25e-11  # through shared memory,
-    staged_alone: float = 1.84e-10  # there and then by itself,
-    scattered: float = 2.61e-10  # or into a part of a sector.
-    block: float = 8.26e-7  # Of its own.
-    teams: float = 1.31e-8
-    cluster: float = 7e-7
-    hiding: float = 0.0529  # The power of the blocks on a unit that divides those waits.
-    memory: float = 1.17
-    chip_overlap: float = 3.26
-    launch: float = 8.55e-7
+    wave: float = 2.28e-9  # Of the unit's time, for each of its waves,
+    stored: float = 5.33e-11  # and each sum that it stores as it lies,
+    staged: float = 1.77e-11  # through shared memory,
+    staged_alone: float = 5.52e-11  # there and then by itself,
+    scattered: float = 3e-10  # or into a part of a sector.
+    exchanged: float = 1.39e-11  # For each word of the sums that teams or blocks add up.
+    block: float = 1.19e-7  # Of its own,
+    first_read: float = 1.87e-10  # with more for each read of a wave's first step,
+    last_store: float = 2.09e-8  # and for each register of a lane's sums.
+    teams: float = 5.4e-9
+    cluster: float = 6.9e-7
+    hiding: float = 0.0117  # The power of the blocks on a unit that divides those waits.
+    memory: float = 1.0
+    cut: float = 16.5  # The bytes that it costs to start a step's piece of a line.
+    odd_cut: float = 62.2  # The same, within a cache line.
+    cache: float = 0.27  # For all that the blocks read, over the memory's bandwidth.
+    chip_overlap: float = 3.08
+    launch: float = 1.19e-6
 
 
 RATES = Rates()
+# The matrix instructions for doubles are slow enough to hide more behind.
+DOUBLE_RATES = RATES._replace(
+    wide_math=0.893,
+    chunks=0.0931,
+    line=8.62e-11,
+    ahead_overlap=16.2,
+    step_overlap=1.44,
+    alone_ahead=0.568,
+    latency=1.3e-7,
+    scattered=1.11e-10,
+    first_read=4.24e-10,
+    cluster=1.07e-6,
+    cache=0.374,
+    chip_overlap=11.2,
+)
 
 
-def resident_blocks(tile: Tile, stages: int, method: Method, target: Target) -> int:
+def resident_blocks(work: Work, tile: Tile, stages: int, target: Target) -> int:
     """How many blocks share a unit."""
-    registers = (method.sum_registers(tile, target) + _OTHER_REGISTERS) * tile.waves * target.lanes
+    method = work.method
+    held = method.sum_registers(tile, target)
+    if reads_ahead(work, tile, stages, target):
+        held += _TWO_SLICES_OF_DOUBLES if method.a.input == float64 else held
+    registers = (held + _OTHER_REGISTERS) * tile.waves * target.lanes
     by_memory = target.unit_shared_bytes // method.shared_bytes(tile, stages)
     return max(1, min(by_memory, target.unit_registers // registers))
 
 
-def reads_ahead(work: Work, tile: Tile, blocks: int, target: Target) -> bool:
-    """It hides the reads after a barrier, but takes the registers of a unit's third block."""
+def usable_units(tile: Tile, target: Target) -> int:
+    """Units come in groups of pairs, and larger clusters leave some of each group idle."""
+    return target.units if tile.blocks <= 2 else round(_CLUSTERED_SHARE * target.units)
+
+
+def _reads(work: Work, tile: Tile) -> float:
+    """A block's, in a step."""
+    a, b = work.lines
+    return tile.k * work.method.a.stored.size * (tile.m / a.read_bytes + tile.n / b.read_bytes)
+
+
+def reads_ahead(work: Work, tile: Tile, stages: int, target: Target) -> bool:
+    """Whether a wave reads a slice while it multiplies the last, and has the registers for it."""
     method = work.method
-    is_plain = method.a.stored == float64 and all(work.chunked) and not method.sums_rows
-    return is_plain and target.async_copy and tile == _AHEAD_TILE and blocks <= 2 * target.units
+    least_sums = _LEAST_DOUBLES_AHEAD if method.a.input == float64 else 0
+    return (
+        method.copies_words
+        and stages > 2
+        and not (method.promoted or method.sums_rows or method.is_scalar)
+        and least_sums <= method.sum_registers(tile, target) <= _MOST_SUMS_AHEAD
+        and _reads(work, tile) <= _MOST_READS_AHEAD * tile.waves * target.lanes
+    )
 
 
 def seconds(
-    work: Work, tile: Tile, stages: int, splits: int, target: Target, rates: Rates = RATES
+    work: Work, tile: Tile, stages: int, splits: int, target: Target, rates: Rates | None = None
 ) -> float:
     matrices, m, n, k, method = work[:5]
+    rates = rates or (DOUBLE_RATES if method.a.input == float64 else RATES)
     blocks = matrices * ceil_div(m, tile.m) * ceil_div(n, tile.n) * tile.blocks * splits
-    per_unit = ceil_div(blocks, target.units)
-    rounds = ceil_div(per_unit, resident_blocks(tile, stages, method, target))
+    per_unit = ceil_div(blocks, usable_units(tile, target))
+    rounds = ceil_div(per_unit, resident_blocks(work, tile, stages, target))
     steps = ceil_div(k, tile.k * tile.blocks * splits)
 
-    step = _step_seconds(work, tile, target, rates)
+    is_ahead = reads_ahead(work, tile, stages, target)
+    step = _step_seconds(work, tile, is_ahead, target, rates)
     staged = rates.staged if work.stores_runs else rates.staged_alone
     store = staged if tile.can_stage else rates.scattered
     if work.stores_sectors or splits > 1:
         store = rates.stored
     ends = tile.waves * rates.wave + min(tile.m, m) * min(tile.n, n) * store / tile.blocks
+    if tile.teams * tile.blocks > 1:
+        ends += tile.teams * tile.m * tile.n * max(1, method.a.input.size // 4) * rates.exchanged
     # Blocks on one unit hide each other's waits, in part. A few waves cannot keep it busy.
-    busy = max(per_unit, rounds * _WAVES_AT_ONCE / tile.waves) * step
-    is_ahead = reads_ahead(work, tile, blocks, target)
-    busy *= rates.ahead if is_ahead else 1
-    waits = steps * rates.barrier * (not is_ahead) + rates.block
+    alone = rounds * _WAVES_AT_ONCE / tile.waves
+    busy = max(per_unit, alone) + alone * (rates.alone_ahead if is_ahead else rates.alone)
+    waits = steps * rates.barrier + rates.block + _reads(work, tile) / tile.waves * rates.first_read
+    waits += method.sum_registers(tile, target) * rates.last_store
     waits += (tile.teams > 1) * rates.teams + (tile.blocks > 1) * rates.cluster
-    loop = steps * slowest(rates.step_overlap, busy, rounds * rates.latency / max(stages - 1, 1))
+    latency = rounds * rates.latency / max(stages - 1, 1)
+    loop = steps * slowest(rates.step_overlap, busy * step, latency)
     own = loop + per_unit * ends + rounds * waits * (rounds / per_unit) ** rates.hiding
-    return rates.launch + slowest(rates.chip_overlap, own, rates.memory * work.memory_seconds)
+    larger, rows = (work.lines[0], tile.m) if m > n else (work.lines[1], tile.n)
+    is_cut = k > tile.k if larger.along_k else max(m, n) > rows
+    piece = (tile.k if larger.along_k else rows) * method.b.stored.size
+    cut = rates.cut if larger.alignment >= min(piece, CACHE_LINE_BYTES) else rates.odd_cut
+    memory = work.memory_seconds * (rates.memory + is_cut * cut / piece)
+    read = matrices * k * (m * ceil_div(n, tile.n) + n * ceil_div(m, tile.m)) * method.b.stored.size
+    cache = rates.cache * read / target.bandwidth
+    return rates.launch + slowest(rates.chip_overlap, own, memory, cache)
 
 
-def _step_seconds(work: Work, tile: Tile, target: Target, rates: Rates) -> float:
+def _step_seconds(work: Work, tile: Tile, is_ahead: bool, target: Target, rates: Rates) -> float:
     method = work.method
     peak = method.rate * target.flops / target.units
-    math = 2 * tile.m * tile.n / peak * (rates.wide_math if method.a.input.size > 2 else rates.math)
-    fragments = loads = 0.0
-    for factor, chunked, rows, extent, readers in zip(
+    over_peak = rates.wide_math if method.a.input.size > 2 else rates.math
+    if method.a.input == TFLOAT32:
+        over_peak = rates.tfloat32_math
+    math = 2 * tile.m * tile.n / peak * over_peak
+    fragments, loads = 0.0, _reads(work, tile) / tile.k * rates.read
+    for factor, (read_bytes, along_k, alignment), rows, extent, readers in zip(
         method[:2],
-        work.chunked,
+        work.lines,
         tile[:2],
         (work.m, work.n),
         (tile.waves_n, tile.waves_m),
         strict=True,
     ):
+        readers *= _SCALAR_READS if method.is_scalar and not factor.widens else 1
         fragments += rows * readers * factor.shared_size * rates.fragment_byte
         # Every wave that reads an element widens it anew.
         if factor.widens:
@@ -126,12 +202,19 @@ def _step_seconds(work: Work, tile: Tile, target: Target, rates: Rates) -> float
         elif factor.shared_size < factor.input.size:
             fragments += rows * readers * rates.doubling
         rows = min(rows, extent)
-        if chunked:
-            nbytes = rows * factor.stored.size
-            loads += nbytes * rates.chunks * target.units / target.bandwidth
+        nbytes = rows * factor.stored.size
+        # A piece of a line that is not aligned reaches into further sectors and cache lines.
+        piece = tile.k * factor.stored.size if along_k else nbytes
+        pieces = nbytes / piece
+        sectors = piece + SECTOR_BYTES - min(alignment, SECTOR_BYTES)
+        loads += pieces * sectors * rates.chunks * target.units / target.bandwidth
+        cache_lines = pieces * (1 + max(0, piece - alignment) / CACHE_LINE_BYTES)
+        if read_bytes == VECTOR_BYTES:
+            loads += cache_lines * rates.line
+        elif method.copies_words and read_bytes >= WORD_BYTES:
+            loads += nbytes / read_bytes * (rates.word if read_bytes == WORD_BYTES else rates.pair)
+            loads += cache_lines * rates.word_line
         else:
-            words = factor.stored.size // 4
-            loads += rows * (
-                words * rates.copied_element if method.copies_elements else rates.element
-            )
-    return tile.k * slowest(rates.step_overlap, math, fragments, loads)
+            loads += rows * rates.element
+    overlap = rates.ahead_overlap if is_ahead else rates.step_overlap
+    return tile.k * slowest(overlap, math, fragments, loads)

@@ -5,16 +5,20 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..dtypes import FP8_TYPES, DType, bfloat16, float16, float32, float64, int8
+from ..layout import VECTOR_BYTES
 from ..plugin import Target
 from .product import Product, in_main_loop
 
+WORD_BYTES = 4  # The least that can reach shared memory without registers.
+
 # Only ever in registers, so no array has it.
-_TFLOAT32 = DType("tfloat32", 4, "xk::tfloat32", -1)
+TFLOAT32 = DType("tfloat32", 4, "xk::tfloat32", -1)
 # The speed of plain arithmetic, as a share of that of 16-bit matrix instructions.
 _SCALAR_RATE, _SCALAR_DOUBLE_RATE = 1 / 20, 1 / 256
 # How far the constant offset in an instruction reaches. Stages past it cost address arithmetic.
 _NEAR_SHARED_BYTES = 1 << 16
 _STAGES, _STREAMING_STAGES = 4, 8
+_LONG_STAGE_BYTES = 24 << 10
 _INBOX_BYTES = 16
 _SMALL_TILE = 4096
 
@@ -54,6 +58,8 @@ class Family(NamedTuple):
     # timing, on a chip that copies asynchronously, and only such chips take them.
     small_chunk_tiles: tuple[Tile, ...] = ()
     small_element_tiles: tuple[Tile, ...] = ()
+    # Lines that are copied a word or two at a time take these, beside the small ones of each kind.
+    word_tiles: tuple[Tile, ...] = ()
 
     @property
     def least_depth(self) -> int:
@@ -80,8 +86,15 @@ _NATIVE = {
             Tile(16, 128, 64, 1, 4),
         ),
         (Tile(64, 64, 32, 2, 2), Tile(16, 128, 32, 1, 4)),
-        (Tile(32, 32, 32, 1, 1), Tile(16, 128, 32, 1, 4)),
-        (Tile(32, 32, 128, 2, 2, 2),),
+        (
+            Tile(64, 64, 32, 2, 2),
+            Tile(64, 32, 64, 2, 2),
+            Tile(32, 32, 64, 2, 2),
+            Tile(32, 32, 32, 1, 1),
+            Tile(16, 128, 32, 1, 4),
+        ),
+        (Tile(32, 32, 32, 2, 2), Tile(32, 32, 128, 2, 2, 2)),
+        (Tile(128, 128, 32, 2, 4), Tile(64, 128, 64, 2, 4)),
     ),
     4: Family(
         (
@@ -90,6 +103,9 @@ _NATIVE = {
             Tile(16, 128, 32, 1, 4),
         ),
         (Tile(64, 64, 16, 2, 2), Tile(16, 128, 16, 1, 4)),
+        (Tile(32, 32, 32, 2, 2),),
+        (),
+        (Tile(128, 128, 16, 2, 4),),
     ),
     8: Family(
         (
@@ -99,7 +115,12 @@ _NATIVE = {
             Tile(16, 64, 16, 1, 4),
         ),
         (Tile(32, 64, 8, 2, 2),),
-        (Tile(32, 32, 32, 2, 2), Tile(16, 16, 64, 1, 1, 4)),
+        (
+            Tile(64, 64, 32, 2, 2),
+            Tile(32, 64, 32, 2, 2),
+            Tile(32, 32, 32, 2, 2),
+            Tile(16, 16, 64, 1, 1, 4),
+        ),
     ),
 }
 # For a few rows by 8-bit weights. These share out k with no second launch.
@@ -117,7 +138,7 @@ _WIDENED = Family(
 _AS_DOUBLES = Family(
     (Tile(64, 64, 16, 2, 2), Tile(32, 64, 32, 2, 2), Tile(16, 128, 32, 1, 4)),
     (Tile(32, 64, 32, 2, 2),),
-    (Tile(32, 32, 32, 2, 2), Tile(16, 16, 64, 1, 1, 4)),
+    (Tile(64, 64, 32, 2, 2), Tile(32, 32, 32, 2, 2), Tile(16, 16, 64, 1, 1, 4)),
 )
 _DEQUANTIZED = Family((), _NATIVE[4].element_tiles[:1])
 
@@ -149,7 +170,7 @@ class Method(NamedTuple):
     promoted: bool
     block_depths: tuple[int, ...]  # Of the scales that are applied by steps.
     sums_rows: bool
-    copies_elements: bool  # Whether even single ones reach shared memory without registers.
+    copies_words: bool  # Whether they too, like chunks, reach shared memory without registers.
 
     @classmethod
     def of(cls, product: Product, target: Target) -> Method:
@@ -178,7 +199,7 @@ class Method(NamedTuple):
             bool(depths) or (is_fp8 and target.short_fp8_sums and not product.problem.fast),
             depths,
             product.sums is not None,
-            target.async_copy and stored[0].size >= float32.size,
+            target.async_copy and min(each.size for each in stored) > 1,
         )
 
     @property
@@ -186,18 +207,20 @@ class Method(NamedTuple):
         """Whether it only multiplies 16-bit operands."""
         return self.family is _NATIVE[2] and not (self.promoted or self.sums_rows)
 
-    def tiles(self, target: Target, chunked: bool) -> list[Tile]:
-        """The tile classes that a target can hold."""
-        tiles, others, small, small_others = self.family
+    def tiles(self, target: Target, read_bytes: int) -> list[Tile]:
+        """The tile classes that a target can hold, if lanes read at least so much at once."""
+        chunked = read_bytes == VECTOR_BYTES
+        tiles, others, small, small_others, for_words = self.family
         if target.async_copy:
             tiles, others = tiles + small, others + small_others
         if not chunked:
-            copied = [tile for tile in tiles if self.copies_elements and tile.is_small]
-            tiles = (*copied, *others)
+            is_copied = self.copies_words and read_bytes >= WORD_BYTES
+            copied = (*for_words, *(tile for tile in tiles if tile.is_small))
+            tiles = (*copied, *others) if is_copied else others
         found: dict[tuple[int, ...], Tile] = {}
         for tile in tiles:
             if self._fits(tile, chunked, target):
-                found.setdefault(tile[:3], tile)
+                found.setdefault((*tile[:3], tile.waves == 1), tile)
         return list(found.values())
 
     def sum_registers(self, tile: Tile, target: Target) -> int:
@@ -214,7 +237,9 @@ class Method(NamedTuple):
             # The other half of the unit is for the next launch, which can then start early.
             most, room = _STREAMING_STAGES, target.shared_bytes - target.unit_shared_bytes // 2
         else:
-            most, room = _STAGES, target.shared_bytes
+            # A long step hides as much with a stage less, which leaves room for another block.
+            is_long = self._stage_bytes(tile) >= _LONG_STAGE_BYTES and tile.k * tile.waves > 64
+            most, room = _STAGES - is_long, target.shared_bytes
         return min(most, room // self._stage_bytes(tile))
 
     def shared_bytes(self, tile: Tile, stages: int) -> int:
@@ -262,7 +287,7 @@ def _ways(
     """The types as which a target can multiply these, the best first."""
     rates = dict(target.matrix_rates)
     if a.size > 1 and b.size > 1:
-        both = _TFLOAT32 if a == float32 and fast and _TFLOAT32.name in rates else a
+        both = TFLOAT32 if a == float32 and fast and TFLOAT32.name in rates else a
         # Where only doubles have a matrix instruction, it outruns plain arithmetic on floats.
         if both == float32 and rates.get("float32", _SCALAR_RATE) < rates.get("float64", 0):
             return [((float64, float64), _AS_DOUBLES)]

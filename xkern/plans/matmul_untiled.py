@@ -10,7 +10,7 @@ from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
 from .arguments import ceil_div, i32, record
 from .epilogue import results, sum_seconds
-from .product import Product, is_row_major, schedule, slowest
+from .product import Product, is_row_major, schedule, slowest, with_host_seconds
 from .recipe import MAX_BLOCKS, Recipe, instantiate
 
 _THREADS = 256
@@ -146,7 +146,8 @@ def estimates(product: Product, target: Target) -> Iterator[tuple[float, Config]
     if work.nbytes < _FEW_BYTES and work.matrices < _FEW_MATRICES:
         return
     for config in _choices(work, transposed, target):
-        yield seconds(work, config, target) + sum_seconds(product, config.splits, target), config
+        total = seconds(work, config, target) + sum_seconds(product, config.splits, target)
+        yield with_host_seconds(total, config.splits > 1), config
 
 
 def _power_of_two(least: int) -> int:

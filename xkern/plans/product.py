@@ -15,11 +15,14 @@ from .recipe import MAX_BLOCKS, Operand, Recipe
 
 # What one more launch adds to a call: its gap on the device, and a share of its host cost.
 LAUNCH_SECONDS = 1.5e-6
+# Python's time for a call, and for each further launch. A graph's replay takes none of it, and
+# only a share of a call's wait for it counts.
+_CALL_SECONDS, _HOST_LAUNCH_SECONDS, _HOST_SHARE = 8e-6, 4e-6, 0.15
 # The share of the peak bandwidth that a streaming kernel reaches.
 STREAMING_EFFICIENCY = 0.9
 
 SECTOR_BYTES = 32  # Memory is slow to write a part of one.
-_CACHE_LINE_BYTES = 128
+CACHE_LINE_BYTES = 128
 _MOST_GROWTH = 1.5
 
 
@@ -117,6 +120,12 @@ def streaming_seconds(nbytes: int, target: Target) -> float:
     return nbytes / (STREAMING_EFFICIENCY * target.bandwidth)
 
 
+def with_host_seconds(seconds: float, further_launches: int) -> float:
+    """A product's time on the device, and more if its further launches keep the device waiting."""
+    host = _CALL_SECONDS + further_launches * _HOST_LAUNCH_SECONDS
+    return seconds + _HOST_SHARE * max(0, host - max(seconds, _CALL_SECONDS))
+
+
 def slowest(overlap: float, *times: float) -> float:
     """Of things at once. With an `overlap` of 1 none hides another, and with infinity wholly."""
     return float(sum([time**overlap for time in times]) ** (1 / overlap))
@@ -156,9 +165,7 @@ def relaid_lines(lines: Layout, dtype: DType) -> tuple[Layout, Layout]:
     *outer, length = source.shape
     nbytes = length * dtype.size
     # Whole cache lines are quicker to read, and cost long lines little.
-    pitch = round_up(
-        nbytes, _CACHE_LINE_BYTES if nbytes >= 16 * _CACHE_LINE_BYTES else VECTOR_BYTES
-    )
+    pitch = round_up(nbytes, CACHE_LINE_BYTES if nbytes >= 16 * CACHE_LINE_BYTES else VECTOR_BYTES)
     return source, Layout.dense((*outer, pitch // dtype.size), dtype)
 
 
@@ -168,7 +175,7 @@ def relay_seconds(layout: Layout, target: Target, element_bytes: int = 0) -> flo
     Infinite if padding short lines or spelling out broadcast ones would outgrow the operand.
     """
     source, padded = relaid_lines(by_lines(layout), layout.dtype)
-    if padded.size > _MOST_GROWTH * layout.stored.size + _CACHE_LINE_BYTES:
+    if padded.size > _MOST_GROWTH * layout.stored.size + CACHE_LINE_BYTES:
         return math.inf
     moved = source.nbytes + padded.size * (element_bytes or layout.dtype.size)
     return streaming_seconds(moved, target)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xkern.plans import Recipe
-from xkern.plans.product import Product
+from xkern.plans.product import Product, with_host_seconds
 from xkern.plugin import Declined, MatmulProblem, Target
 
 from . import few_rows
@@ -28,6 +28,7 @@ WIDENING_TILES = (
 )
 
 _ONE_STEP = 64
+_SHORT_SUMS = 1.2  # The stores of one step's sums hide behind nothing, and outlast the estimate.
 _NARROWEST = TILES[0]
 _MAX_EXTENT = 2**31 - 2**12  # Coordinates are 32-bit, and tiles reach past the end.
 
@@ -52,7 +53,8 @@ def plan(problem: MatmulProblem, target: Target) -> Recipe:
     if len(problem.batch) > BATCH_RANK - shape.method.splits_floats:
         raise Declined("TMA has too few axes for the batch")
 
-    if _is_portable_quicker(product, estimate / 1e6, copies, target):
+    seconds = with_host_seconds(estimate / 1e6, copies + (config.splits > 1))
+    if _is_portable_quicker(product, seconds, copies, target):
         cause = "needs no copy for TMA" if copies else "leaves less of its tiles empty"
         raise Declined(f"the portable kernel {cause}, and is quicker")
     return build(product, config, target)
@@ -62,12 +64,17 @@ def _is_portable_quicker(product: Product, seconds: float, copies: bool, target:
     problem = product.problem
     if problem.tile or problem.batch_invariant:  # The latter's choice may not depend on m.
         return False
-    if not copies and min(problem.m, problem.n, problem.k) > THIN_ROWS:
+    is_small_batch = product.sizes[0] > 1 and max(problem.m, problem.n) <= GROUP_ROWS
+    if not (copies or is_small_batch) and min(problem.m, problem.n, problem.k) > THIN_ROWS:
         return False
     from xkern.plans import matmul, matmul_untiled
 
     # Past a step or so, no loop over tiles beats one that TMA feeds from the operands themselves.
-    kernels = (matmul, matmul_untiled) if copies or problem.k <= _ONE_STEP else (matmul_untiled,)
+    is_short = problem.k <= _ONE_STEP
+    kernels = (
+        (matmul, matmul_untiled) if copies or is_short or is_small_batch else (matmul_untiled,)
+    )
+    seconds *= _SHORT_SUMS if is_short else 1
     return any(
         each < seconds for kernel in kernels for each, _ in kernel.estimates(product, target)
     )

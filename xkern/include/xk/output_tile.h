@@ -77,6 +77,32 @@ struct OutputTile : Finisher {
     }
   }
 
+  // The same for Count runs, each `Down` rows or `Across` columns from the one before. They must
+  // be single sums, or pass takes_whole_runs(). With no branch, their waits overlap.
+  template <int Down, int Across, class Sum, int Run, int Count>
+  XK_DEVICE void store_spaced(int row, int column, const Vector<Sum, Run> (&runs)[Count]) const {
+    Vector<Out, Run> results[Count];
+#pragma unroll
+    for (int at = 0; at < Count; ++at) {
+      if constexpr (Finisher::Plain) {
+        results[at] = rounded<Out, Run>(runs[at].values);
+      } else {
+        typename Finisher::Value values[Run];
+        finish_run<Run>(row + at * Down, column + at * Across, runs[at].values, values);
+        results[at] = rounded<Out, Run>(values);
+      }
+    }
+    Out* target = origin + row * row_stride + column * column_stride;
+    const i64 step = Down * row_stride + Across * column_stride;
+    const int room = row < rows && column < columns ? (Down ? rows - row : columns - column) : 0;
+#pragma unroll
+    for (int at = 0; at < Count; ++at, target += step) {
+      if (at * (Down + Across) < room) {
+        store_global(reinterpret_cast<Vector<Out, Run>*>(target), results[at]);
+      }
+    }
+  }
+
   // Finishes and stores everything that `sums.for_each_run` visits.
   template <class Sums>
   XK_DEVICE void store(const Sums& sums) const {

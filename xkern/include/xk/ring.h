@@ -40,4 +40,27 @@ XK_DEVICE void run_ring(Loaders& loaders, int count, Use use) {
   }
 }
 
+// The same for loaders that need no registers. It calls use(stage, refill), which must call
+// refill() once. No step has a branch, so the copies can be started between its products.
+template <int Stages, class Loaders, class Use>
+XK_DEVICE void run_direct_ring(Loaders& loaders, int count, Use use) {
+  int next = 0, read_stage = 0, write_stage = Stages - 1;
+#pragma unroll 1
+  for (; next < Stages - 2; ++next) {
+    if (next < count) loaders.start(next + 1, next);
+    commit_copies();
+  }
+  const auto step = [&](auto start) {
+    wait_copies<Stages - 2>();
+    sync_block();
+    use(read_stage, [&] { start(), commit_copies(); });
+    write_stage = read_stage;
+    read_stage = read_stage + 1 == Stages ? 0 : read_stage + 1;
+  };
+#pragma unroll 1
+  for (; next < count; ++next) step([&] { loaders.start(write_stage, next); });
+#pragma unroll 1
+  for (; next < count + Stages - 1; ++next) step([] {});
+}
+
 }  // namespace xk

@@ -56,6 +56,11 @@ struct TileShare {
     return piece * LineStep < (KMajor ? rows : depth) - first_line ? elements : 0;
   }
 
+  // Whether any of a piece does, in a whole tile.
+  XK_DEVICE bool exists(int piece) const {
+    return KMajor ? piece * LineStep < rows - first_line : position < rows && owns(piece);
+  }
+
   XK_DEVICE T* slot(const Tile& tile, int piece) const {
     return tile.in_line(first_line, position, piece * LineStep);
   }
@@ -141,7 +146,10 @@ struct AsyncChunkLoader : ChunkReader<Tile, Tile::Order, Threads, false> {
 #pragma unroll
     for (int piece = 0; piece < Reader::Pieces; ++piece) {
       // Most of a small tile may be missing, and the cache is slow to serve one chunk many times.
-      if (Tile::Rows > 64 || this->count(piece, Tile::Depth)) copy(tile, index, piece, VectorBytes);
+      const bool is_wanted = Tile::Rows > 64 ? this->owns(piece) : this->exists(piece);
+      auto* const slot = this->slot(tile, piece);
+      const auto* const source = this->source(index, piece);
+      if (is_wanted) copy_async(slot, source, VectorBytes);
     }
   }
 
@@ -210,24 +218,33 @@ struct TransposingLoader : ChunkReader<Tile, Major::Row, Threads, true> {
   }
 };
 
-// For any strides and alignment. Neighbouring lanes read neighbours along the tile's major axis.
-template <class Tile, int Threads>
-struct ElementLoader : TileShare<Tile, Tile::Order, Threads, 1> {
+// Where a thread's pieces lie, for any strides. Neighbouring lanes take neighbours in a line.
+template <class Tile, int Threads, int Width>
+struct PieceWalk : TileShare<Tile, Tile::Order, Threads, Width> {
   using T = typename Tile::Element;
-  using Share = TileShare<Tile, Tile::Order, Threads, 1>;
-  using Share::KMajor, Share::Pieces;
+  using Share = TileShare<Tile, Tile::Order, Threads, Width>;
+  using Share::KMajor;
 
   const T* origin;  // This thread's first piece of the first tile.
   i64 piece_stride, tile_stride;
-  T held[Pieces];
 
-  XK_DEVICE ElementLoader(const Window<T>& window) : Share(window.rows) {
+  XK_DEVICE PieceWalk(const Window<T>& window) : Share(window.rows) {
     const i64 line_stride = KMajor ? window.row_stride : window.k_stride;
     const i64 element_stride = KMajor ? window.k_stride : window.row_stride;
     origin = window.corner + this->first_line * line_stride + this->position * element_stride;
     tile_stride = Tile::Depth * window.k_stride;
     piece_stride = Share::LineStep * line_stride;
   }
+};
+
+// For any strides and alignment.
+template <class Tile, int Threads>
+struct ElementLoader : PieceWalk<Tile, Threads, 1> {
+  using T = typename Tile::Element;
+  using Walk = PieceWalk<Tile, Threads, 1>;
+  using Walk::KMajor, Walk::Pieces, Walk::origin, Walk::piece_stride, Walk::tile_stride, Walk::Walk;
+
+  T held[Pieces];
 
   // A row that does not exist keeps the zeros that start_short() gave it.
   XK_DEVICE void start(const Tile&, int index) {
@@ -255,7 +272,7 @@ struct ElementLoader : TileShare<Tile, Tile::Order, Threads, 1> {
   // would be unrolled too late to keep `held` in registers.
   template <int Piece>
   XK_DEVICE void read_from(const T* from, i64 step) {
-    if (KMajor ? Piece * Share::LineStep >= this->rows - this->first_line : !this->owns(Piece))
+    if (KMajor ? Piece * Walk::LineStep >= this->rows - this->first_line : !this->owns(Piece))
       return;
     held[Piece] = *from;
     if constexpr (Piece + 1 < Pieces) read_from<Piece + 1>(from + step, step);
