@@ -17,6 +17,7 @@ _MOST_SUMS_AHEAD, _MOST_READS_AHEAD = 64, 16  # Of a lane.
 # With fewer registers of sums, such a loop may end and begin with products into the same ones.
 # For doubles, NVRTC 13.0 can leave out the wait between those two, and the sums come out wrong.
 _LEAST_DOUBLES_AHEAD = 32
+_FIRST_BLOCKS = 4  # About so many start together on a unit.
 _CLUSTERED_SHARE = 0.9
 _SCALAR_READS = 4  # With no matrix instruction, so many lanes of a wave read each element.
 _WAVES_AT_ONCE = 4  # That a unit's matrix instructions serve.
@@ -45,62 +46,65 @@ class Rates(NamedTuple):
 
     # A unit's time for one step is bound by the slowest of these.
     math: float = 1.53  # Over the peak, for 16 bits and less,
-    tfloat32_math: float = 2.75  # for TF32,
+    tfloat32_math: float = 3.28  # for TF32,
     wide_math: float = 1.07  # and for wider types.
     fragment_byte: float = 3e-12  # Seconds for each that a wave reads from shared memory.
     widening: float = 1.2e-11  # For each of those that an instruction widens,
     decoding: float = 4e-11  # that software does,
     doubling: float = 2e-11  # and each float that becomes a double.
     chunks: float = 0.12  # Over the unit's share of the memory's bandwidth.
-    element: float = 1.92e-11  # For each that is loaded alone through a register,
-    word: float = 9.19e-12  # each word that goes straight to shared memory,
-    pair: float = 4.78e-11  # and each two that go together.
-    read: float = 5.35e-11  # Each read, even of a row that does not exist.
-    line: float = 6.33e-10  # Each cache line that chunks touch,
-    word_line: float = 1.18e-10  # and that words do.
+    element: float = 2.95e-11  # For each that is loaded alone through a register,
+    word: float = 6.4e-12  # each word that goes straight to shared memory,
+    pair: float = 3.67e-11  # and each two that go together.
+    read: float = 4.35e-11  # Each read, even of a row that does not exist.
+    line: float = 4.5e-10  # Each cache line that chunks touch,
+    word_line: float = 9.63e-11  # and that words do.
     ahead_overlap: float = 4.0
     step_overlap: float = 2.19
-    alone: float = 0.0291  # The share of its step that a lone block adds,
-    alone_ahead: float = 0.0403  # or if it reads ahead.
+    alone: float = 0.0302  # The share of its step that a lone block adds,
+    alone_ahead: float = 0.0282  # or if it reads ahead.
     # A block that has its unit to itself also waits, in each step,
-    barrier: float = 7.14e-9
-    latency: float = 3.76e-7  # and for a load, which the ring's stages divide.
+    barrier: float = 1.86e-8
+    latency: float = 4.93e-7  # and for a load, which the ring's stages divide.
     # Once for each block.
     wave: float = 2.28e-9  # Of the unit's time, for each of its waves,
-    stored: float = 5.33e-11  # and each sum that it stores as it lies,
-    staged: float = 1.77e-11  # through shared memory,
-    staged_alone: float = 5.52e-11  # there and then by itself,
-    scattered: float = 3e-10  # or into a part of a sector.
-    exchanged: float = 1.39e-11  # For each word of the sums that teams or blocks add up.
-    block: float = 1.19e-7  # Of its own,
-    first_read: float = 1.87e-10  # with more for each read of a wave's first step,
-    last_store: float = 2.09e-8  # and for each register of a lane's sums.
-    teams: float = 5.4e-9
-    cluster: float = 6.9e-7
-    hiding: float = 0.0117  # The power of the blocks on a unit that divides those waits.
+    stored: float = 4.44e-11  # and each sum that it stores as it lies,
+    staged: float = 1.03e-11  # through shared memory,
+    staged_alone: float = 5.11e-11  # there and then by itself,
+    scattered: float = 2.5e-10  # or into a part of a sector.
+    exchanged: float = 6.29e-11  # For each word of the sums that teams or blocks add up.
+    block: float = 1.71e-7  # Of its own,
+    first_read: float = 1.61e-10  # with more for each read of a wave's first step,
+    last_store: float = 2.1e-8  # and for each register of a lane's sums.
+    teams: float = 5.15e-9
+    cluster: float = 5.57e-7
+    crowd: float = 3.97e-9  # For each block that starts by reading the same lines.
     memory: float = 1.0
-    cut: float = 16.5  # The bytes that it costs to start a step's piece of a line.
-    odd_cut: float = 62.2  # The same, within a cache line.
+    cut: float = 12.3  # The bytes that it costs to start a step's piece of a line.
+    odd_cut: float = 48.2  # The same, within a cache line.
     cache: float = 0.27  # For all that the blocks read, over the memory's bandwidth.
-    chip_overlap: float = 3.08
-    launch: float = 1.19e-6
+    chip_overlap: float = 2.77
+    launch: float = 9.55e-7
 
 
 RATES = Rates()
 # The matrix instructions for doubles are slow enough to hide more behind.
 DOUBLE_RATES = RATES._replace(
-    wide_math=0.893,
-    chunks=0.0931,
-    line=8.62e-11,
-    ahead_overlap=16.2,
-    step_overlap=1.44,
-    alone_ahead=0.568,
-    latency=1.3e-7,
-    scattered=1.11e-10,
-    first_read=4.24e-10,
-    cluster=1.07e-6,
-    cache=0.374,
-    chip_overlap=11.2,
+    wide_math=0.856,
+    chunks=0.0385,
+    line=1.46e-10,
+    ahead_overlap=5.79,
+    step_overlap=1.35,
+    alone_ahead=0.54,
+    latency=9.85e-8,
+    scattered=5.44e-11,
+    first_read=2.48e-10,
+    cluster=9.28e-7,
+    pair=8.01e-11,
+    word=2.43e-11,
+    memory=1.13,
+    cache=0.341,
+    chip_overlap=7.3,
 )
 
 
@@ -144,7 +148,8 @@ def seconds(
 ) -> float:
     matrices, m, n, k, method = work[:5]
     rates = rates or (DOUBLE_RATES if method.a.input == float64 else RATES)
-    blocks = matrices * ceil_div(m, tile.m) * ceil_div(n, tile.n) * tile.blocks * splits
+    down, across = ceil_div(m, tile.m), ceil_div(n, tile.n)
+    blocks = matrices * down * across * tile.blocks * splits
     per_unit = ceil_div(blocks, usable_units(tile, target))
     rounds = ceil_div(per_unit, resident_blocks(work, tile, stages, target))
     steps = ceil_div(k, tile.k * tile.blocks * splits)
@@ -166,13 +171,14 @@ def seconds(
     waits += (tile.teams > 1) * rates.teams + (tile.blocks > 1) * rates.cluster
     latency = rounds * rates.latency / max(stages - 1, 1)
     loop = steps * slowest(rates.step_overlap, busy * step, latency)
-    own = loop + per_unit * ends + rounds * waits * (rounds / per_unit) ** rates.hiding
+    own = loop + per_unit * ends + rounds * waits
+    own += min(max(down, across), _FIRST_BLOCKS * target.units) * rates.crowd
     larger, rows = (work.lines[0], tile.m) if m > n else (work.lines[1], tile.n)
     is_cut = k > tile.k if larger.along_k else max(m, n) > rows
     piece = (tile.k if larger.along_k else rows) * method.b.stored.size
     cut = rates.cut if larger.alignment >= min(piece, CACHE_LINE_BYTES) else rates.odd_cut
     memory = work.memory_seconds * (rates.memory + is_cut * cut / piece)
-    read = matrices * k * (m * ceil_div(n, tile.n) + n * ceil_div(m, tile.m)) * method.b.stored.size
+    read = matrices * k * (m * across + n * down) * method.b.stored.size
     cache = rates.cache * read / target.bandwidth
     return rates.launch + slowest(rates.chip_overlap, own, memory, cache)
 

@@ -28,7 +28,6 @@ WIDENING_TILES = (
 )
 
 _ONE_STEP = 64
-_SHORT_SUMS = 1.2  # The stores of one step's sums hide behind nothing, and outlast the estimate.
 _NARROWEST = TILES[0]
 _MAX_EXTENT = 2**31 - 2**12  # Coordinates are 32-bit, and tiles reach past the end.
 
@@ -74,7 +73,6 @@ def _is_portable_quicker(product: Product, seconds: float, copies: bool, target:
     kernels = (
         (matmul, matmul_untiled) if copies or is_short or is_small_batch else (matmul_untiled,)
     )
-    seconds *= _SHORT_SUMS if is_short else 1
     return any(
         each < seconds for kernel in kernels for each, _ in kernel.estimates(product, target)
     )
