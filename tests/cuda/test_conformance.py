@@ -5,14 +5,17 @@ import pytest
 from tests.cuda.architectures import built_for
 from tests.products import (
     KINDS,
+    LAYOUTS,
     UNTILED,
     WORDS,
+    Call,
     calls_in_words,
     check_every_code,
     check_every_tile,
     check_untiled,
 )
 from xkern.dtypes import FP8_TYPES
+from xkern.plans.matmul import Config
 from xkern.testing.suite import *
 from xkern.testing.suite.test_accumulator import TestAccumulator  # noqa: F401
 
@@ -42,6 +45,15 @@ def test_lines_that_are_aligned_to_words(name, read_bytes):
     device = built_for("native")
     for call, config in calls_in_words(name, read_bytes, device.target):
         call.check(device, config)
+
+
+@pytest.mark.parametrize("layouts", [LAYOUTS[1], LAYOUTS[2]], ids=["nt", "tn"])
+def test_doubles_are_summed_across_many_turns_of_the_loop(layouts):
+    """A compiler has left out the wait between one turn's last product and the next one's first."""
+    device = built_for("native")
+    kind = KINDS["float64"]
+    for tile in Call(kind, 8, 8, 8).tiles(device.target, chunked=True):
+        Call(kind, 72, 58, 441, layouts).check(device, Config(tile))
 
 
 @pytest.mark.parametrize("name", UNTILED)

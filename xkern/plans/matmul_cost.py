@@ -137,6 +137,7 @@ def reads_ahead(work: Work, tile: Tile, stages: int, target: Target) -> bool:
     return (
         method.copies_words
         and stages > 2
+        and tile.waves > 1
         and not (method.promoted or method.sums_rows or method.is_scalar)
         and least_sums <= method.sum_registers(tile, target) <= _MOST_SUMS_AHEAD
         and _reads(work, tile) <= _MOST_READS_AHEAD * tile.waves * target.lanes
