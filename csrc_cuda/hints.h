@@ -52,6 +52,12 @@ XK_DEVICE void copy_alone_async(Chunk* shared, const Chunk* global) {
                "l"(global)
                : "memory");
 }
+
+XK_DEVICE void copy_among_neighbours_async(Chunk* shared, const Chunk* global) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(global)
+               : "memory");
+}
 #endif
 
 XK_DEVICE i64 afresh(i64 value) {

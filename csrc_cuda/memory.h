@@ -58,6 +58,11 @@ XK_DEVICE T atomic_min(T* target, T value) {
   return atomicMin(target, value);
 }
 
+template <class T>
+XK_DEVICE T atomic_replace(T* target, T expected, T value) {
+  return atomicCAS(target, expected, value);
+}
+
 XK_DEVICE u32 atomic_load(const u32* source) {
   u32 value;
   asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");

@@ -27,6 +27,11 @@ template <class T>
 XK_DEVICE T atomic_min(T* target, T value) {
   return __atomic_fetch_min(target, value, __ATOMIC_RELAXED);
 }
+template <class T>
+XK_DEVICE T atomic_replace(T* target, T expected, T value) {
+  __atomic_compare_exchange_n(target, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+}
 
 template <class T>
 XK_DEVICE T atomic_load(const T* source) {

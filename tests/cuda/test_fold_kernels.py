@@ -38,6 +38,16 @@ def test_longer_rows_are_reread_from_the_cache_with_little_scratch(target):
     assert plan.scratch_bytes <= 2**18
 
 
+@pytest.mark.parametrize(
+    ("op", "options"), [("softmax", {"axis": 0}), ("quantize", {"block": (None, 1)})]
+)
+def test_long_columns_of_an_odd_width_are_read_once_with_little_scratch(op, options):
+    x = parse_array("16383x7167", bfloat16)
+    _, step = (plan := plan_call(op, [x], find_target("cuda:sm_90a"), options)).steps
+    assert step.kernel.name == f"xk_{op}_strips"
+    assert plan.scratch_bytes <= x.nbytes // 50
+
+
 def test_a_hopper_with_few_units_gets_only_portable_clusters():
     assert target_of(90, architecture(90)._replace(units=78)).cluster == 8
 

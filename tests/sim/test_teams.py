@@ -10,7 +10,7 @@ from tests.sweeps import sweep
 from xkern.commands.inspect import plan_call
 from xkern.dtypes import DTYPES, bfloat16, float16
 from xkern.layout import Layout
-from xkern.plans import team_costs, teams
+from xkern.plans import fold_strips, team_costs, teams
 from xkern.runtime import dispatch
 from xkern.testing import TIGHT, check_softmax, has_own_memory, integers, normal, place
 from xkern.testing.suite import device_fixture
@@ -24,7 +24,13 @@ device = device_fixture(*sweep(["sim:gfx950", "sim:gfx1100"], always=["sim:gfx11
 def a_few_of_each_kind(candidates, count):
     kinds = {}
     for team in candidates:
-        ways = (team.runs > 1, team.packed_lines > 0, team.stashed > 0, team.relayed)
+        ways = (
+            team.runs > 1,
+            team.packed_lines > 0,
+            team.stashed > 0,
+            team.relayed,
+            team.parts > 0,
+        )
         kind = (team.width, team.steps, team.cluster, *ways)
         kinds.setdefault(kind, []).append(team)
     choose = random.Random(0).sample
@@ -117,6 +123,43 @@ class TestRelay:
         x = varied((5, 20001))
         x[1].view(f"i{x.itemsize}")[:] = -1
         relayed(lambda: quantize(device, x, (1, None), TIGHT, TIGHT))
+
+
+class TestStrips:
+    """The simulator runs one block at a time, so each strip's first stands in for the others."""
+
+    @pytest.fixture
+    def in_strips(self, monkeypatch, with_each_team):
+        monkeypatch.setattr(fold_strips, "_PATIENCE", 1)
+        return lambda call: with_each_team(call, lambda team: team.parts)
+
+    # With 136 columns rows are whole chunks but not whole sectors. The last of 127 is cut short.
+    @pytest.mark.parametrize("shape", [(700, 301), (2, 333, 136), (3, 127), (41, 9)], ids=str)
+    @pytest.mark.parametrize("offset", [0, 8])
+    def test_softmax_of_spoilt_and_masked_columns(self, device, in_strips, shape, offset):
+        x = mostly_masked(shape, -2).astype(bfloat16.numpy)
+        x[..., 0], x[..., 1, -1] = -np.inf, np.nan
+        x[..., 7].view(np.int16)[:] = -1  # A NaN with the bits of a state that is not there yet.
+        out = DENSE._replace(offset=offset)
+        in_strips(lambda: softmax(device, x, TIGHT, out, axis=-2))
+
+    def test_softmax_in_place(self, device, in_strips):
+        x = mostly_masked((700, 99), 0)
+
+        def in_place():
+            array = place(x, device, DENSE)
+            check_softmax(xk.softmax(array, axis=0, out=array).numpy(), x, axis=0)
+
+        in_strips(in_place)
+
+    def test_rows_with_gaps_keep_them(self, device, in_strips):
+        x, view = normal((300, 70), "float32"), DENSE._replace(pitch="odd")
+        in_strips(lambda: softmax(device, x, view, view, axis=0, log=True))
+
+    def test_quantize(self, device, in_strips):
+        x = varied((704, 203))
+        x[:, 1].view(f"i{x.itemsize}")[:] = -1
+        in_strips(lambda: quantize(device, x, (None, 1), TIGHT, TIGHT))
 
 
 def test_columns_that_are_quantized_from_shared_memory(device, with_each_team):

@@ -187,7 +187,8 @@ RUNGS = {
     "two launches": team(lambda each: each.runs > 1),
 }
 PACKED = team(lambda each: each.packed_lines)
-STASHED = team(lambda each: each.stashed and each.cluster == 1)
+STASHED = team(lambda each: each.stashed and each.cluster == 1 and not each.parts)
+IN_STRIPS = team(lambda each: each.parts)
 RELAYED = team(lambda each: each.relayed)
 
 
@@ -212,6 +213,7 @@ FOLDS = {
     "stashed rows": Case(softened((2, 9000)), STASHED),
     "stashed columns": Case(softened((1100, 16), axis=0), STASHED),
     "stashed weights": Case(softened((2, 9000), softcap=3.0), STASHED),
+    "strips of odd columns": Case(softened((2, 1100, 135), axis=1), IN_STRIPS),
     "relayed rows": Case(softened((3, 20001)), RELAYED),
     "a relay that folds and writes at once": Case(
         softened((3, 20001), F32), with_facts(RELAYED, cache_bytes=2**18)
@@ -275,6 +277,7 @@ COPIES = {
     "flat quantized runs": Case(scaled((70, 301), (1, 32))),
     "flat runs inside a chunk": Case(scaled((70, 131), (1, 128))),
     "quantized columns": Case(scaled((1100, 24), (None, 1)), STASHED),
+    "odd quantized columns": Case(scaled((1104, 135), (None, 1)), IN_STRIPS),
     "quantized tiles": Case(scaled((136, 272), (128, 128))),
     "wide quantized tiles": Case(scaled((70, 301), (2, 32))),
     "tall quantized tiles": Case(scaled((521, 70), (128, 1), out=TURNED)),

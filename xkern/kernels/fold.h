@@ -21,6 +21,7 @@
 
 #include <xk/chunk.h>
 #include <xk/reduce_ops.h>
+#include <xk/runs.h>
 
 namespace xk {
 
@@ -213,9 +214,11 @@ struct Share {
     return fold.summarize(whole);
   }
 
+  // Stores the `wanted` elements of each piece.
   template <Use use = Use::Again>
   XK_DEVICE void store(typename Fold::Element* target, i64 stride,
-                       const typename Fold::Summary* summaries, const Fold& fold) {
+                       const typename Fold::Summary* summaries, const Fold& fold,
+                       u32 wanted = WholeRun<Width>) {
     for_each_step([&](int step, bool exists) {
       if (!exists) return;
       Value values[Width] = {};
@@ -230,7 +233,12 @@ struct Share {
       }
       if constexpr (Keeps) fold.map_kept(summaries, Lines, values);
       auto elements = fold.template elements<Width>(values);
-      if constexpr (use == Use::Last) {
+      if (wanted != WholeRun<Width>) {
+#pragma unroll
+        for (int index = 0; index < Width; ++index) {
+          if (wanted >> index & 1) target[step * stride + index] = elements[index];
+        }
+      } else if constexpr (use == Use::Last) {
         store_last(reinterpret_cast<decltype(elements)*>(target + step * stride), elements);
       } else {
         store_vector(target + step * stride, elements);

@@ -61,7 +61,8 @@ struct FoldLines {
     int members;
     int runs;                                     // The states that Finish merges.
     int team_shift, member_shift, cluster_shift;  // Logarithms: in a block, and blocks in a team.
-    int stash_rounds, stash_offset;
+    int stash_chunks, stash_offset;
+    int makes_way;  // Whether the next kernel may start before this one ends.
     typename Fold::Params fold;
   };
 
@@ -167,7 +168,7 @@ struct FoldLines {
     const i64 x_stride = Stride(params.x_stride), element_stride = Stride(params.element_stride);
     const In* source = line.x + line.first * x_step;
     Body body;
-    const Stash<Fold, Across> stash(shared_memory() + params.stash_offset, params.stash_rounds,
+    const Stash<Fold, Across> stash(shared_memory() + params.stash_offset, params.stash_chunks,
                                     line.steps - Steps);
     Edge edge;
     edge.count = line.edge >= 0;
@@ -182,7 +183,7 @@ struct FoldLines {
       }
     }
     wait_for_earlier_kernels();
-    let_next_kernel_start();
+    if (params.makes_way) let_next_kernel_start();
 
     if constexpr (pass == Pass::Finish) {
       if (Fold::Rereads) edge.load(line.x + line.edge, 0);

@@ -7,32 +7,9 @@
 #pragma once
 
 #include <kernels/fold_lines.h>
+#include <kernels/mailbox.h>
 
 namespace xk {
-
-// Where one block leaves a state for others. It has every bit set until then, so it is its own flag
-// and needs no fence. A state is one or two floats, in which those bits would be NaN.
-template <class State>
-class Mailbox {
- public:
-  XK_DEVICE explicit Mailbox(State* place) : word(reinterpret_cast<Word*>(place)) {}
-
-  XK_DEVICE void post(const State& state) const {
-    atomic_store(word, lesser<Word>(bit_cast<Word>(state), Empty - 1));
-  }
-
-  XK_DEVICE State await() const {
-    Word seen = atomic_load(word);
-    while (seen == Empty) seen = atomic_load(word);
-    return bit_cast<State>(seen);
-  }
-
- private:
-  using Word = Select<sizeof(State) == sizeof(u32), u32, u64>;
-  static constexpr Word Empty = ~Word{0};
-
-  Word* word;
-};
 
 template <class Fold, int BlockThreads, int Steps>
 struct FoldRelay {

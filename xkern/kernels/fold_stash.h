@@ -17,9 +17,9 @@ class Stash {
   static constexpr int Slots =
       KeepsValues<Fold> ? sizeof(typename Round::Kept) / VectorBytes : Steps;
 
-  // Each thread has room for `rounds`. This one has `count` chunks.
-  XK_DEVICE Stash(u8* shared, int rounds, int count)
-      : first(reinterpret_cast<Chunk*>(shared) + thread_index() / Lanes * Lanes * Slots * rounds +
+  // Each thread has `room` slots. This one has `count` chunks.
+  XK_DEVICE Stash(u8* shared, int room, int count)
+      : first(reinterpret_cast<Chunk*>(shared) + thread_index() / Lanes * Lanes * room +
               lane_index()),
         count(count) {}
 
@@ -29,13 +29,20 @@ class Stash {
 #pragma unroll
       for (int step = 0; step < Steps; ++step, source += stride) {
         if (step >= round.count) break;
-        if constexpr (AsyncCopy) {
+        if constexpr (AsyncCopy && Across) {
+          copy_among_neighbours_async(slots + step * Lanes, reinterpret_cast<const Chunk*>(source));
+        } else if constexpr (AsyncCopy) {
           copy_async(slots + step * Lanes, source, VectorBytes);
         } else {
           slots[step * Lanes] = round.pieces[step];
         }
       }
     });
+  }
+
+  // One more, which did not come whole from memory.
+  XK_DEVICE void append(const Chunk& chunk) const {
+    first[(count / Steps * Slots + count % Steps) * Lanes] = chunk;
   }
 
   XK_DEVICE void survey(typename Fold::State* states, const Fold& fold) const {
@@ -61,7 +68,8 @@ class Stash {
   }
 
   XK_DEVICE void store(typename Fold::Element* target, i64 stride,
-                       const typename Fold::Summary* summaries, const Fold& fold) const {
+                       const typename Fold::Summary* summaries, const Fold& fold,
+                       u32 wanted = WholeRun<PerChunk<In>>) const {
     for_each_round([&](Round& round, const Chunk* slots) {
       if constexpr (KeepsValues<Fold>) {
         Vector<Chunk, Slots> kept;
@@ -71,7 +79,7 @@ class Stash {
       } else {
         round.take(slots, Lanes);
       }
-      round.store(target, stride, summaries, fold);
+      round.store(target, stride, summaries, fold, wanted);
       target += Steps * stride;
     });
   }

@@ -11,6 +11,7 @@ from . import team_costs, teams
 from .arguments import ceil_div
 from .fold_packed import launch_packed
 from .fold_relay import launch_relay
+from .fold_strips import launch_strips
 from .fold_walk import Fold, Lines, Walk, lines_params, partials, with_last_axes
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
@@ -58,8 +59,9 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
     steps = lines.steps
     side_by_side, gap = x.axes[-1] if x.ndim else (1, 0)
     across = side_by_side > 1 and 0 < abs(gap) < abs(steps[0]) and abs(steps[1]) != 1
-    ragged = False
+    ragged, margin = False, 0
     if across:
+        margin = _margin(lines, walk) if aligned else 0
         strides = [*steps, side_by_side, *x.strides[:-1], *elements.strides[:-1]]
         chunked = aligned and gap == elements.strides[-1] == 1
         chunked &= not any(stride % width for stride in strides)
@@ -88,7 +90,22 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         in_place=aligned and elements.dtype.size == x.dtype.size and pitch == run,
         side_by_side=side_by_side if across and abs(gap) == 1 else 1,
         whole_lines=run == lines.x.layout.shape[-1] and not overlap,
+        margin=margin if run == lines.x.layout.shape[-1] else 0,
     )
+
+
+def _margin(lines: Lines, walk: Walk) -> int:
+    """As Work has it, for aligned arrays."""
+    if not walk.elements or walk.x.ndim > 2:
+        return 0
+    *read, gap = lines.steps[0], *walk.x.strides
+    *written, written_gap = lines.steps[1], *walk.elements.strides
+    width, columns = VECTOR_BYTES // walk.x.dtype.size, walk.x.shape[-1]
+    are_alike = not any((a - b) % width for a, b in zip(read, written, strict=True))
+    if not (gap == written_gap == 1 and are_alike and min(read) >= columns):
+        return 0
+    sector = teams.SECTOR_BYTES // walk.elements.dtype.size
+    return sector if any(stride % sector for stride in written) else 0
 
 
 def launch(
@@ -108,9 +125,13 @@ def launch(
         return launch_packed(recipe, fold, lines, job, team)
     if team.relayed:
         return launch_relay(recipe, fold, lines, job, team, target)
-    stash_rounds, stash_bytes = teams.stash(team, job)
+    if team.parts:
+        return launch_strips(recipe, fold, lines, job, team, target)
     ladder_bytes = team.ladder_bytes(fold.state_bytes, target.lanes)
-    params = lines_params(fold, lines, run, team, (stash_rounds, ladder_bytes), state_axis)
+    blocks = ceil_div(job.lines // team.lines, team.per_block) * team.cluster
+    stash = teams.stash_chunks(team, job), ladder_bytes
+    makes_way = not team_costs.crowds(team, job, target)
+    params = lines_params(fold, lines, run, team, stash, state_axis, makes_way)
     kernel = instantiate(
         fold.name,
         "kernels/fold_lines.h",
@@ -123,8 +144,7 @@ def launch(
         team.most_threads(job),
         prelude=f"#include <{fold.header}>",
     )
-    blocks = ceil_div(job.lines // team.lines, team.per_block) * team.cluster
-    shared_bytes = ladder_bytes + stash_bytes
+    shared_bytes = teams.shared_bytes(team, job, target)
     return launch_in_slices(
         recipe, kernel, params, blocks, team.threads, shared_bytes, team.cluster
     )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ..dtypes import DTYPES
-from ..layout import VECTOR_BYTES, Layout
+from ..layout import VECTOR_BYTES
 from ..plugin import Target
-from .arguments import ceil_div, divisor, i32, record, round_up
-from .copy import Effects, copy_into
+from .arguments import Address, ceil_div, divisor, i32, record
 from .fold_walk import Fold, Lines, lines_params, partials, with_last_axes
+from .mailboxes import empty_mailboxes
 from .recipe import Operand, Recipe, instantiate
 from .teams import Team, Work
 
@@ -25,18 +25,15 @@ def launch_relay(
     slack = int(_SLACK * target.cache_bytes) // (team.capacity * work.element_bytes)
     lag = min(blocks, runs + slack)
 
-    word = DTYPES["uint32"]
-    states = partials(lines.x.layout, runs, word._replace(size=fold.state_bytes), team)
-    words = round_up(VECTOR_BYTES + states.nbytes, VECTOR_BYTES) // word.size
-    scratch = Operand(recipe.scratch(words * word.size), Layout.dense((words,), word))
-    copy_into(recipe, scratch.view([(0, 1)]), scratch, Effects(fill=2**32 - 1))
+    states = partials(lines.x.layout, runs, DTYPES["uint32"]._replace(size=fold.state_bytes), team)
+    counter = empty_mailboxes(recipe, VECTOR_BYTES + states.nbytes)
 
     lines = lines._replace(
         results=lines.results and with_last_axes(lines.results, (runs, 0)),
-        states=Operand(scratch.view([], VECTOR_BYTES // word.size).address, states),
+        states=Operand(Address(counter.slot, counter.offset + VECTOR_BYTES), states),
     )
     params = record(
-        counter=scratch.address,
+        counter=counter,
         lag=i32(lag),
         runs=divisor(runs),
         lines=record(first_block=i32(0), rest=lines_params(fold, lines, team.capacity, team)),

@@ -103,8 +103,9 @@ def lines_params(
     team: Team,
     stash: tuple[int, int] = (0, 0),
     state_axis: tuple[int, int] = (0, 0),
+    makes_way: bool = True,
 ) -> Field:
-    """Those of xk::FoldLines after the first. `stash` is its rounds and where it starts."""
+    """Those of xk::FoldLines after the first. `stash` is its slots and where it starts."""
     walk = Walk.of(lines, run)
     count = walk.x.size // team.lines
     shape = [*walk.x.shape[:-1], count // math.prod(walk.x.shape[:-1])]
@@ -136,5 +137,6 @@ def lines_params(
         runs=i32(state_axis[0]),
         shifts=i32(*(n.bit_length() - 1 for n in (team.per_block, team.members, team.cluster))),
         stash=i32(*stash),
+        makes_way=i32(makes_way),
         fold=fold.params,
     )

@@ -127,12 +127,13 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
     tiles = Tiles.of(x, [result])
     shape, written = x.layout.shape, fastest_axis(data.layout)
     transposes = written != len(shape) - 1 and min(shape[written], shape[-1]) >= LEAST_TRANSPOSED
-    if len(blocked) == 1 and not transposes and not _joined_rows(x, result, target):
+    if len(blocked) == 1 and not transposes:
         along = blocked[0]
         quantization = f"xk::Quantization<{x.layout.dtype.cpp}, {data.layout.dtype.cpp}>"
         fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
         lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
-        if _folds_best(work(fold, lines, block[along]), tiles, target):
+        job = work(fold, lines, block[along])
+        if _folds_best(job, tiles, _joined_rows(x, result, target), target):
             return fold_lines(recipe, fold, lines, target, block[along])
     if tiles and not tiles.are_wasted(target):
         return tiles.launch(recipe, target)
@@ -155,7 +156,9 @@ def _with_narrow_rows_joined(x: Operand, result: Result) -> tuple[Operand, Resul
     return x, Result(data, scales.view(scales.layout.axes[:-1]), joined)
 
 
-def _folds_best(job: teams.Work, tiles: Tiles | None, target: Target) -> bool:
+def _folds_best(job: teams.Work, tiles: Tiles | None, joined_rows: int, target: Target) -> bool:
+    if joined_rows:  # Two reads of chunks beat one by element.
+        return team_costs.fastest(job, target).parts > 0
     if tiles and tiles.are_full:
         # On shorter lines a fold's threads have too little to do.
         is_long = job.length * job.element_bytes >= _FOLDED_BYTES * (2 if job.ragged else 1)
@@ -220,7 +223,7 @@ def _scale(recipe: Recipe, x: Operand, data: Operand, multipliers: Operand, bloc
 
 
 def _joined_rows(x: Operand, result: Result, target: Target) -> int:
-    """As rows_to_join, if blocks are whole columns. Two reads of chunks beat one by element."""
+    """As rows_to_join, if blocks are whole columns."""
     layout = x.layout
     if result.block != (layout.shape[0], 1) or result.data.layout.strides != layout.strides:
         return 0

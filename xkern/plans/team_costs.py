@@ -12,7 +12,7 @@ import math
 
 from ..plugin import Target
 from .arguments import ceil_div, round_up
-from .teams import Team, Work, candidates, resident_threads, shared_pitch
+from .teams import SECTOR_BYTES, Team, Work, candidates, resident_threads, shared_pitch, strips_of
 
 # Instructions of one thread, beside the fold's own.
 _START = 290.0
@@ -35,8 +35,9 @@ _BANDWIDTH_SHARE = 0.91
 # Each stretch of memory that a block reads costs as much as this many more bytes would.
 _ROW_STRETCH_BYTES = 2.1
 _COLUMN_STRETCH_BYTES = 12.0
-_SECTOR_BYTES = 32
-_SHARED_SECTOR_BYTES = 13.0  # More again, if neighbouring blocks each write a part of a sector.
+# Columns that are kept are read with their neighbours, which helps from this width on.
+_WIDE_BYTES, _WIDE_STRETCH_BYTES = 64, 6.0
+_SHARED_SECTOR_BYTES = 20.0  # More again, if neighbouring blocks each write a part of a sector.
 _PART_OF_SECTOR = 0.18  # What each further store into one sector adds.
 # What a state costs, in its own bytes: to reach the second launch, and for each run that reads it.
 _PASSED_STATES = 4.9
@@ -46,6 +47,14 @@ _RELAY_START_SECONDS = 4.5e-6
 _RELAY_BANDWIDTH_SHARE = 0.84
 # Shares of the cache. A line of the first is all reread from it, and one longer by the second not.
 _RELAY_HELD, _RELAY_LOST = 0.1, 0.4
+
+_STRIPS_START_SECONDS = 4.5e-6
+_STRIPS_BANDWIDTH_SHARE = 0.80
+_PER_PART = 0.003  # Of the time, for each block of a strip.
+_PER_TILE = 1.0  # A block's own costs, in chunks of each thread.
+_EMPTY_COLUMNS = 0.7  # Those of a strip that is part filled cost too, by this power.
+
+_LONG_LIVED_LOADS = 8  # Rounds of loads, after which a late start of the next launch costs little.
 
 _SHARPNESS = 3.3  # With more, only the tightest of the three bounds counts.
 _ALONE = 0.29  # The share of a block's instructions that nothing in its wave hides.
@@ -61,9 +70,8 @@ _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 def fastest(work: Work, target: Target) -> Team:
     def cost(team: Team) -> float:
         # However quick its kernels are, a call lasts as long as the host takes to launch them.
-        return max(
-            seconds(team, work, target), (team.runs > 1 or team.relayed) * _TWO_LAUNCHES_SECONDS
-        )
+        takes_two = team.runs > 1 or team.relayed or team.parts > 0
+        return max(seconds(team, work, target), takes_two * _TWO_LAUNCHES_SECONDS)
 
     return min(candidates(work, target), key=cost)
 
@@ -72,6 +80,8 @@ def seconds(team: Team, work: Work, target: Target) -> float:
     """Apart from the first launch, which every team pays."""
     if team.relayed:
         return _relay_seconds(work, target)
+    if team.parts:
+        return _strips_seconds(team, work, target)
     length = max(1, team.run_length(work.length))
     runs = ceil_div(work.length, length) or 1
     if team.packed_lines:
@@ -110,12 +120,32 @@ def _relay_seconds(work: Work, target: Target) -> float:
     return _RELAY_START_SECONDS + moved / (_RELAY_BANDWIDTH_SHARE * target.bandwidth)
 
 
+def _strips_seconds(team: Team, work: Work, target: Target) -> float:
+    moved = work.lines * work.length * (work.element_bytes + work.written_bytes)
+    filled = work.side_by_side / (strips_of(team, work) * team.per_block * team.width)
+    overhead = (1 + _PER_PART * team.parts) * (1 + _PER_TILE / team.stashed)
+    rate: float = _STRIPS_BANDWIDTH_SHARE * target.bandwidth * filled**_EMPTY_COLUMNS
+    return _STRIPS_START_SECONDS + moved * overhead / rate
+
+
+def crowds(team: Team, work: Work, target: Target) -> bool:
+    """Whether a next launch like it would end up on too few units, if that started early.
+
+    Beside a few long-lived clusters there is room for all of it. Over a series of such launches
+    the units' shares drift apart, and the fullest sets the time.
+    """
+    blocks = ceil_div(work.lines // team.lines, team.per_block) * team.cluster
+    is_long = work.length >= _LONG_LIVED_LOADS * team.capacity
+    has_room = 2 * blocks <= target.units * (resident_threads(team, work, target) // team.threads)
+    return team.cluster > 2 and is_long and has_room
+
+
 def _lack_of_overlap(team: Team, work: Work, resident: int) -> float:
     """A block that keeps its lines reads, computes and writes in turn, and needs others between."""
     if not work.keeps_lines:
         return 1
     widened = work.keeps_values and work.element_bytes == 2
-    stashed = _STASHED_CHUNK * team.stashed * (1 + widened)
+    stashed = _STASHED_CHUNK * team.stashed * (1 + widened + team.across / 2)
     by_element = _FEW_BLOCKS / resident * (team.across and team.width == 1)
     return (1 + stashed + _LONE_BLOCK * (resident == 1)) * (1 + by_element)
 
@@ -188,8 +218,11 @@ def _bytes_moved(team: Team, work: Work, runs: int) -> float:
         elements = min(team.per_block * team.width, work.side_by_side)
         if elements == work.side_by_side:  # The members' stretches follow each other.
             elements *= team.members
-        extra = _COLUMN_STRETCH_BYTES
-        if team.width == 1 and work.written_bytes:
+        is_wide = (
+            work.keeps_lines and team.width > 1 and elements * work.element_bytes >= _WIDE_BYTES
+        )
+        extra = _WIDE_STRETCH_BYTES if is_wide else _COLUMN_STRETCH_BYTES
+        if work.margin or (team.width == 1 and work.written_bytes):
             extra += _SHARED_SECTOR_BYTES
     else:
         elements = team.members * team.width
@@ -197,5 +230,5 @@ def _bytes_moved(team: Team, work: Work, runs: int) -> float:
             elements *= team.per_block
         extra = _ROW_STRETCH_BYTES
     stretch = elements * work.element_bytes
-    partial = max(0, _SECTOR_BYTES / stretch - 1) * bool(work.written_bytes)
+    partial = max(0, SECTOR_BYTES / (elements * work.written_bytes or SECTOR_BYTES) - 1)
     return moved * (1 + extra / stretch + _PART_OF_SECTOR * partial)

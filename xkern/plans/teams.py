@@ -11,9 +11,11 @@ from ..plugin import Target
 from .arguments import ceil_div, round_up
 
 MAX_RUN = 2**30  # Kernels count along a line in 32 bits.
+SECTOR_BYTES = 32
+TILES_PER_UNIT = 3  # One reads while another computes and a third waits.
 _MOST_RUNS = 8192
 _MOST_RELAYED_RUNS = 1024  # Of a line. Each block reads the states of all.
-_MOST_BLOCKS = 2**22  # A relay is one launch, and HIP counts its threads in 32 bits.
+_MOST_BLOCKS = 2**22  # Of a launch that cannot be sliced. HIP counts its threads in 32 bits.
 _CACHED_SHARE = 1 / 3  # Of the cache. Little of a longer line is still there for a second read.
 _INBOX_BYTES = 16
 _MOST_STASHED = 32
@@ -41,6 +43,8 @@ class Work(NamedTuple):
     in_place: bool  # Whether what is written can take the input's place there.
     side_by_side: int  # How many lines are contiguous neighbours, if `across`.
     whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
+    # If columns can go by strips, as xk::FoldStrips takes them: its margin.
+    margin: int = 0
     cluster_members: int = MAX_RUN  # The most in a team that streams its lines over a cluster.
 
 
@@ -57,6 +61,7 @@ class Team(NamedTuple):
     packed_lines: int = 0  # How many lines a block moves through shared memory, if it does.
     stashed: int = 0  # The further chunks that a member holds in shared memory.
     relayed: bool = False  # Whether it folds one run and writes another, as xk::FoldRelay does.
+    parts: int = 0  # Any number of blocks that share columns, as in xk::FoldStrips.
 
     @property
     def threads(self) -> int:
@@ -69,7 +74,7 @@ class Team(NamedTuple):
     @property
     def stride(self) -> int:
         """The elements of a line from one piece of a member to its next."""
-        return self.members * self.cluster * self.width // self.lines
+        return self.members * (self.parts or self.cluster) * self.width // self.lines
 
     @property
     def capacity(self) -> int:
@@ -106,6 +111,9 @@ class Team(NamedTuple):
             return f"{self.members} threads for a row, {self.packed_lines} rows in shared memory"
         if self.relayed:
             return f"{self.members} threads for each {self.capacity} of a row, reread from cache"
+        if self.parts:
+            tile = f"{self.members * self.stashed}x{self.per_block * self.width}"
+            return f"{self.parts} tiles of {tile} in shared memory for each strip of columns"
         lines = f"{self.width} columns" if self.across else "a row"
         parts = f" in {self.runs} parts" if self.runs > 1 else ""
         stashed = f" and {self.stashed}x{self.width} in shared memory" if self.stashed else ""
@@ -135,30 +143,49 @@ def packed_bytes(team: Team, work: Work) -> tuple[int, int]:
     return x, elements
 
 
-def stash(team: Team, work: Work) -> tuple[int, int]:
-    """The rounds of an xk::Stash, and its bytes for a block."""
-    if not team.stashed:
-        return 0, 0
+def stash_chunks(team: Team, work: Work) -> int:
+    """The slots of an xk::Stash for each thread."""
+    if not work.keeps_values:
+        return team.stashed
+    # Values that are kept take the chunks' place, a whole round at a time.
     steps = 4 if team.across or work.element_bytes >= 4 else 2
-    # Values that are kept take the chunks' place.
-    round_bytes = steps * (
-        team.width * work.state_bytes // 2 if work.keeps_values else VECTOR_BYTES
-    )
-    rounds = ceil_div(team.stashed, steps)
-    return rounds, rounds * round_bytes * team.threads
+    return round_up(team.stashed, steps) * team.width * work.state_bytes // 2 // VECTOR_BYTES
+
+
+def _tile_ladder_bytes(team: Team, work: Work, target: Target) -> int:
+    """As FoldStrips::Shared."""
+    posted = work.margin + team.per_block * team.width
+    collected = posted + 2 * work.margin
+    states = team.threads // target.lanes * posted + max(1, team.threads // collected) * collected
+    return round_up(states * work.state_bytes + 4, VECTOR_BYTES)
+
+
+def strips_of(team: Team, work: Work) -> int:
+    """Of a matrix that goes by strips."""
+    return ceil_div(work.side_by_side + work.margin - 1, team.per_block * team.width)
+
+
+def _reserved_bytes(target: Target) -> int:
+    """The shared memory that a unit takes for itself with each block."""
+    return target.unit_shared_bytes % target.shared_bytes
 
 
 def shared_bytes(team: Team, work: Work, target: Target) -> int:
     """Of a block."""
     if team.packed_lines:
         return sum(packed_bytes(team, work))
-    return team.ladder_bytes(work.state_bytes, target.lanes) + stash(team, work)[1]
+    stash_bytes = stash_chunks(team, work) * VECTOR_BYTES * team.threads
+    if team.parts:
+        return _tile_ladder_bytes(team, work, target) + stash_bytes
+    return team.ladder_bytes(work.state_bytes, target.lanes) + stash_bytes
 
 
 def candidates(work: Work, target: Target) -> Iterator[Team]:
     if work.keeps_lines and work.width > 1:
         yield from _stashing_teams(work, target)
         yield from _relayed_teams(work, target)
+    if work.margin and work.keeps_lines and not work.keeps_values:
+        yield from _strip_teams(work, target)
     if work.packed_pitch is not None:
         yield from _packed_teams(work, target)
     for width, steps in _classes(work):
@@ -247,6 +274,25 @@ def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
                 yield team
 
 
+def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
+    width = VECTOR_BYTES // work.element_bytes
+    room = target.unit_shared_bytes // TILES_PER_UNIT - _reserved_bytes(target)
+    # Rows that are `margin` apart are misaligned alike, and a wave must have only such rows.
+    multiple = ceil_div(work.margin, _USUAL_THREADS // target.lanes)
+    for per_block in (8, 16):
+        team = Team(True, width, 0, _USUAL_THREADS // per_block, per_block, parts=1)
+        most = (room - _tile_ladder_bytes(team, work, target)) // (VECTOR_BYTES * team.threads)
+        most -= most % 4  # A stash goes in rounds of four.
+        if most <= 0 or work.margin > per_block * width:
+            continue
+        parts = round_up(ceil_div(work.length, team.members * most), multiple)
+        team = team._replace(parts=parts, stashed=ceil_div(work.length, team.members * parts))
+        blocks = work.lines // work.side_by_side * strips_of(team, work) * parts
+        # The three strips that wait for each other should fit on the chip together.
+        if 0 < 3 * parts <= TILES_PER_UNIT * target.units and blocks < _MOST_BLOCKS:
+            yield team
+
+
 def _relayed_teams(work: Work, target: Target) -> Iterator[Team]:
     team = Team(False, work.width, 4, _USUAL_THREADS, 1, relayed=True)
     runs = ceil_div(work.length, team.capacity)
@@ -311,8 +357,6 @@ def resident_threads(team: Team, work: Work, target: Target) -> int:
         span = shared_bytes(team, work, target)
         blocks = min(blocks, target.unit_shared_bytes * 3 // 4 // span)
     elif team.stashed:
-        reserved = target.unit_shared_bytes - target.shared_bytes
-        blocks = min(
-            blocks, target.unit_shared_bytes // (shared_bytes(team, work, target) + reserved)
-        )
+        taken = shared_bytes(team, work, target) + _reserved_bytes(target)
+        blocks = min(blocks, target.unit_shared_bytes // taken)
     return max(1, blocks) * team.threads

@@ -10,6 +10,10 @@ template <class Value>
 XK_DEVICE Value read_among_neighbours(const Value* source) {
   return load_global(source);
 }
+template <class Value>
+XK_DEVICE void copy_among_neighbours_async(Value* shared, const Value* global) {
+  copy_async(shared, global, sizeof(Value));
+}
 
 // Of global memory that the cache should give up before any other.
 template <class Value>

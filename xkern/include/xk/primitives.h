@@ -23,6 +23,7 @@
 // Atomic updates of global or shared memory, which return the old value and order nothing else.
 //   T atomic_add(T*, T)                     of i32, u32 and float
 //   T atomic_max(T*, T), atomic_min(T*, T)  of i32 and u32
+//   T atomic_replace(T*, T expected, T)     of u32 and u64; changes only what is as expected
 // Atomic accesses of a u32 or u64 in global memory, which other blocks see. They too order nothing.
 //   T atomic_load(const T*), void atomic_store(T*, T)
 //

@@ -143,6 +143,41 @@ XK_DEVICE V merge_all(const V* first, int stride, int count, Merge merge) {
   return total;
 }
 
+// Merges each of `values` over the lanes that are a multiple of `teams` apart, and calls
+// take(index, total) in one of them. At each rung a lane hands half its values to its partner, so
+// this is about one merge for each value, where an allreduce is one for each value and rung.
+template <int Bit = Lanes / 2, class V, int Count, class Merge, class Take>
+XK_DEVICE void scatter_over_lanes(const V (&values)[Count], Merge merge, int teams, Take take,
+                                  int first = 0) {
+  if constexpr (Count == 1 || Bit == 0) {
+    const u32 rest = Bit ? (2 * Bit - 1) & -teams : 0;
+#pragma unroll
+    for (int index = 0; index < Count; ++index) {
+      const V total = allreduce_lanes(values[index], merge, rest);
+      if (!(lane_index() & rest)) take(first + index, total);
+    }
+  } else if (teams > Bit) {
+    scatter_over_lanes<0>(values, merge, teams, take, first);
+  } else {
+    constexpr int Half = Count / 2;
+    const bool is_upper = lane_index() & Bit;
+    V halves[Half];
+#pragma unroll
+    for (int index = 0; index < Half; ++index) {
+      Words<V> kept = bit_cast<Words<V>>(values[index]);
+      Words<V> traded = bit_cast<Words<V>>(values[Half + index]);
+#pragma unroll
+      for (int word = 0; word < Words<V>::Count; ++word) {
+        const u32 lower = kept.words[word], upper = traded.words[word];
+        kept.words[word] = is_upper ? upper : lower;
+        traded.words[word] = shuffle_xor<Bit>(is_upper ? lower : upper);
+      }
+      halves[index] = merge(bit_cast<V>(kept), bit_cast<V>(traded));
+    }
+    scatter_over_lanes<Bit / 2>(halves, merge, teams, take, first + is_upper * Half);
+  }
+}
+
 // The ladder for threads that hold columns: merges each of `values` over the threads that are a
 // multiple of `teams` apart, in this block of `threads` and in the others of its cluster. Both are
 // powers of two, and the exchange is for `teams * Count` values. `slots` is shared memory for as
@@ -150,17 +185,13 @@ XK_DEVICE V merge_all(const V* first, int stride, int count, Merge merge) {
 template <class V, int Count, class Merge>
 XK_DEVICE void allreduce_columns(V (&values)[Count], Merge merge, int teams, int threads, V* slots,
                                  const ClusterExchange<V>& exchange) {
-#pragma unroll
-  for (V& value : values) value = allreduce_lanes(value, merge, -teams);
   const int span = greater(teams, Lanes), team = thread_index() & (teams - 1);
-  if (span == threads && exchange.blocks == 1) return;
+  if (teams == threads && exchange.blocks == 1) return;
 
   const int columns = teams * Count, layers = threads / span;
-  if ((thread_index() & (span - 1)) == team) {
-    V* layer = slots + thread_index() / span * columns;
-#pragma unroll
-    for (int index = 0; index < Count; ++index) layer[index * teams + team] = values[index];
-  }
+  V* layer = slots + thread_index() / span * columns + team;
+  scatter_over_lanes(values, merge, teams,
+                     [&](int index, V total) { layer[index * teams] = total; });
   sync_block();
   // From here on a column has one thread, so that no merge is made twice.
   if (exchange.blocks > 1) exchange.connect();
