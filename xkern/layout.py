@@ -14,6 +14,7 @@ from .dtypes import DType
 
 # The widest access that a lane makes, and so the most alignment that a plan can use.
 VECTOR_BYTES = 16
+SECTOR_BYTES = 32  # Memory is slow to write a part of one.
 # The most axes that a kernel walks, once those that run together are merged.
 MAX_RANK = 8
 

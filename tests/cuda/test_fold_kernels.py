@@ -48,6 +48,11 @@ def test_long_columns_of_an_odd_width_are_read_once_with_little_scratch(op, opti
     assert plan.scratch_bytes <= x.nbytes // 50
 
 
+def test_a_small_array_takes_one_launch_however_its_axes_lie(target):
+    plan = plan_call("reduce", [parse_array("8x64x8x18", bfloat16)], target, {"axis": (0, 3)})
+    assert (len(plan.steps), plan.scratch_bytes) == (1, 0)
+
+
 def test_a_hopper_with_few_units_gets_only_portable_clusters():
     assert target_of(90, architecture(90)._replace(units=78)).cluster == 8
 

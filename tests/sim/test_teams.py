@@ -10,7 +10,7 @@ from tests.sweeps import sweep
 from xkern.commands.inspect import plan_call
 from xkern.dtypes import DTYPES, bfloat16, float16
 from xkern.layout import Layout
-from xkern.plans import fold_strips, team_costs, teams
+from xkern.plans import fold_axes, fold_strips, team_costs, teams
 from xkern.runtime import dispatch
 from xkern.testing import TIGHT, check_softmax, has_own_memory, integers, normal, place
 from xkern.testing.suite import device_fixture
@@ -61,7 +61,7 @@ def with_each_team(device, monkeypatch):
 
 
 def _stashes(team):
-    return team.stashed
+    return team.stashed and not team.parts
 
 
 each_problem = pytest.mark.parametrize(
@@ -165,6 +165,19 @@ class TestStrips:
 def test_columns_that_are_quantized_from_shared_memory(device, with_each_team):
     x = varied((1100, 24))
     with_each_team(lambda: quantize(device, x, (None, 1), DENSE, DENSE), _stashes)
+
+
+@pytest.mark.parametrize("most_per_unit", [0, 2**20], ids=["two-launches", "one"])
+@pytest.mark.parametrize("op", ["sum", "min"])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2, 70, 3), (0, 2)), ((301, 2, 47), (0, 2)), ((3, 4, 5, 6, 7), (0, 2, 4)), ((90, 9), None)],
+    ids=str,
+)
+def test_axes_that_make_no_line(device, monkeypatch, shape, axis, op, most_per_unit):
+    monkeypatch.setattr(fold_axes, "_MOST_PER_UNIT", most_per_unit)
+    monkeypatch.setattr(dispatch, "_calls", {})
+    reduce(device, integers(shape, "float32"), op, axis, TIGHT._replace(pitch="odd", steps=(-1, 1)))
 
 
 @pytest.mark.parametrize("width", [45, 4000])

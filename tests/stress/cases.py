@@ -207,6 +207,8 @@ FOLDS = {
     **_on_each_rung("softmax of rows", lambda shape: softened(shape, F32), 1),
     **_on_each_rung("softmax of columns", lambda shape: softened(shape, F32, axis=0), 0),
     "ragged rows": Case(summed((5, 1001), dtype=BF16, op="absmax")),
+    "a few odd axes": Case(summed((5, 3, 7, 9), (0, 2))),
+    "odd axes over a cluster": Case(summed((301, 2, 67), (0, 2))),
     "odd columns": Case(summed((300, 7), 0, "int32", op="max")),
     "joined rows": Case(summed((4099, 3), 0, "float16"), with_facts(cache_bytes=0)),
     "runs": Case(shared((2, 9001), 4000)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..dtypes import DTYPES
-from ..layout import VECTOR_BYTES
+from ..layout import SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from . import team_costs, teams
 from .arguments import ceil_div
@@ -102,9 +102,9 @@ def _margin(lines: Lines, walk: Walk) -> int:
     *written, written_gap = lines.steps[1], *walk.elements.strides
     width, columns = VECTOR_BYTES // walk.x.dtype.size, walk.x.shape[-1]
     are_alike = not any((a - b) % width for a, b in zip(read, written, strict=True))
-    if not (gap == written_gap == 1 and are_alike and min(read) >= columns):
+    if not (gap == written_gap == 1 and are_alike and min(read) >= columns >= width):
         return 0
-    sector = teams.SECTOR_BYTES // walk.elements.dtype.size
+    sector = SECTOR_BYTES // walk.elements.dtype.size
     return sector if any(stride % sector for stride in written) else 0
 
 

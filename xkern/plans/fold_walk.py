@@ -135,7 +135,7 @@ def lines_params(
         short_length=i32(walk.short_length),
         members=i32(team.members * team.cluster),
         runs=i32(state_axis[0]),
-        shifts=i32(*(n.bit_length() - 1 for n in (team.per_block, team.members, team.cluster))),
+        shifts=i32(*team.shifts),
         stash=i32(*stash),
         makes_way=i32(makes_way),
         fold=fold.params,

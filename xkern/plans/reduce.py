@@ -11,6 +11,7 @@ from ..problems import ReduceProblem
 from . import team_costs
 from .arguments import Address, ceil_div
 from .fold import launch, work
+from .fold_axes import launch_over_axes, small_team
 from .fold_walk import Fold, Lines, partials
 from .recipe import Operand, Recipe
 
@@ -60,6 +61,8 @@ def reduce_into(
         return _by_joined_rows(recipe, x, out, op, accumulator, target, rows)
 
     fold = reduction(op, x.layout.dtype, accumulator, out.layout.dtype, False)
+    if len(reduced) > 1 and (small := small_team(x.layout, len(kept), target)):
+        return launch_over_axes(recipe, fold, x, out, small, target)
     # How the results lie decides which lines count as neighbours, so the choice must see it.
     layout = Layout.dense((*outer, 1), accumulator)
     if len(reduced) == 1:

@@ -10,9 +10,10 @@ import collections
 import functools
 import math
 
+from ..layout import SECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, round_up
-from .teams import SECTOR_BYTES, Team, Work, candidates, resident_threads, shared_pitch, strips_of
+from .teams import Team, Work, candidates, resident_threads, shared_pitch, strips_of
 
 # Instructions of one thread, beside the fold's own.
 _START = 290.0

@@ -11,7 +11,6 @@ from ..plugin import Target
 from .arguments import ceil_div, round_up
 
 MAX_RUN = 2**30  # Kernels count along a line in 32 bits.
-SECTOR_BYTES = 32
 TILES_PER_UNIT = 3  # One reads while another computes and a third waits.
 _MOST_RUNS = 8192
 _MOST_RELAYED_RUNS = 1024  # Of a line. Each block reads the states of all.
@@ -59,13 +58,18 @@ class Team(NamedTuple):
     cluster: int = 1
     runs: int = 1  # Any number. If more than one, teams take parts of lines, in two launches.
     packed_lines: int = 0  # How many lines a block moves through shared memory, if it does.
-    stashed: int = 0  # The further chunks that a member holds in shared memory.
+    stashed: int = 0  # The chunks that a member holds in shared memory, beside those.
     relayed: bool = False  # Whether it folds one run and writes another, as xk::FoldRelay does.
     parts: int = 0  # Any number of blocks that share columns, as in xk::FoldStrips.
 
     @property
     def threads(self) -> int:
         return self.members * self.per_block
+
+    @property
+    def shifts(self) -> list[int]:
+        """The logarithms that kernels take."""
+        return [count.bit_length() - 1 for count in (self.per_block, self.members, self.cluster)]
 
     @property
     def lines(self) -> int:
@@ -152,7 +156,7 @@ def stash_chunks(team: Team, work: Work) -> int:
     return round_up(team.stashed, steps) * team.width * work.state_bytes // 2 // VECTOR_BYTES
 
 
-def _tile_ladder_bytes(team: Team, work: Work, target: Target) -> int:
+def _strip_state_bytes(team: Team, work: Work, target: Target) -> int:
     """As FoldStrips::Shared."""
     posted = work.margin + team.per_block * team.width
     collected = posted + 2 * work.margin
@@ -176,7 +180,7 @@ def shared_bytes(team: Team, work: Work, target: Target) -> int:
         return sum(packed_bytes(team, work))
     stash_bytes = stash_chunks(team, work) * VECTOR_BYTES * team.threads
     if team.parts:
-        return _tile_ladder_bytes(team, work, target) + stash_bytes
+        return _strip_state_bytes(team, work, target) + stash_bytes
     return team.ladder_bytes(work.state_bytes, target.lanes) + stash_bytes
 
 
@@ -281,7 +285,7 @@ def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
     multiple = ceil_div(work.margin, _USUAL_THREADS // target.lanes)
     for per_block in (8, 16):
         team = Team(True, width, 0, _USUAL_THREADS // per_block, per_block, parts=1)
-        most = (room - _tile_ladder_bytes(team, work, target)) // (VECTOR_BYTES * team.threads)
+        most = (room - _strip_state_bytes(team, work, target)) // (VECTOR_BYTES * team.threads)
         most -= most % 4  # A stash goes in rounds of four.
         if most <= 0 or work.margin > per_block * width:
             continue

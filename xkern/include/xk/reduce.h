@@ -145,10 +145,12 @@ XK_DEVICE V merge_all(const V* first, int stride, int count, Merge merge) {
 
 // Merges each of `values` over the lanes that are a multiple of `teams` apart, and calls
 // take(index, total) in one of them. At each rung a lane hands half its values to its partner, so
-// this is about one merge for each value, where an allreduce is one for each value and rung.
+// this is about one merge for each value, where an allreduce is one for each value and rung. The
+// order of what is merged is fixed, but not that of the lanes.
 template <int Bit = Lanes / 2, class V, int Count, class Merge, class Take>
 XK_DEVICE void scatter_over_lanes(const V (&values)[Count], Merge merge, int teams, Take take,
                                   int first = 0) {
+  static_assert((Count & (Count - 1)) == 0, "the values must be a power of two");
   if constexpr (Count == 1 || Bit == 0) {
     const u32 rest = Bit ? (2 * Bit - 1) & -teams : 0;
 #pragma unroll
