@@ -125,7 +125,7 @@ struct FoldStrips {
 #pragma unroll 1
     for (int at = thread_index(); at < Posted; at += Threads) {
       Mailbox<State>(params.states + u64{tile.number} * Posted + at)
-          .post(merge_all(shared().of_waves[0] + at, Posted, Waves, merge));
+          .post_if_first(merge_all(shared().of_waves[0] + at, Posted, Waves, merge));
     }
   }
 

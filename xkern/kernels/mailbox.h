@@ -12,9 +12,11 @@ class Mailbox {
  public:
   XK_DEVICE explicit Mailbox(State* place) : word(reinterpret_cast<Word*>(place)) {}
 
-  // Only the first post counts.
-  XK_DEVICE void post(const State& state) const {
-    atomic_replace(word, Empty, lesser<Word>(bit_cast<Word>(state), Empty - 1));
+  XK_DEVICE void post(const State& state) const { atomic_store(word, letter(state)); }
+
+  // Where several blocks may post. It is a little slower.
+  XK_DEVICE void post_if_first(const State& state) const {
+    atomic_replace(word, Empty, letter(state));
   }
 
   // What stands for a state that has not been seen.
@@ -32,6 +34,10 @@ class Mailbox {
  private:
   using Word = Select<sizeof(State) == sizeof(u32), u32, u64>;
   static constexpr Word Empty = ~Word{0};
+
+  XK_DEVICE static Word letter(const State& state) {
+    return lesser<Word>(bit_cast<Word>(state), Empty - 1);
+  }
 
   Word* word;
 };
