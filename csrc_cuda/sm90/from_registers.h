@@ -17,7 +17,7 @@ struct FromRegisters {
   using Scales = StageScales<A::Rows, B::Rows, ScalesOfA, 0>;
   using Wide = typename B::Element;
   static constexpr bool SumsRows = false, OnlyWgmmaReads = false;
-  static constexpr int HalfParts = TileDescriptor<B>::Parts / 2;
+  static constexpr int Parts = TileDescriptor<B>::Parts;
 
   GroupSums<float, B::Rows> tile;
 
@@ -31,13 +31,33 @@ struct FromRegisters {
     // step's scaled sums takes long enough that the next half should be ready by then.
     wait_for_batches<Scales::Exist>();
     if (!Scales::Exist && !stage.is_first) end_step(release);
-    const Half first = read_half(stage.a, 0);
-    if (Scales::Exist && !stage.is_first) {
-      wait_for_batches<0>();
-      end_step(release);
+    auto& into = Scales::Exist ? of_step : tile;
+    const TileDescriptor<B> b(stage.b);
+    // The second half is read while the first is multiplied.
+#pragma unroll
+    for (int first = 0; first < Parts; first += Parts / 2) {
+      Chunk fragments[Parts / 2];
+#pragma unroll
+      for (int part = 0; part < Parts / 2; ++part) {
+        if constexpr (A::Order == Major::K) {
+          fragments[part] = widened_fragment(stage.a, first + part);
+        } else {
+          fragments[part] = transposed_fragment(stage.a, first + part);
+        }
+      }
+      if (Scales::Exist && first == 0 && !stage.is_first) {
+        wait_for_batches<0>();
+        end_step(release);
+      }
+      in_one_batch([&] {
+#pragma unroll
+        for (int part = 0; part < Parts / 2; ++part) {
+          const bool accumulate = first + part > 0 || !(Scales::Exist || stage.is_first);
+          Wgmma<Chunk, Wide, B::Rows>::issue(into.sums, fragments[part], b.at(first + part),
+                                             accumulate);
+        }
+      });
     }
-    multiply_half(first, stage.b, 0, !(Scales::Exist || stage.is_first));
-    multiply_half(read_half(stage.a, HalfParts), stage.b, HalfParts, true);
     const Scales scales{stage.scales};
     factors[0] = scales.of_a(tile.row(0)), factors[1] = scales.of_a(tile.row(2));
     stage_in_use = stage.index;
@@ -55,35 +75,6 @@ struct FromRegisters {
   GroupSums<float, B::Rows> of_step;
   float factors[2];
   u32 stage_in_use;
-
-  struct Half {
-    Chunk fragments[HalfParts];
-  };
-
-  XK_DEVICE static Half read_half(u32 rows, int first) {
-    Half half;
-#pragma unroll
-    for (int part = 0; part < HalfParts; ++part) {
-      if constexpr (A::Order == Major::K) {
-        half.fragments[part] = widened_fragment(rows, first + part);
-      } else {
-        half.fragments[part] = transposed_fragment(rows, first + part);
-      }
-    }
-    return half;
-  }
-
-  XK_DEVICE void multiply_half(const Half& half, u32 b, int first, bool accumulate) {
-    auto& into = Scales::Exist ? of_step : tile;
-    in_one_batch([&] {
-#pragma unroll
-      for (int part = 0; part < HalfParts; ++part) {
-        Wgmma<Chunk, Wide, B::Rows>::issue(into.sums, half.fragments[part],
-                                           TileDescriptor<B>(b).at(first + part),
-                                           accumulate || part > 0);
-      }
-    });
-  }
 
   // As in mma.sync: a lane has two rows, and in each a pair in both halves of 16 along k.
   XK_DEVICE static Chunk widened_fragment(u32 rows, int part) {

@@ -34,78 +34,80 @@ class Rates(NamedTuple):
     """
 
     # One step along k is bound by the slowest of these.
-    math: float = 1.07  # Over the tensor cores' peak.
-    lone_group: float = 20.7  # The gap between steps, where no second warpgroup fills it.
-    row_sums: float = 0.85  # What the peak grows by in the steps that also sum a's rows.
-    promoted_math: float = 1.4  # The least where sums are promoted. These usually take longer:
-    turn: float = 144  # A wait for products.
-    promotion: float = 2.31  # Each column,
-    column_promotion: float = 5.51  # and each that has a scale of its own.
-    widening: float = 801  # A warpgroup's step besides its products, for 8-bit weights.
+    math: float = 1.16  # Over the tensor cores' peak.
+    lone_group: float = 21.1  # The gap between steps, where no second warpgroup fills it.
+    row_sums: float = 0.71  # What the peak grows by in the steps that also sum a's rows.
+    promoted_math: float = 1.04  # The least where sums are promoted.
+    promoted_gap: float = 114  # And for each warpgroup. These usually take longer:
+    turn: float = 137  # A wait for products.
+    promotion: float = 2.37  # Each column,
+    column_promotion: float = 6.0  # and each that has a scale of its own.
+    widening: float = 830  # A warpgroup's step besides its products, for 8-bit weights.
     intake: float = 0.321  # For each line that reaches the unit,
-    reading: float = 1.44  # each that wgmma reads there,
-    asking: float = 2.6  # and each of those that it asks for itself.
-    cache: float = 0.0449  # For each line that the whole chip reads from L2.
-    latency: float = 2130  # Of a load, which the ring's stages divide.
-    prefetched_latency: float = 1510  # The same, for operands that fit in the prefetch.
-    issue: float = 225  # Of a step's requests,
-    box: float = 37.3  # and for each of their boxes.
+    reading: float = 1.47  # each that wgmma reads there,
+    asking: float = 2.82  # and each of those that it asks for itself.
+    asking_in_square: float = 1.46  # The same, where its neighbours ask for them too.
+    cache: float = 0.0456  # For each line that the whole chip reads from L2.
+    latency: float = 2360  # Of a load, which the ring's stages divide.
+    prefetched_latency: float = 1580  # The same, for operands that fit in the prefetch.
+    issue: float = 255  # Of a step's requests,
+    box: float = 39.9  # and for each of their boxes.
     # And this is added to it when blocks that share tiles wait for each other.
-    coupling: float = 10.1
-    coupling_power: float = 0.0727  # Of the number of the others.
+    coupling: float = 9.56
+    coupling_power: float = 0.0738  # Of the number of the others.
     # What a line costs more if it straddles two cache lines, comes in halves, is cut short, or is
     # one of many short pieces of a large b.
-    straddling: float = 0.34
-    halved: float = 0.553
-    cut_short: float = 0.107
+    straddling: float = 0.336
+    halved: float = 0.535
+    cut_short: float = 0.111
     scattered: float = 0.2
     # How much harder it is to ask for a line that does not start a cache line, or even a sector.
-    off_line: float = 0.496
-    off_sector: float = 1.92
-    outside: float = 1.45  # How many lines one counts for that lies outside its array.
-    pairing: float = 0.228  # How far neighbouring blocks share b's tiles with no cluster.
-    square: float = 1.45  # What a group of units reads, over what its square of tiles needs.
-    groups: float = 6.95  # Of units, as far as their requests are merged.
-    multicast_groups: float = 8.88  # The same, for lines that go to several blocks.
-    memory: float = 1.01  # Over the peak bandwidth.
-    crowding: float = 0.0048  # What that grows by when every unit is reading.
+    off_line: float = 0.439
+    off_sector: float = 1.82
+    outside: float = 1.33  # How many lines one counts for that lies outside its array.
+    pairing: float = 0.159  # How far neighbouring blocks share b's tiles with no cluster.
+    square: float = 1.35  # What a group of units reads, over what its square of tiles needs.
+    groups: float = 6.87  # Of units, as far as their requests are merged.
+    multicast_groups: float = 11.8  # The same, for lines that go to several blocks.
+    memory: float = 1.04  # Over the peak bandwidth.
+    crowding: float = 0.00467  # What that grows by when every unit is reading.
     unit_byte: float = 0.00659  # What one unit can draw from memory.
     # What the chip's power allows, as if every unit had an equal share of the steps.
-    power: float = 0.763  # Over the time of their products,
-    line_power: float = 0.108  # and for each line from L2.
+    power: float = 0.889  # Over the time of their products,
+    line_power: float = 0.111  # and for each line from L2.
     # Once for each tile.
-    tile: float = 169
-    last_promotion: float = 1.14  # For each of its columns, as is the next.
-    finishing: float = 1.94  # Its epilogue.
-    terms: float = 746  # The wait for the epilogue's scales and bias.
-    least_tile: float = 1500  # With its steps, however few.
-    row_store: float = 6.66  # For each of its columns.
-    hiding: float = 0.306  # How much of that the next tile hides, over the time of its steps.
-    realigned_row: float = 17.7  # For each of its rows, where those are not whole chunks.
-    direct_column: float = 5.08  # The same, from registers.
-    row_byte: float = 0.0402  # For each of its bytes, as are the next two.
-    direct_store: float = 0.0756
-    exchange: float = 0.195
-    partner: float = 169  # For each block that takes part.
-    exchange_start: float = 812
+    tile: float = 89.8
+    last_promotion: float = 0.859  # For each of its columns, as is the next.
+    finishing: float = 1.76  # Its epilogue.
+    terms: float = 766  # The wait for the epilogue's scales and bias.
+    least_tile: float = 1070  # With its steps, however few.
+    row_store: float = 4.13  # For each of its columns.
+    hiding: float = 0.144  # How much of that the next tile hides, over the time of its steps.
+    realigned_row: float = 21.4  # For each of its rows, where those are not whole chunks.
+    direct_column: float = 1.42  # The same, from registers.
+    row_byte: float = 0.0578  # For each of its bytes, as are the next two.
+    direct_store: float = 0.0591
+    exchange: float = 0.237
+    partner: float = 155  # For each block that takes part.
+    exchange_start: float = 879
     # Once for each call.
-    launch: float = 2910
-    overlapped_launch: float = 2410
-    late_launch: float = 1950  # What it costs more not to start early.
-    head_start: float = 3610  # The most that a block gains by its prefetch,
-    prefetched: float = 0.309  # and as a share of its work.
-    full_chip: float = 549  # With no unit to spare, no block of the next kernel starts early.
+    launch: float = 2870
+    overlapped_launch: float = 2260
+    late_launch: float = 2750  # What it costs more not to start early.
+    head_start: float = 3720  # The most that a block gains by its prefetch,
+    prefetched: float = 0.336  # and as a share of its work.
+    full_chip: float = 328  # With no unit to spare, no block of the next kernel starts early.
     # And some units take two half-unit blocks of one kernel. This is a share of the work.
-    doubling: float = 0.189
-    pair_doubling: float = 0.0209  # The same in clusters of two,
-    cluster_doubling: float = 0.184  # and in larger ones.
-    cluster: float = 733
-    sum_launch: float = 430
-    split: float = 33.3
-    sum_byte: float = 0.000763
+    doubling: float = 0.229
+    pair_doubling: float = 0.0191  # The same in clusters of two,
+    cluster_doubling: float = 0.199  # and in larger ones.
+    cluster: float = 581
+    sum_launch: float = 394
+    split: float = 32.8
+    sum_byte: float = 0.00129
     # How the slowest bound hides the others: 1 is not at all, and infinity wholly.
-    step_overlap: float = 7.07
-    chip_overlap: float = 6.16
+    step_overlap: float = 8.54
+    chip_overlap: float = 8.73
 
 
 RATES = Rates()
@@ -145,14 +147,15 @@ def microseconds(
     if shape.method.sums_rows:
         peak *= 1 + rates.row_sums / min(columns, MAX_SUMMING_COLUMNS)
     math = _math(peak, shape, config, block, rates)
+    asking = rates.asking_in_square if config.in_squares else rates.asking
     is_prefetched = config.overlaps and shape.operand_bytes <= PREFETCH_BYTES
     latency = rates.prefetched_latency if is_prefetched else rates.latency
     step = (config.plane - 1) ** rates.coupling_power * rates.coupling + slowest(
         rates.step_overlap,
         math,
         rates.intake * (a_lines + b_lines * (1 + (rows == 1) * shape.b_k_major * rates.scattered)),
-        rates.reading * (config.m + config.m // GROUP_ROWS * config.n),
-        rates.asking * (a_asked + b_asked + rates.outside * outside / waves),
+        rates.reading * (config.m * block.turns + config.m // GROUP_ROWS * config.n),
+        asking * (a_asked + b_asked + rates.outside * outside / waves),
         rates.cache * from_cache * active,
         (rates.issue + rates.box * (block.a.boxes + block.b.boxes)) / block.feeders,
         latency / (block.stages - 1),
@@ -217,7 +220,8 @@ def _math(peak: float, shape: Shape, config: Config, block: Block, rates: Rates)
     by_column = shape.method.scales_of_b(config.n) > block.turns
     adding = config.n * (rates.column_promotion if by_column else rates.promotion)
     chain = peak * GROUP_ROWS / config.m + block.turns * rates.turn + adding
-    return max(peak * rates.promoted_math, chain)
+    gaps = config.m // GROUP_ROWS * rates.promoted_gap
+    return max(peak * rates.promoted_math + gaps, chain)
 
 
 def _between_tiles(shape: Shape, config: Config, rates: Rates) -> float:

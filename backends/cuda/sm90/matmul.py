@@ -153,6 +153,7 @@ def _ways_round(product: Product) -> Iterator[tuple[bool, Search]]:
 
     # The other way round, tiles may fill the chip better, but their stores hide behind nothing.
     stores_well = other.out_has_columns and other.out_size == 2 and not product.c
+    stores_well &= not (other.has_epilogue and other.method.promotes)
     if is_free and not problem.split_k and thinner > THIN_ROWS and stores_well and other.b_k_major:
         yield not transposed, Search(other, _tiles_for(other), splits=1, in_one_wave=True)
 
