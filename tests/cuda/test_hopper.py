@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from xkern.backends.cuda.sm90 import matmul
-from xkern.backends.cuda.sm90.config import Block, Config, Shape
+from xkern.backends.cuda.sm90.config import Block, Config, Shape, resident_clusters
 from xkern.backends.cuda.sm90.launch import build
 from xkern.backends.cuda.sm90.method import Method
 from xkern.backends.cuda.sm90.search import Search, candidates, quickest
@@ -71,6 +71,18 @@ def test_no_tile_moves_back_over_a_result_that_it_adds_to():
     adding = plain._replace(c=out, slots=(*plain.slots, "c"))
     assert Shape.of(Product.of(plain)).moves_back == (True, True)
     assert Shape.of(Product.of(adding)).moves_back == (False, False)
+
+
+@pytest.mark.parametrize("in_squares", [False, True])
+def test_squares_wait_for_an_idle_chip(in_squares):
+    problem = MatmulProblem(*[Layout.dense((1024, 1024), bfloat16)] * 3)
+    (step,) = build(Product.of(problem), Config(64, 128, in_squares=in_squares), TARGET).steps
+    assert step.geometry.starts_early != in_squares
+
+
+@pytest.mark.parametrize(("size", "expected"), [(1, 132), (2, 66), (3, 37), (4, 30), (8, 15)])
+def test_no_cluster_spans_two_groups_of_units(size, expected):
+    assert resident_clusters(size, TARGET) == expected
 
 
 def test_near_lengths_share_a_search():
