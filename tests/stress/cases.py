@@ -257,7 +257,7 @@ COPIES = {
     "masked lines": Case(copied((9, 304), lengths=np.arange(0, 360, 40, np.int32), fill=0)),
     "masked elements": Case(copied((9, 301), where=coins((9, 301)))),
     "aligned tiles": Case(copied((232, 240), view=TURNED)),
-    "overlapping tiles": Case(copied((251, 371), view=TURNED)),
+    "overlapping tiles": Case(copied((131, 261), (132, 261), TURNED, fill=7)),
     "narrow tiles": Case(copied((3, 2100), view=TURNED)),
     "spans into lines": Case(copied((33, 2101), view=TURNED)),
     "lines into spans": Case(copied((2101, 33), view=TURNED)),

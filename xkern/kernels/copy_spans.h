@@ -11,7 +11,8 @@ namespace xk {
 template <class In, class Out, int Rank, int Steps>
 struct SpanCopy {
   static constexpr int Threads = 512;  // At most.
-  static constexpr int BlocksPerUnit = 2;
+  // Chips that are too old for clusters need more registers for eight addresses than two allow.
+  static constexpr int BlocksPerUnit = Steps < 8 || Clusters ? 2 : 1;
   static constexpr int Width = PerChunk<Out>, PerSector = 2 * Width;
   // So many lanes take neighbouring chunks of the result. More would crowd into a few banks.
   static constexpr u32 Group = 8;

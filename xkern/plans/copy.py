@@ -209,7 +209,7 @@ class _Copy(NamedTuple):
         sides = (walk[0].extent, _TILE_ROWS), (walk[across].extent, _tile_columns(size))
         if math.prod(extent / round_up(extent, side) for extent, side in sides) < _LEAST_FILL:
             return is_large or not self.narrow_tiles(walk, across)
-        return is_large and self.is_misaligned(walk, across, SECTOR_BYTES)
+        return self.is_misaligned(walk, across, SECTOR_BYTES if is_large else VECTOR_BYTES)
 
     def is_misaligned(self, walk: Sequence[Axis], across: int, nbytes: int) -> bool:
         """Whether any line of a transpose starts between two multiples of `nbytes`."""

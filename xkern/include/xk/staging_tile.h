@@ -46,28 +46,10 @@ class StagingTile {
     *reinterpret_cast<Run<T, Width>*>(at(row, column)) = values;
   }
 
+  // Each column is a line of the target: a head, whole chunks and a tail.
   XK_DEVICE void store_columns(const TileTarget<T>& target) const {
+    constexpr u32 Lines = Columns, Length = Rows;
     const auto element = [&](u32 column, u32 row) { return *at(row, column); };
-    store<Columns, Rows>(target, element, [&](u32 column, u32 start, u32 head) {
-      const T* top = at(start, column) + head * Columns;
-      Vector<T, Span> run;
-#pragma unroll
-      for (u32 index = 0; index < Span; ++index) {
-        run[index] = (head < Span - index ? top : top + Gap)[index * Columns];
-      }
-      return bit_cast<Chunk>(run);
-    });
-  }
-
- private:
-  XK_DEVICE T* at(u32 row, u32 column) const {
-    return elements + row * Columns + row / Span * Gap + column;
-  }
-
-  // A line is a head, whole chunks and a tail. `chunk(line, start, head)` reads the one that is
-  // `head` after `start`, which is a multiple of Span.
-  template <u32 Lines, u32 Length, class ReadElement, class ReadChunk>
-  XK_DEVICE static void store(const TileTarget<T>& target, ReadElement element, ReadChunk chunk) {
     // With its range known, the lines of a thread are at fixed offsets in shared memory.
     const u32 thread = u32(thread_index()) % Threads, lines = target.lines, length = target.length;
     if (target.fit == Fit::Strided) return store_by_element<Length, Threads>(target, element);
@@ -93,7 +75,7 @@ class StagingTile {
 #pragma unroll
         for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
           if (top + done >= lines) break;
-          store_global(reinterpret_cast<Chunk*>(first), chunk(top + done, start, head));
+          store_global(reinterpret_cast<Chunk*>(first), chunk_at(top + done, start, head));
         }
       }
     }
@@ -113,6 +95,22 @@ class StagingTile {
         if (top + done < lines) *first = element(top + done, place);
       }
     }
+  }
+
+ private:
+  XK_DEVICE T* at(u32 row, u32 column) const {
+    return elements + row * Columns + row / Span * Gap + column;
+  }
+
+  // From `head` rows after `start`, which is a multiple of Span.
+  XK_DEVICE Chunk chunk_at(u32 column, u32 start, u32 head) const {
+    const T* top = at(start, column) + head * Columns;
+    Vector<T, Span> run;
+#pragma unroll
+    for (u32 index = 0; index < Span; ++index) {
+      run[index] = (head < Span - index ? top : top + Gap)[index * Columns];
+    }
+    return bit_cast<Chunk>(run);
   }
 
   T* elements;

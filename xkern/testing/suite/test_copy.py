@@ -76,7 +76,7 @@ class TestCopy:
         src = counted((17, 50), dtype)
         for offset in range(16 // src.itemsize):
             copy(device, src, view=Placement(pitch="odd", offset=offset), out=ODD)
-        copy(device, counted((250, 371), dtype), view=ODD_COLUMNS, out=ODD)
+        copy(device, counted((150, 131), dtype), (151, 131), ODD_COLUMNS, ODD, fill=7)
 
     @each_shape((128, 128), (264, 136), (2, 32, 1200), (1200, 32))
     def test_transposes_of_aligned_lines(self, device, shape):
