@@ -127,6 +127,7 @@ def test_memory_is_flat_over_a_million_calls(device, in_full, monkeypatch):
     shapes, repeats = (520, 81) if in_full else (3, 1)
     if not in_full:
         monkeypatch.setattr(dispatch, "MAX_PLANS", 16)
+        monkeypatch.setattr(dispatch, "_calls", {})  # Earlier tests may have left more.
     whole = xk.asarray(normal((3 * shapes, 256), "bfloat16"))
     weights = xk.asarray(integers((256, 64), "bfloat16"))
     at_first = in_full and pool_bytes(device)[0]
