@@ -64,6 +64,7 @@ class Rates(NamedTuple):
     # How much harder it is to ask for a line that does not start a cache line, or even a sector.
     off_line: float = 0.439
     off_sector: float = 1.82
+    short_off_sector: float = 1.5  # A further factor, if the latter is also cut short.
     outside: float = 1.33  # How many lines one counts for that lies outside its array.
     pairing: float = 0.159  # How far neighbouring blocks share b's tiles with no cluster.
     square: float = 1.35  # What a group of units reads, over what its square of tiles needs.
@@ -129,8 +130,8 @@ def microseconds(
 
     a_lines, b_lines = _lines(block.a, m, rates), _lines(block.b, n, rates)
     # What the block itself asks for. The rest comes from others in its cluster.
-    a_asked = a_lines * _misalignment(shape.a_alignment, rates) / config.cluster_n
-    b_asked = b_lines * _misalignment(shape.b_alignment, rates) / config.cluster_m
+    a_asked = a_lines * _difficulty(block.a, m, shape.a_alignment, rates) / config.cluster_n
+    b_asked = b_lines * _difficulty(block.b, n, shape.b_alignment, rates) / config.cluster_m
     down, across = (
         min(count // side, active if waves == 1 else (active / config.plane) ** 0.5)
         for count, side in ((rows, config.cluster_m), (columns, config.cluster_n))
@@ -255,6 +256,12 @@ def _outside(extent: int, tiles: int, tile: Tile, moves_back: bool) -> int:
     if extent < tile.rows:
         return max(0, tile.loaded_rows - extent) * tile.k_major
     return 0 if moves_back else min(tile.rows, tiles * tile.rows - extent)
+
+
+def _difficulty(tile: Tile, extent: int, alignment: int, rates: Rates) -> float:
+    """How much harder than an aligned one it is to ask for one of the tile's lines."""
+    is_worst = not tile.k_major and extent < tile.panel and alignment < SECTOR_BYTES
+    return _misalignment(alignment, rates) * (rates.short_off_sector if is_worst else 1)
 
 
 def _misalignment(alignment: int, rates: Rates) -> float:
