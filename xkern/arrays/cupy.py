@@ -17,10 +17,11 @@ from .library import Library
 _MEMORY_KIND = 10 if cupy.cuda.runtime.is_hip else 2
 # The private half of ndarray's constructor saves a third of its time. Only this release is tested.
 _HAS_INIT = cupy.__version__.startswith("14.")
+_HAS_ONE_DEVICE = cupy.cuda.runtime.getDeviceCount() == 1
 
 
 def _on_device(number: int, function: Callable[[], Any]) -> Callable[[], Any]:
-    if cupy.cuda.runtime.getDeviceCount() == 1:
+    if _HAS_ONE_DEVICE:
         return function
     current = cupy.cuda.runtime.getDevice
 
@@ -37,7 +38,7 @@ class CuPyLibrary(Library):
     noun = "a CuPy array"
     pointer = operator.attrgetter("data.ptr")
     size = operator.attrgetter("size")
-    facts = ("shape", "strides", "dtype", "data.device_id")
+    facts = ("shape", "strides", "dtype", *(() if _HAS_ONE_DEVICE else ("data.device_id",)))
 
     def layout(self, array: Any, name: str) -> Layout:
         dtype = as_dtype(array.dtype, f"the dtype of {name}")
