@@ -15,7 +15,7 @@ from .product import CACHE_LINE_BYTES, SECTOR_BYTES, slowest
 _OTHER_REGISTERS, _TWO_SLICES_OF_DOUBLES = 96, 64
 _MOST_SUMS_AHEAD, _MOST_READS_AHEAD = 64, 16  # Of a lane.
 # With fewer registers of sums, such a loop may end and begin with products into the same ones.
-# For doubles, NVRTC 13.0 can leave out the wait between those two, and the sums come out wrong.
+# For doubles, NVIDIA's compiler 13.0 can leave out the wait between those two, and sum wrongly.
 _LEAST_DOUBLES_AHEAD = 32
 _FIRST_BLOCKS = 4  # About so many start together on a unit.
 _CLUSTERED_SHARE = 0.9
