@@ -18,7 +18,7 @@ import pluggy
 
 from .dtypes import DType, as_dtype, bfloat16, float16, float32, float64
 from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware, NotCurrent
-from .layout import VECTOR_BYTES, Layout
+from .layout import SECTOR_BYTES, VECTOR_BYTES, Layout
 from .problems import (
     AllreduceProblem,
     AttentionProblem,
@@ -34,6 +34,7 @@ __all__ = [
     "EVERYTHING",
     "HOST",
     "PROTOCOL",
+    "SECTOR_BYTES",
     "VECTOR_BYTES",
     "Allocation",
     "AllreduceProblem",

@@ -50,8 +50,12 @@ def runner(problem: MatmulProblem) -> Runner:
     factors = [problem.slots.index(name) for name in ("alpha", "beta") if name in problem.slots]
     is_plain = not (factors or problem.bias or problem.c or problem.activation)
     # BLAS can then write the result itself.
-    is_direct = is_plain and is_whole and out_type == accumulator and problem.out.strides[-1] == 1
-    is_bare = is_plain and is_whole and not (problem.batch or problem.sums or blocks)
+    is_last_step = is_plain and is_whole and _suits_blas(problem.out)
+    is_direct = is_last_step and out_type == accumulator
+    is_bare = is_last_step and not (problem.batch or problem.sums or blocks)
+    is_bare &= all(
+        _suits_blas(each) or _suits_blas(each.swapped) for each in (problem.a, problem.b)
+    )
     if is_bare and accumulator == np.float32 and out_type.itemsize > 1:
         return _plain(places)
 
@@ -78,6 +82,12 @@ def runner(problem: MatmulProblem) -> Runner:
         reference.round_into(arrays["out"], result)
 
     return run
+
+
+def _suits_blas(matrix: Layout) -> bool:
+    """With any other, NumPy 1 multiplies by a loop of its own, which is slow and sums badly."""
+    (rows, pitch), (columns, step) = matrix.axes[-2:]
+    return (step == 1 or columns == 1) and (pitch >= columns or rows == 1)
 
 
 def _viewer(layout: Layout) -> Viewer:

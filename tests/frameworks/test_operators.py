@@ -8,6 +8,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import xkern as xk
@@ -225,10 +226,15 @@ def test_an_exported_program_is_saved_and_loaded():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_tracers_of_real_tensors_record_the_call_or_refuse():
+def test_tracers_of_real_tensors_record_a_call_that_was_made_before_or_refuse():
     first, second = matrix(5, "cpu"), -matrix(5, "cpu")
-    expected = xk.softmax(second)
-    assert_equal(make_fx(lambda x: xk.softmax(x))(first)(second), expected)
+    for pre_dispatch in (False, True):
+        expected, _ = xk.softmax(second), xk.softmax(first)
+        graph = make_fx(lambda x: xk.softmax(x), pre_dispatch=pre_dispatch)(first)
+        assert_equal(graph(second), expected)
+    xk.softmax(first)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert isinstance(xk.softmax(first), FakeTensor)
     with pytest.raises(TypeError, match=r"torch\.jit\.trace cannot record"):
         torch.jit.trace(lambda x: xk.softmax(x), first)
 

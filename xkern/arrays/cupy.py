@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cupy
@@ -11,12 +11,13 @@ import cupy
 from ..dtypes import as_dtype
 from ..layout import Layout, alignment_of
 from ..plugin import Memory
+from ..runtime.script import Script
 from .library import Library
 
 # As DLPack numbers it. An array's own __dlpack_device__ refuses FP8.
 _MEMORY_KIND = 10 if cupy.cuda.runtime.is_hip else 2
-# The private half of ndarray's constructor saves a third of its time. Only this release is tested.
-_HAS_INIT = cupy.__version__.startswith("14.")
+# Private parts of ndarray save a tenth of a small call. They are used only in the tested release.
+_IS_TESTED = cupy.__version__.startswith("14.")
 _HAS_ONE_DEVICE = cupy.cuda.runtime.getDeviceCount() == 1
 
 
@@ -40,6 +41,23 @@ class CuPyLibrary(Library):
     size = operator.attrgetter("size")
     facts = ("shape", "strides", "dtype", *(() if _HAS_ONE_DEVICE else ("data.device_id",)))
 
+    def differences(self, arrays: Mapping[str, Any], script: Script) -> list[str]:
+        conditions = super().differences(arrays, script)
+        for name, array in arrays.items():
+            if _IS_TESTED and array.flags.c_contiguous:  # Its shape then settles its strides.
+                conditions = [
+                    f"not {name}._c_contiguous" if each.startswith(f"{name}.strides ") else each
+                    for each in conditions
+                ]
+        return conditions
+
+    def pointer_text(self, name: str, script: Script) -> str:
+        return f"{name}.data.ptr"
+
+    def stream_text(self, array: Any, script: Script) -> str:
+        current_stream = script.name("current_stream", cupy.cuda.get_current_stream)
+        return f"{current_stream}({script.name('device', array.device.id)}).ptr"
+
     def layout(self, array: Any, name: str) -> Layout:
         dtype = as_dtype(array.dtype, f"the dtype of {name}")
         if any(offset % dtype.size for offset in (array.data.ptr, *array.strides)):
@@ -56,7 +74,7 @@ class CuPyLibrary(Library):
         is_dense = not nbytes or layout == Layout.dense(shape, layout.dtype)
         given = None if is_dense else strides
         ndarray, alloc = cupy.ndarray, cupy.cuda.alloc  # It allocates no FP8 itself.
-        if not _HAS_INIT:
+        if not _IS_TESTED:
             return _on_device(beside.device.id, lambda: ndarray(shape, dtype, alloc(nbytes), given))
         new = ndarray.__base__.__new__
 

@@ -55,6 +55,14 @@ class Library(ABC):
             )
         return conditions
 
+    def pointer_text(self, name: str, script: Script) -> str:
+        """An expression for the pointer of the named variable."""
+        return f"{script.name('pointer', self.pointer)}({name})"
+
+    def stream_text(self, array: Any, script: Script) -> str:
+        """An expression for what `stream_getter` gives."""
+        return f"{script.name('stream', self.stream_getter(array))}()"
+
     @abstractmethod
     def layout(self, array: Any, name: str) -> Layout: ...
 

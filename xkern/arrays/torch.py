@@ -29,6 +29,7 @@ __all__ = [
 ]
 
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_pre_dispatch_modes = torch._ops._len_torch_dispatch_stack_pre_dispatch  # The guards see these.
 # What a size that depends on data stands at while a traced call is checked.
 _UNKNOWN_SIZE = 64
 
@@ -72,8 +73,11 @@ class TorchLibrary(Library):
 
     def differences(self, arrays: Mapping[str, Tensor], script: Script) -> list[str]:
         tensors = list(arrays.values())
-        # The guard sees dispatch modes, but no tangent, nor whether gradients are being recorded.
-        conditions = [f"{script.name('forward_ad', forward_ad)}._current_level >= 0"]
+        # The guard misses tracers' modes, tangents, and whether gradients are being recorded.
+        conditions = [
+            f"{script.name('dispatch_modes', _dispatch_modes)}()",
+            f"{script.name('forward_ad', forward_ad)}._current_level >= 0",
+        ]
         if any(tensor.requires_grad for tensor in tensors):
             conditions.append(f"{script.name('is_grad_enabled', is_grad_enabled)}()")
         return [*conditions, f"not {script.name('matches', _matcher(tensors))}({listed(arrays)})"]
@@ -180,7 +184,7 @@ def _new_signature(clues: tuple[Any, ...], tensors: list[Tensor]) -> Hashable:
     modes = torch.is_inference_mode_enabled(), torch.is_autocast_enabled()
     if len(_signatures) >= _MAX_CLUES:
         _signatures.clear()
-    signature = repr((clues, facts, guarded, modes))  # Text keeps its hash.
+    signature = repr((clues, facts, guarded, modes, _pre_dispatch_modes()))  # Text keeps its hash.
     _signatures[clues] = (
         (_matcher(tensors), signature),
         *_signatures.get(clues, ())[: _MAX_ALIKE - 1],
@@ -190,7 +194,7 @@ def _new_signature(clues: tuple[Any, ...], tensors: list[Tensor]) -> Hashable:
 
 def is_watched(tensors: list[Tensor]) -> bool:
     """Whether a tracer, a dispatch mode or a subclass needs to see a call as an operator."""
-    return bool(_dispatch_modes()) or any(map(_is_wrapper, tensors))
+    return bool(_dispatch_modes() or _pre_dispatch_modes()) or any(map(_is_wrapper, tensors))
 
 
 def _is_wrapper(array: Tensor | None) -> bool:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..bench.sweep.run import Sweep
 
 _PAIRS, _SWEEP_PAIRS = 11, 5
-_SEED = 9
+_SEED = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -56,8 +56,12 @@ struct Matmul {
   static constexpr int BlocksPerUnit = greater(ThreadsPerUnit / Threads, 1);
   static_assert(Stages > 1 || (OnlyMultiplies && !AsyncCopy),
                 "one stage serves only the plain product, through registers");
-  static_assert(!ReadsAhead || (OnlyMultiplies && LoaderA::Parts + LoaderB::Parts == 0),
+  static_assert(!ReadsAhead || (!Promoted && LoaderA::Parts + LoaderB::Parts == 0),
                 "reading ahead leaves no step whole, and no registers for tiles");
+  // With fewer, a turn of the loop may end and begin with products into the same sums. NVIDIA's
+  // compiler 13.0 can leave out the wait between those two.
+  static_assert(!ReadsAhead || !IsSame<Sum, double> || sizeof(Mma::sums) >= 16 * sizeof(double),
+                "too few sums of doubles to read ahead");
   static_assert(Promoted || !(RingA::HasScales || RingB::HasScales), "scales apply to promotions");
 
   struct Params {
@@ -123,7 +127,7 @@ struct Matmul {
       // Only the last tile can be short. It goes first, which leaves the loops nothing to check.
       open_ring(loaders, last, lesser<i64>(TileK, schedule.k - k - i64{last} * TileK));
       if constexpr (ReadsAhead) {
-        multiply_a_slice_behind(mma, loaders, last);
+        multiply_a_slice_behind(mma, loaders, last, also);
       } else if constexpr (Stages > 1) {
         run_ring<Stages>(loaders, last, [&](int stage, int step) {
           multiply_stage(mma, stage);
@@ -168,9 +172,11 @@ struct Matmul {
   }
 
   // With `ReadsAhead`, each slice is multiplied while the next is read, across barriers too.
-  XK_DEVICE static void multiply_a_slice_behind(Mma& mma, Loaders& loaders, int count) {
+  template <class Also>
+  XK_DEVICE static void multiply_a_slice_behind(Mma& mma, Loaders& loaders, int count, Also also) {
     constexpr int Share = TileK / Teams;
     typename Mma::Slice held = {};
+    int step = 0;
     run_direct_ring<Stages>(loaders, count, [&](int stage, auto refill) {
 #pragma unroll
       for (int k = 0; k < Share; k += Atom::K) {
@@ -179,6 +185,7 @@ struct Matmul {
         Mma::multiply(mma.sums, held);
         held = next;
       }
+      also(stage, step++);
     });
     Mma::multiply(mma.sums, held);
   }

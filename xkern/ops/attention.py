@@ -67,7 +67,7 @@ def paged_attention(
     """`xk.attention` over caches of (pages, page size, heads, dim). A page size is a power of two.
 
     Sequence b has the first lengths[b] slots of the pages page_table[b], its new tokens included.
-    Both arrays are int32 or int64, and stay on their device. Slots past a length may hold
+    Both arrays are int32 or int64, and are never checked. Slots past a length may hold
     anything. A `mask` has a column for each slot of a row of `page_table`.
     """
     arrays = [q, k_cache, v_cache, mask, q_offsets, page_table, lengths]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dtypes import DType, float32
-from ..layout import MAX_RANK, VECTOR_BYTES, Shape
+from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES, Shape
 from ..plugin import Target
 from ..problems import CopyProblem
 from ..runtime.kernel import Kernel
@@ -28,7 +28,6 @@ from .arguments import (
 )
 from .copy_narrow import NarrowTiles
 from .copy_spans import SpanTiles
-from .product import SECTOR_BYTES
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, index_bits, merged, walked
@@ -75,7 +74,7 @@ def plan(problem: CopyProblem, target: Target) -> Recipe:
     )
     recipe = Recipe()
     source, out = Operand(Address(_SOURCE), problem.src), Operand(Address(_OUT), problem.out)
-    recipe.summary = copy_into(recipe, source, out, effects, alone=True)
+    recipe.summary = copy_into(recipe, source, out, effects, spans_on=target)
     return recipe
 
 
@@ -84,11 +83,11 @@ def copy_into(
     source: Operand,
     out: Operand,
     effects: Effects | None = None,
-    alone: bool = False,
+    spans_on: Target | None = None,
 ) -> str:
     """Add one launch, and say what it is. `source` may be smaller than `out` along any axis.
 
-    A launch that stays `alone` takes the quickest kernel, though no other may be joined to that.
+    With `spans_on` it may go by spans. That is often quicker, but joins no other launch.
     """
     if not out.layout.size:
         return "nothing to copy"
@@ -97,12 +96,13 @@ def copy_into(
     copy = _Copy(source, out, effects or Effects(), VECTOR_BYTES // sizes[0])
     walk = copy.walk()
     across = copy.transposed_axis(walk)
-    if alone and copy.suits_spans(walk, across) and (spans := SpanTiles.of(source, out, walk)):
+    target = spans_on if copy.suits_spans(walk, across) else None
+    if target and (spans := SpanTiles.of(source, out, walk, target)):
         return spans.launch(recipe, copy.types, copy.conversion)
     if across is not None:
         if narrow := copy.narrow_tiles(walk, across):
             return narrow.launch(recipe, source, out)
-        are_few = alone and copy.is_uniform and out.layout.size <= _FEW_ELEMENTS
+        are_few = spans_on is not None and copy.is_uniform and out.layout.size <= _FEW_ELEMENTS
         has_sides = min(walk[across].extent, walk[0].extent) >= LEAST_TRANSPOSED
         if has_sides and not (are_few and copy.is_misaligned(walk, across, VECTOR_BYTES)):
             return copy.by_tiles(recipe, _with_first(walk, across))

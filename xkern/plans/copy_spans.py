@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dtypes import DType
-from ..layout import MAX_RANK, VECTOR_BYTES
+from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES
+from ..plugin import Target
 from .arguments import (
     Address,
     Constant,
@@ -23,7 +24,6 @@ from .arguments import (
     round_up,
     strided,
 )
-from .product import SECTOR_BYTES
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .walk import Axis
@@ -57,7 +57,9 @@ class SpanTiles(NamedTuple):
     overlap: int = 0  # Places that tiles share along the last of `written`.
 
     @classmethod
-    def of(cls, source: Operand, out: Operand, walk: Sequence[Axis]) -> SpanTiles | None:
+    def of(
+        cls, source: Operand, out: Operand, walk: Sequence[Axis], target: Target
+    ) -> SpanTiles | None:
         """None if the arrays have no spans that make good tiles."""
         reads, writes = _span_axes(walk, _SOURCE, source), _span_axes(walk, _OUT, out)
         if not reads or not writes or len(walk) == MAX_RANK:
@@ -75,7 +77,7 @@ class SpanTiles(NamedTuple):
                 continue
             whole = {axis: walk[axis].extent for axis in read[:-1] + written[:-1]}
             tiles = cls(source, out, walk, read, written, whole).cut(span_bytes).overlapped()
-            if tiles.are_good:
+            if tiles.are_good and tiles.shared_bytes(tiles.gap_shift()) <= target.shared_bytes:
                 return tiles
         return None
 
@@ -216,6 +218,10 @@ class SpanTiles(NamedTuple):
 
         return min(_GAP_SHIFTS, key=conflicts)
 
+    def shared_bytes(self, gap_shift: int) -> int:
+        used = self.span_count(_SOURCE) * self.shared_pitch + VECTOR_BYTES
+        return round_up(used + (used >> gap_shift) * VECTOR_BYTES, VECTOR_BYTES)
+
     def launch(self, recipe: Recipe, types: Sequence[DType], conversion: Field) -> str:
         """`conversion` is the kernel's multiplier and whether it saturates."""
         walk, first = self.walk, self.written[-1]
@@ -279,8 +285,7 @@ class SpanTiles(NamedTuple):
             len(self.written),
             self.steps,
         )
-        used = self.span_count(_SOURCE) * self.shared_pitch + VECTOR_BYTES
-        shared_bytes = round_up(used + (used >> gap_shift) * VECTOR_BYTES, VECTOR_BYTES)
+        shared_bytes = self.shared_bytes(gap_shift)
         launch_in_slices(recipe, kernel, params, math.prod(counts), self.threads, shared_bytes)
         read, written = (f"{self.span_count(side)}x{self.length(side)}" for side in (_SOURCE, _OUT))
         return f"spans of {read} into spans of {written}"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..dtypes import DType, float32, float64, int32
-from ..layout import VECTOR_BYTES, Layout
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout
 from ..plugin import Target
 from .arguments import (
     Field,
@@ -23,7 +23,7 @@ from .arguments import (
     round_up,
 )
 from .both import join_last_two
-from .product import LAUNCH_SECONDS, SECTOR_BYTES, Product, Scales, streaming_seconds
+from .product import LAUNCH_SECONDS, Product, Scales, streaming_seconds
 from .recipe import Operand, Recipe, instantiate
 
 _SUM_THREADS = 256

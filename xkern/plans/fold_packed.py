@@ -53,14 +53,13 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
 def _spaced_rows(x: Operand, work: Work, team: Team) -> Field:
     """An xk::SpacedRows."""
     pitch, size = work.packed_pitch or 0, work.element_bytes
-    before, nbytes = x.layout.span
-    begin = x.address.offset + before
+    begin, end = (x.address.offset + each for each in x.layout.span)
     chunks = ceil_div((work.length - 1) * size, VECTOR_BYTES) + 1
     period = VECTOR_BYTES // math.gcd(VECTOR_BYTES, pitch * size)
     return record(
         pitch=i64(pitch),
         begin=Address(x.address.slot, begin),
-        end=Address(x.address.slot, begin + nbytes),
+        end=Address(x.address.slot, end),
         shared_pitch=i32(shared_pitch(work)),
         chunks=divisor(chunks),
         rows_at_once=divisor(max(1, team.threads // (chunks * period)) * period),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from ..layout import VECTOR_BYTES, Layout
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from . import matmul_untiled as untiled
@@ -17,7 +17,6 @@ from .matmul_cost import Work, reads_ahead, resident_blocks, seconds, usable_uni
 from .matmul_lines import NEITHER, Lines, relayings
 from .matmul_tiles import WORD_BYTES, Factor, Method, Tile
 from .product import (
-    SECTOR_BYTES,
     Product,
     Scales,
     by_lines,
@@ -84,7 +83,7 @@ def _estimates(product: Product, target: Target) -> Iterator[tuple[float, Config
         work, copies = prepared(product, method, relaid, target)
         is_direct = _is_direct(work)
         tiles = [each for each in tiles if not wanted or each[:3] == wanted]
-        for tile in (*tiles, *_in_clusters(product, tiles, target)):
+        for tile in (*tiles, *_in_clusters(product, method, tiles, target)):
             stages = _stages(work, tile, is_direct, target)
             for splits in _splits(product, work, tile, stages, target):
                 total = seconds(work, tile, stages, splits, target) + copies
@@ -176,7 +175,9 @@ def _may_split(product: Product) -> bool:
     return not (problem.split_k or problem.batch_invariant or _streams_weights(product))
 
 
-def _in_clusters(product: Product, tiles: list[Tile], target: Target) -> Iterator[Tile]:
+def _in_clusters(
+    product: Product, method: Method, tiles: list[Tile], target: Target
+) -> Iterator[Tile]:
     """Where few blocks would take many steps, a cluster shares them out with no second launch."""
     matrices, m, n, k = product.sizes
     for tile, blocks in itertools.product(tiles if _may_split(product) else (), _CLUSTERS):
@@ -185,6 +186,7 @@ def _in_clusters(product: Product, tiles: list[Tile], target: Target) -> Iterato
             tile.blocks == 1
             and blocks <= min(target.cluster, tile.waves_m * tile.waves_n, k // (2 * tile.k))
             and items * blocks <= _MANY_BLOCKS * target.units
+            and method.shared_bytes(tile._replace(blocks=blocks), 2) <= target.shared_bytes
         ):
             yield tile._replace(blocks=blocks)
 

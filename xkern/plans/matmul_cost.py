@@ -5,18 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..dtypes import float64, int8
-from ..layout import VECTOR_BYTES
+from ..layout import SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div
 from .matmul_lines import Lines
 from .matmul_tiles import TFLOAT32, WORD_BYTES, Method, Tile, has_fp8
-from .product import CACHE_LINE_BYTES, SECTOR_BYTES, slowest
+from .product import CACHE_LINE_BYTES, slowest
 
 _OTHER_REGISTERS, _TWO_SLICES_OF_DOUBLES = 96, 64
 _MOST_SUMS_AHEAD, _MOST_READS_AHEAD = 64, 16  # Of a lane.
-# With fewer registers of sums, such a loop may end and begin with products into the same ones.
-# For doubles, NVIDIA's compiler 13.0 can leave out the wait between those two, and sum wrongly.
-_LEAST_DOUBLES_AHEAD = 32
+_LEAST_DOUBLES_AHEAD = 32  # Registers. Fewer are miscompiled, as xk::Matmul asserts.
 _FIRST_BLOCKS = 4  # About so many start together on a unit.
 _CLUSTERED_SHARE = 0.9
 _SCALAR_READS = 4  # With no matrix instruction, so many lanes of a wave read each element.
@@ -133,12 +131,14 @@ def _reads(work: Work, tile: Tile) -> float:
 def reads_ahead(work: Work, tile: Tile, stages: int, target: Target) -> bool:
     """Whether a wave reads a slice while it multiplies the last, and has the registers for it."""
     method = work.method
-    least_sums = _LEAST_DOUBLES_AHEAD if method.a.input == float64 else 0
+    is_double = method.a.input == float64
+    least_sums = _LEAST_DOUBLES_AHEAD if is_double else 0
     return (
         method.copies_words
         and stages > 2
         and tile.waves > 1
-        and not (method.promoted or method.sums_rows or method.is_scalar)
+        and not (method.promoted or method.is_scalar)
+        and (is_double or not method.sums_rows)
         and least_sums <= method.sum_registers(tile, target) <= _MOST_SUMS_AHEAD
         and _reads(work, tile) <= _MOST_READS_AHEAD * tile.waves * target.lanes
     )

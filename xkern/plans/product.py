@@ -21,7 +21,6 @@ _CALL_SECONDS, _HOST_LAUNCH_SECONDS, _HOST_SHARE = 8e-6, 4e-6, 0.15
 # The share of the peak bandwidth that a streaming kernel reaches.
 STREAMING_EFFICIENCY = 0.9
 
-SECTOR_BYTES = 32  # Memory is slow to write a part of one.
 CACHE_LINE_BYTES = 128
 _MOST_GROWTH = 1.5
 

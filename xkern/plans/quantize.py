@@ -49,7 +49,7 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
         first, second = results
         _quantize(recipe, x, first, target)
         if first.block == second.block:  # The same values, in other places.
-            copy_into(recipe, first.data, second.data, alone=True)
+            copy_into(recipe, first.data, second.data, spans_on=target)
             copy_into(recipe, first.scales, second.scales)
         else:
             _quantize(recipe, x, second, target)

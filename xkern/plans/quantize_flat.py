@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 
 from ..dtypes import float32
-from ..layout import VECTOR_BYTES, Shape
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Shape
 from .arguments import ceil_div, divisor, i32, i64, record
-from .product import SECTOR_BYTES
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dtypes import float32
-from ..layout import VECTOR_BYTES, Layout, Shape
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, Shape
 from ..plugin import Target
 from .arguments import Address, Field, axes, ceil_div, i32, i64, record, round_up, strided
-from .product import SECTOR_BYTES
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .walk import LEAST_TRANSPOSED, Fit, fit

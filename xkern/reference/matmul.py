@@ -21,9 +21,11 @@ def matmul(
 
 
 def widen(operand: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    """Convert a matrix that is broadcast over a batch once, not once for each use."""
-    if operand.dtype == dtype or 0 not in operand.strides[:-2]:
-        return operand.astype(dtype, copy=False)
+    """In lines that BLAS takes. A matrix that is broadcast over a batch is converted once."""
+    steps = sorted(operand.strides[-2:])
+    is_ready = operand.dtype == dtype and (steps[0] == operand.itemsize or 1 in operand.shape[-2:])
+    if is_ready or 0 not in operand.strides[:-2]:
+        return operand.astype(dtype, copy=not is_ready)
     stored = operand[tuple(slice(None if stride else 1) for stride in operand.strides[:-2])]
     return np.broadcast_to(stored.astype(dtype), operand.shape)
 

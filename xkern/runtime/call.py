@@ -40,12 +40,11 @@ def write_call(
 ) -> Call:
     """For arrays that have been checked. `layouts` are theirs, and `outputs` the results'."""
     script, slots = Script("call", "arrays, pointers, scalars"), range(len(arrays))
-    pointer = script.name("pointer", library.pointer)
     pointers = f"({listed(f'p{slot}' for slot in slots)})"
     script.add(
         f"{listed(f'a{slot}' for slot in slots)} = arrays",
         "if pointers is None:",
-        *(f" {line}" for line in _recognising(script, library, arrays, layouts, pointer)),
+        *(f" {line}" for line in _recognising(script, library, arrays, layouts)),
         f"else: {pointers} = pointers",
     )
 
@@ -56,13 +55,15 @@ def write_call(
     for slot, layout in zip(op.output_slots, outputs, strict=True):
         if slot not in written:
             allocate = script.name("allocate", library.allocator(layout, arrays[0]))
-            script.add(f"arrays[{slot}] = a{slot} = {allocate}()", f"p{slot} = {pointer}(a{slot})")
+            script.add(
+                f"arrays[{slot}] = a{slot} = {allocate}()", _reading_pointer(slot, library, script)
+            )
 
     if scratch_bytes:
         # Freed on return, which is safe: libraries reuse memory in stream order.
         allocate = script.name("allocate", library.scratch_allocator(scratch_bytes, arrays[0]))
         script.add(f"scratch, owner = {allocate}()")
-    script.add(f"stream = {script.name('stream', library.stream_getter(arrays[0]))}()")
+    script.add(f"stream = {library.stream_text(arrays[0], script)}")
 
     def value(slot: int) -> str:
         if slot < 0:
@@ -79,12 +80,15 @@ def write_call(
     return call
 
 
+def _reading_pointer(slot: int, library: Library, script: Script) -> str:
+    return f"p{slot} = {library.pointer_text(f'a{slot}', script)}"
+
+
 def _recognising(
     script: Script,
     library: Library,
     arrays: Sequence[Any],
     layouts: Sequence[Layout | None],
-    pointer: str,
 ) -> list[str]:
     """Lines that leave unless the arrays have the signatures of these, and read their pointers."""
     given = {slot: layout for slot, layout in enumerate(layouts) if layout}
@@ -98,7 +102,7 @@ def _recognising(
     ]
     return [
         *leave_if([*(f"a{slot} is not None" for slot in absent), *unlike]),
-        *(f"p{slot} = {pointer}(a{slot})" for slot in given),
+        *(_reading_pointer(slot, library, script) for slot in given),
         *leave_if(misplaced),
         *(f"p{slot} = 0" for slot in absent),
     ]

@@ -58,14 +58,13 @@ def repeater(
     stream, marks = "0", []
     if library:
         given = {f"a{slot}": arguments[slot] for slot in arrays}
-        pointer = script.name("pointer", library.pointer)
         needs = {slot: alignment_needed(parameters[slot]) for slot in arrays if arrays[slot].size}
         script.add(
             *leave_if(library.differences(given, script)),
-            *(f"p{slot} = {pointer}(a{slot})" for slot in arrays),
+            *(f"p{slot} = {library.pointer_text(f'a{slot}', script)}" for slot in arrays),
             *leave_if(f"p{slot} % {need}" for slot, need in needs.items()),
         )
-        stream = script.name("stream", library.stream_getter(arguments[min(arrays)])) + "()"
+        stream = library.stream_text(arguments[min(arrays)], script)
         mark = script.name("mark_written", library.mark_written)
         marks = [f"{mark}(a{slot})" for slot in arrays if parameters[slot].written]
     values = [_values(slot, parameters[slot], layouts[slot], script) for slot in slots]

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from xkern.plans.arguments import ceil_div
 from xkern.plans.attention_schedule import Schedule
-from xkern.plugin import AttentionProblem, Layout, Target, float32
+from xkern.plugin import SECTOR_BYTES, AttentionProblem, Layout, Target, float32
 
 from .attention_tiles import PANEL_BYTES, Tile, biases_of
 from .config import GROUP_ROWS
 
 _FLOPS_PER_CYCLE = 4096  # Of one unit, in 16 bits.
-_SECTOR_BYTES = 32
 _SAMPLES = 16  # Of a sequence's tiles.
 _EVEN_ENOUGH = 1.15  # The longest job over the mean.
 
@@ -178,7 +177,7 @@ def _lines(layout: Layout, rates: Rates) -> float:
     """The cache lines that TMA asks for to read a row."""
     nbytes = layout.shape[-1] * layout.dtype.size
     lines = ceil_div(nbytes, PANEL_BYTES) if 2 * nbytes > PANEL_BYTES else 0.5
-    return lines * (1 if has_aligned_rows(layout, _SECTOR_BYTES) else rates.off_sector)
+    return lines * (1 if has_aligned_rows(layout, SECTOR_BYTES) else rates.off_sector)
 
 
 def _bytes(problem: AttentionProblem, schedule: Schedule) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xkern.plans.arguments import ceil_div
-from xkern.plans.product import SECTOR_BYTES, slowest
-from xkern.plugin import Target
+from xkern.plans.product import slowest
+from xkern.plugin import SECTOR_BYTES, Target
 
 from .config import (
     GROUP_ROWS,

@@ -1,0 +1,40 @@
+"""No plan asks for more shared memory than its chip has. Nothing here is compiled."""
+
+import itertools
+import random
+
+import pytest
+
+from xkern.commands.inspect import plan_call
+from xkern.dtypes import DTYPES
+from xkern.layout import Layout
+from xkern.runtime.devices import find_target
+
+pytestmark = pytest.mark.parametrize(
+    "name", ["cuda:sm_75", "cuda:sm_89", "cuda:sm_90a", "cuda:sm_120", "hip:gfx942", "hip:gfx1100"]
+)
+
+
+def require_fit(op, layouts, name, **options):
+    target = find_target(name)
+    plan = plan_call(op, layouts, target, options)
+    most = max(step.geometry.shared_bytes for step in plan.steps)
+    assert most <= target.shared_bytes, (layouts, plan.summary)
+
+
+def test_deep_products(name):
+    sizes = itertools.product(["float16", "float32", "float64", "int8"], (128, 768), (1024, 3072))
+    for dtype, m, n in sizes:
+        a, b = (Layout.dense((rows, 8192), DTYPES[dtype]) for rows in (m, n))
+        require_fit("matmul", [a, b.swapped], name)
+
+
+def test_transposes_and_columns(name):
+    choose = random.Random(0)
+    shapes = [(224, 50257), (100001, 233), (64, 3136, 255), (43, 200, 240)]
+    shapes += [(choose.randint(2, 330), choose.randint(300, 10**5)) for _ in range(20)]
+    for shape, dtype in itertools.product(shapes, ["uint8", "bfloat16", "float32"]):
+        x = Layout.in_order(shape, DTYPES[dtype], range(len(shape))[::-1])
+        require_fit("copy", [x], name)
+        if dtype != "uint8":
+            require_fit("softmax", [x], name, axis=-1)
