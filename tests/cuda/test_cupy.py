@@ -111,7 +111,7 @@ def test_results_may_be_of_a_type_that_cupy_cannot_allocate(
     cupy, monkeypatch, rows, is_known_release
 ):
     if not is_known_release:
-        monkeypatch.setattr("xkern.arrays.cupy._HAS_INIT", False)
+        monkeypatch.setattr("xkern.arrays.cupy._IS_TESTED", False)
         monkeypatch.setattr("xkern.runtime.dispatch._calls", {})
     codes = xk.convert(cupy.asarray(VALUES[:rows]), ml_dtypes.float8_e4m3fn)
     assert codes.dtype == ml_dtypes.float8_e4m3fn

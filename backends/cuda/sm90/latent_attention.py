@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from xkern.plans import Recipe, i32, instantiate, record
+from xkern.plans.arguments import ceil_div
 from xkern.plans.attention_operands import Operands
 from xkern.plans.attention_schedule import Schedule, Tiling
 from xkern.plans.attention_work import scheduled
@@ -15,7 +16,28 @@ from .config import GROUP_ROWS
 _THREADS = 512
 _DEPTH, _KEYS, _STAGES, _SLICE_WIDTH = 576, 64, 2, 128
 _MERGED_ROWS = 8  # Whose partial results take as long as a block of keys.
+# On an idle chip: what a merge costs in blocks of keys, and the partial rows that add another.
+_MERGE_START, _ROWS_AS_A_BLOCK = 1.2, 1300
 _EXTRA_SHARED_BYTES = 2048  # For the queue of jobs, the barriers and the notes on rows.
+
+
+def _schedule(problem: AttentionProblem, tiling: Tiling) -> Schedule:
+    """A block of keys takes so long here that on an idle chip even one is worth a part."""
+    usual = Schedule.of(problem, tiling)
+    if usual.items >= tiling.resident:
+        return usual
+    blocks = usual.blocks(problem)
+
+    def cost(each: Schedule) -> float:
+        if not each.is_split:
+            return blocks
+        merging = _MERGE_START + each.items * each.piece_rows / _ROWS_AS_A_BLOCK
+        return ceil_div(each.entries * blocks, each.parts) + merging
+
+    finer = (
+        Schedule.whole(problem, tiling._replace(least_blocks=n)).split(problem) for n in (2, 1)
+    )
+    return min([usual, *filter(None, finer)], key=cost)
 
 
 def plan(problem: AttentionProblem, target: Target) -> Recipe:
@@ -27,7 +49,7 @@ def plan(problem: AttentionProblem, target: Target) -> Recipe:
     # A tile's partial results are larger than its block of keys, and are written and read again.
     rows = min(problem.queries * problem.heads, GROUP_ROWS)
     tiling = tiling._replace(merge_blocks=tiling.merge_blocks + rows // _MERGED_ROWS)
-    schedule = Schedule.of(problem, tiling)
+    schedule = _schedule(problem, tiling)
     recipe = recipe_for(schedule)
     operands = Operands.in_chunks(recipe, problem)
     kernel = instantiate(
