@@ -5,6 +5,10 @@ import pytest
 from xkern.backends import cuda, sim
 
 import xkern as xk
+from xkern.commands.inspect import plan_call
+from xkern.dtypes import float16
+from xkern.layout import Layout
+from xkern.runtime.devices import find_target
 from xkern.runtime.kernel import MAX_SOURCE
 
 
@@ -87,6 +91,14 @@ def test_a_call_of_too_many_blocks_is_refused(op, target):
     assert xk.explain(op, huge(2**24, 2**12), target=target, **options).plan.steps
     with pytest.raises(ValueError, match=f"the limit is {2**31 - 1}"):
         xk.explain(op, huge(2**44, 2**12), target=target, **options)
+
+
+@each_target
+@pytest.mark.parametrize("side", [3, 33, 2**12])
+def test_a_transpose_of_too_many_blocks_is_refused(side, target):
+    x = Layout.dense((side, 2**56 // side), float16).swapped
+    with pytest.raises(ValueError, match=f"the limit is {2**31 - 1}"):
+        plan_call("copy", [x], find_target(target))
 
 
 def test_a_source_has_a_longest_length(tmp_path):

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .arguments import Field, axes, ceil_div, divisor, i32, i64, record, strided
+from .arguments import Field, ceil_div, divisor, i32, i64, record, strided
 from .recipe import Operand, Recipe, instantiate
-from .slices import launch_in_slices
+from .slices import launch_in_slices, tile_axes
 from .walk import Axis
 
 _THREADS = 256  # At most, unless the short side then has too few members for each place.
@@ -62,7 +62,7 @@ class NarrowTiles(NamedTuple):
         params = record(
             source=array(source, 0),
             out=array(out, -1),
-            tiles=axes(counts, 32),
+            tiles=tile_axes(counts),
             length=i64(long.extent),
             member_shift=i32(members.bit_length() - 1),
             shared_pitch=i32(pitch),

@@ -15,7 +15,6 @@ from .arguments import (
     Constant,
     Field,
     Record,
-    axes,
     ceil_div,
     divisor,
     i32,
@@ -25,7 +24,7 @@ from .arguments import (
     strided,
 )
 from .recipe import Operand, Recipe, instantiate
-from .slices import launch_in_slices
+from .slices import launch_in_slices, tile_axes
 from .walk import Axis
 
 _SOURCE, _OUT = 0, -1  # Among an axis's strides.
@@ -264,7 +263,7 @@ class SpanTiles(NamedTuple):
             out=array(_OUT),
             begin=Address(address.slot, address.offset + begin),
             end=Address(address.slot, address.offset + end),
-            tiles=axes(counts[::-1], 32),
+            tiles=tile_axes(counts[::-1]),
             cuts=Record([cut(first), cut(second)]),
             source_chunks=divisor(self.source_chunks),
             out_spans=divisor(self.span_count(_OUT)),

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ..dtypes import float32
 from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, Shape
 from ..plugin import Target
-from .arguments import Address, Field, axes, ceil_div, i32, i64, record, round_up, strided
+from .arguments import Address, Field, ceil_div, i32, i64, record, round_up, strided
 from .recipe import Operand, Recipe, instantiate
-from .slices import launch_in_slices
+from .slices import launch_in_slices, tile_axes
 from .walk import LEAST_TRANSPOSED, Fit, fit
 
 SIDE, _PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
@@ -121,7 +121,7 @@ class Tiles(NamedTuple):
             x=x.field,
             straight=self.result_params(straight, fits[0]),
             transposed=self.result_params(transposed, fits[1]),
-            tiles=axes(counts, 32),
+            tiles=tile_axes(counts),
             extents=i64(rows, columns),
             shares_sectors=i32(self.shares_sectors),
         )

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from ..runtime.kernel import Kernel
-from .arguments import Field, i32, record
+from .arguments import Field, axes, i32, record
 from .recipe import Recipe, require_blocks
 
 MAX_THREADS = 2**32 - 1
+
+
+def tile_axes(counts: Sequence[int]) -> Field:
+    """The xk::Axes of a launch that has a block for each tile."""
+    require_blocks(math.prod(counts))
+    return axes(counts, 32)
 
 
 def launch_in_slices(

@@ -22,8 +22,10 @@ def matmul(
 
 def widen(operand: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     """In lines that BLAS takes. A matrix that is broadcast over a batch is converted once."""
-    steps = sorted(operand.strides[-2:])
-    is_ready = operand.dtype == dtype and (steps[0] == operand.itemsize or 1 in operand.shape[-2:])
+    has_lines = (
+        min(operand.shape[-2:], default=1) == 1 or min(operand.strides[-2:]) == operand.itemsize
+    )
+    is_ready = operand.dtype == dtype and has_lines
     if is_ready or 0 not in operand.strides[:-2]:
         return operand.astype(dtype, copy=not is_ready)
     stored = operand[tuple(slice(None if stride else 1) for stride in operand.strides[:-2])]
