@@ -69,3 +69,11 @@ def test_floating_point_settings_do_not_matter():
     with np.errstate(all="raise"):
         result = xk.matmul(a, np.ones(2, np.float16))
     np.testing.assert_array_equal(result, [np.inf, np.nan])
+
+
+def test_an_unaligned_out_that_has_become_read_only_is_named():
+    x, out = np.ones(8, np.float32), np.zeros(33, np.uint8)[1:].view(np.float32)
+    xk.softmax(x, out=out)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="out is read-only"):
+        xk.softmax(x, out=out)

@@ -200,3 +200,11 @@ def test_the_check_notices_one_wrong_element(wrong, options):
     result[8, 6] += wrong
     with pytest.raises(AssertionError, match="1 of 63 elements"):
         check_matmul(result, a, b, **options)
+
+
+@pytest.mark.parametrize("view", [np.s_[:, ::2], np.s_[::-1, : 2**20]], ids=["stepped", "reversed"])
+def test_long_sums_of_views_are_as_good_as_those_of_their_copies(view):
+    """NumPy 1 would add such terms one by one."""
+    a, b = np.full((2, 2**21), 0.1, np.float32)[view], np.ones((2**20, 2), np.float32)
+    out = np.empty((2, 4), np.float32)[:, ::2]
+    np.testing.assert_array_equal(xk.matmul(a, b, out=out), xk.matmul(a.copy(), b))

@@ -124,6 +124,9 @@ def _through_plain_copies(
     """For arrays whose bytes are not simply their values, such as big-endian ones."""
 
     def call(arrays: list[Any], values: list[Any], scalars: tuple[Any, ...]) -> None:
+        for slot in op.output_slots:  # The key does not tell whether such an array is writable.
+            if arrays[slot] is not None:
+                library.require_usable(arrays[slot], op.arrays[slot], written=True)
         plain = [
             array if array is None or library.is_plain(array) else library.plain_copy(array)
             for array in arrays
