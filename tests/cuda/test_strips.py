@@ -11,6 +11,8 @@ from xkern.plans import fold_strips
 from xkern.testing import check_softmax, normal
 from xkern.testing.suite import device_fixture
 
+pytestmark = pytest.mark.usefixtures("gpu")
+
 device = device_fixture("cuda:0")
 
 

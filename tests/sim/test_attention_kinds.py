@@ -24,7 +24,7 @@ def test_hygon_reads_the_values_alone_by_its_transposing_load(monkeypatch):
     )
 
     def broken(name, *arguments):
-        return xk.Kernel(reads_zeros + instantiate(name, *arguments).source, name)
+        return xk.Kernel(reads_zeros + instantiate(name, *arguments).source, name, checked=False)
 
     q, k, v = operands(1, 20, 40)
     with xk.use("sim:gfx936"):

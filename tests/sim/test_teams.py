@@ -129,7 +129,10 @@ class TestStrips:
     """The simulator runs one block at a time, so each strip's first stands in for the others."""
 
     @pytest.fixture
-    def in_strips(self, monkeypatch, with_each_team):
+    def in_strips(self, device, monkeypatch, with_each_team):
+        # A strip of bytes has up to eight parts, and is planned only if each can have a unit.
+        units = max(8, device.target.units)
+        monkeypatch.setattr(device, "target", device.target._replace(units=units))
         monkeypatch.setattr(fold_strips, "_PATIENCE", 1)
         return lambda call: with_each_team(call, lambda team: team.parts)
 
