@@ -194,6 +194,13 @@ def test_a_plugin_that_is_registered_late_gets_problems_that_were_planned_before
         register("late", offering())
 
 
+def test_a_runner_is_called_whatever_else_it_has(install):
+    runner = Mock()
+    install(extra=offering(Implementation("own", lambda *_: HostPlan(runner), 1)))
+    xk.matmul(ONES, ONES)
+    assert [name for name, _, _ in runner.mock_calls] == [""]
+
+
 def test_calls_outside_the_declared_capabilities_reach_no_implementation(install):
     declared = declaring(ops=["matmul"], dtypes=[float16, np.int8], without=["matmul.bias"])
     ran = []

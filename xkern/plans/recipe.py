@@ -15,7 +15,7 @@ from ..errors import NotCurrent
 from ..layout import Layout
 from ..plugin import Arguments, Device, Function, Geometry, Runner
 from ..runtime.kernel import Kernel, load_together
-from ..runtime.script import Script, listed
+from ..runtime.script import InlineRunner, Script, listed
 from .arguments import Address, Field, Patch, round_up, strided
 
 MAX_BLOCKS = 2**31 - 1
@@ -143,9 +143,7 @@ class _Bound(threading.local):
         self.ready = (must_ask, *(word for word, _, _ in self.patches), *launches)
 
 
-class _Runner:
-    """A Runner that can also be written out in its caller."""
-
+class _Runner(InlineRunner):
     def __init__(
         self, steps: Sequence[Step], functions: Sequence[Function], device: Device
     ) -> None:
@@ -156,7 +154,6 @@ class _Runner:
         )
 
     def write(self, script: Script, value: Callable[[int], str]) -> None:
-        """Add the launches on `stream`. `value` gives the text for one of the call's values."""
         patches = self._bound.patches
         words = [f"word{number}" for number in range(len(patches))]
         launches = [f"launch{number}" for number in range(self._steps)]

@@ -26,7 +26,7 @@ from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Runner
 from .op import Call, Op
 from .overlap import overlap_check
-from .script import Script, leave_if, listed
+from .script import InlineRunner, Script, leave_if, listed
 
 
 def write_call(
@@ -70,7 +70,7 @@ def write_call(
             return "scratch" if scratch_bytes else "0"
         return f"p{slot}" if slot in slots else f"scalars[{slot - len(slots)}]"
 
-    if hasattr(runner, "write"):  # A recipe's.
+    if isinstance(runner, InlineRunner):
         runner.write(script, value)
     else:
         values = f"{pointers} + scalars" + (" + (scratch,)" if scratch_bytes else "")

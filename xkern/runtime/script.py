@@ -7,6 +7,7 @@ Only names and numbers go into the text. Calls whose texts are equal share its c
 from __future__ import annotations
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,6 +30,14 @@ class Script:
     def function(self) -> Any:
         lines = [f"def make({listed(self._values)}):", *self._lines, f"return {self._name}"]
         return _maker("\n ".join(lines))(*self._values.values())
+
+
+class InlineRunner(ABC):
+    """A Runner that can also be written out in its caller."""
+
+    @abstractmethod
+    def write(self, script: Script, value: Callable[[int], str]) -> None:
+        """Add the launches on `stream`. `value` gives the text for one of the call's values."""
 
 
 def listed(items: Iterable[str]) -> str:
