@@ -301,7 +301,7 @@ class Device:
     def upload_parts(
         self, pointer: int, host_pointer: int, parts: Sequence[tuple[int, int]]
     ) -> None:
-        """As `upload`, for the bytes from the start to the end of each part."""
+        """As `upload`, for each part's start and end, which rise. Their gaps may be copied too."""
         for start, end in parts:
             self.upload(pointer + start, host_pointer + start, end - start)
 

@@ -191,6 +191,7 @@ class CudaDevice(Device):
     def upload_parts(
         self, pointer: int, host_pointer: int, parts: Sequence[tuple[int, int]]
     ) -> None:
+        parts = self._staging.joined(parts)
         # A plain copy first waits for the one before it, so it is enough that the last is plain.
         for number, (start, end) in enumerate(parts, 1):
             copy = pointer + start, host_pointer + start, end - start

@@ -172,3 +172,24 @@ def test_a_latent_cache_goes_up_in_one_copy_if_its_slots_in_use_adjoin(spoiled, 
         assert_same_bits(result, xk.mla_decode(*arrays, scale=0.01))
     copies = [nbytes for _, source, nbytes in spoiled.uploads if source == cache.ctypes.data]
     assert copies == [keys * cache[0, 0].nbytes] * bool(keys)
+
+
+def test_pages_are_not_counted_for_unused_ends_that_would_travel_anyway(device):
+    q, cache = integers((64, 1, 8, 64), "float16"), integers((128, 16, 8, 64), "float16", 1)
+    table = np.arange(128).reshape(64, 2)
+    xk.paged_attention(q, cache, cache.copy(), table, np.full(64, 17))
+    copies = [nbytes for _, source, nbytes in device.uploads if source == cache.ctypes.data]
+    assert copies == [cache.nbytes]
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "step", "count", "is_joined"),
+    [(3, 4, 20, True), (1, 4, 20, False), (3, 4, 4, False), (30, 40, 3, False), (1, 1, 0, False)],
+    ids=["mostly used", "mostly gaps", "too small to stage", "each is staged", "none"],
+)
+def test_parts_go_up_as_one_where_staging_gains_more_than_the_gaps_cost(
+    mebibytes, step, count, is_joined
+):
+    parts = [(at << 20, at + mebibytes << 20) for at in range(step, step * (count + 1), step)]
+    joined = staging.Staging(None, None, None).joined(parts)
+    assert joined == ([(step << 20, step * count + mebibytes << 20)] if is_joined else parts)

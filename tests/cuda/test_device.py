@@ -133,3 +133,12 @@ def test_a_paged_cache_on_the_host_gives_what_it_gives_on_the_device(page_size):
     xk.paged_attention(q, *(np.full_like(k, np.nan),) * 2, table, np.full(4, 512))  # Spoils memory.
     on_device = xk.paged_attention(*map(xk.asarray, arrays)).numpy()
     assert_same_bits(xk.paged_attention(*arrays), on_device)
+
+
+def test_a_large_cache_on_the_host_that_is_mostly_in_use_gives_what_it_gives_on_the_device():
+    q = integers((48, 1, 8, 128), "bfloat16")
+    k, v = (integers((144, 256, 4, 128), "bfloat16", seed) for seed in (1, 2))
+    table = np.random.default_rng(0).permutation(144).reshape(48, 3)
+    arrays = q, k, v, table, np.full(48, 600)
+    on_device = xk.paged_attention(*map(xk.asarray, arrays)).numpy()
+    assert_same_bits(xk.paged_attention(*arrays), on_device)

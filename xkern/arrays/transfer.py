@@ -16,13 +16,13 @@ InUse = list[tuple[int, int]]
 
 # What starting a copy costs, and what packing pays for each line or each element of a strided
 # line, as the bytes that would reach the device in that time.
-_COPY_BYTES, _LINE_BYTES, _ELEMENT_BYTES = 1 << 15, 64, 6
+COPY_BYTES, _LINE_BYTES, _ELEMENT_BYTES = 1 << 15, 64, 6
 
 
 def as_it_lies(host: Layout) -> Layout | None:
     """An input's own layout, for its copy, if its gaps travel in less time than packing takes."""
     stored = host.stored
-    if stored.nbytes < _COPY_BYTES or min(stored.strides) < 0:
+    if stored.nbytes < COPY_BYTES or min(stored.strides) < 0:
         return None
     length, stride = in_memory_order([stored], range(stored.ndim))[0].axes[-1]
     packing = stored.size // length * _LINE_BYTES
@@ -65,9 +65,9 @@ class Transfer:
         if not outer:
             return [(..., 0, self.nbytes)]
         runs: list[list[int]] = []
-        end = -_COPY_BYTES - 1
+        end = -COPY_BYTES - 1
         for index, count in in_use:
-            if (start := index * outer) - end > _COPY_BYTES:
+            if (start := index * outer) - end > COPY_BYTES:
                 runs.append(run := [index, index, start, start])
             end = max(end, start + (count - 1) * inner + entry)
             run[1], run[3] = index, end

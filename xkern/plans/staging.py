@@ -10,7 +10,7 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ Copy = Callable[[int, int, int], None]
 LEAST_BYTES = 12 << 20
 BUFFER_BYTES = 1 << 26
 _LEAST_PART, _MOST_PART = 1 << 21, 1 << 22
+_UPLOAD_GAIN = 2  # The rate of a staged upload over that of the driver's own.
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -43,8 +44,16 @@ class Staging:
 
         return ThreadPoolExecutor(_THREADS, "xkern-copy")
 
+    def joined(self, parts: Sequence[tuple[int, int]]) -> Sequence[tuple[int, int]]:
+        """The rising parts of an upload, as one if staging it, gaps and all, is quicker."""
+        if len(parts) < 2 or not self._can_stage_upload(span := parts[-1][1] - parts[0][0]):
+            return parts
+        sizes = [end - start for start, end in parts]
+        apart = sum(size if self._can_stage_upload(size) else _UPLOAD_GAIN * size for size in sizes)
+        return [(parts[0][0], parts[-1][1])] if span < apart else parts
+
     def upload(self, pointer: int, host_pointer: int, nbytes: int) -> None:
-        if not self._can_stage(nbytes // 2):
+        if not self._can_stage_upload(nbytes):
             return self._upload(pointer, host_pointer, nbytes)
         for start in range(0, nbytes, BUFFER_BYTES):
             with self._round(start, nbytes) as (parts, move):
@@ -61,6 +70,9 @@ class Staging:
                 for part, offset, size in parts:
                     self._download(part, pointer + offset, size)
                     move(host_pointer + offset, part, size)
+
+    def _can_stage_upload(self, nbytes: int) -> bool:
+        return self._can_stage(nbytes // 2)
 
     def _can_stage(self, nbytes: int) -> bool:
         """The pool has no threads in a forked child, and takes no work once Python is ending."""
