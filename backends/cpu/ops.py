@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,11 @@ from xkern.plugin import (
 )
 
 from . import attention, matmul
+
+# A transposing copy goes in strips of this many columns, or of more to have this many elements.
+_STRIP_COLUMNS, _STRIP_ELEMENTS = 64, 1 << 15
+# Fewer rows gain nothing, and the lines that fewer columns read stay in the cache anyway.
+_LEAST_ROWS, _LEAST_COLUMNS = 16, 512
 
 
 def plan_matmul(problem: MatmulProblem, target: Target) -> Plan:
@@ -75,9 +81,34 @@ def _view(layout: Layout, pointer: int) -> NDArray[Any]:
     return layout.view(pointer, layout.dtype.numpy)
 
 
+def _plan_transpose(src: Layout, out: Layout) -> Plan | None:
+    """NumPy fills a whole row of `out` at a time, and so drops src's lines from the cache."""
+
+    def fastest(layout: Layout) -> int:
+        return min(range(layout.ndim), key=lambda axis: abs(layout.stride_along(axis)) or math.inf)
+
+    if out.size < 2 * _STRIP_ELEMENTS or (axis := fastest(out)) == fastest(src):
+        return None
+    rows, columns = out.shape[fastest(src)], out.shape[axis]
+    width = max(_STRIP_COLUMNS, _STRIP_ELEMENTS // rows)
+    if rows < _LEAST_ROWS or columns < max(_LEAST_COLUMNS, 2 * width) or not src.stride_along(axis):
+        return None
+    src_at, out_at = src.viewer(), out.viewer()
+
+    def run(stream: int, values: Sequence[Any]) -> None:
+        source, result = src_at(values[0]).swapaxes(0, axis), out_at(values[4]).swapaxes(0, axis)
+        for first in range(0, columns, width):
+            result[first : first + width] = source[first : first + width]
+
+    return HostPlan(run)
+
+
 def plan_copy(problem: CopyProblem, target: Target) -> Plan:
     src, out = problem.src, problem.out
     converts = src.dtype != out.dtype or problem.multiplies or problem.scales
+    is_plain = not (converts or problem.where or problem.lengths) and src.shape == out.shape
+    if is_plain and (transpose := _plan_transpose(src, out)):
+        return transpose
 
     def run(stream: int, values: Sequence[Any]) -> None:
         where, lengths, scales = (

@@ -228,3 +228,22 @@ def test_a_small_call_is_one_launch_with_no_scratch(install, op, array, options)
     install(cuda=cuda)
     recipe = plan_call(op, [parse_array(array, bfloat16)], find_target("cuda:sm_90a"), options)
     assert (len(recipe.steps), recipe.scratch_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.transpose(0, 2, 1),
+        lambda x: x[0].T[::-1, ::2],
+        lambda x: np.broadcast_to(x[0].T, (3, 601, 515)),
+        lambda x: x[:, ::-1],
+    ],
+    ids=["batched", "reversed and stepped", "broadcast", "rows"],
+)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_transposing_copy_on_the_cpu_reaches_its_last_columns(view, order):
+    src = view(normal((2, 515, 601), "bfloat16"))
+    out = np.full(src.shape, np.nan, src.dtype, order)
+    with xk.use("cpu"):
+        xk.copy(src, out=out)
+    assert_same_bits(out, src)
