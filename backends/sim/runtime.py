@@ -16,7 +16,7 @@ from xkern.plugin import Target
 from ..hip import zig
 from . import intrinsics, matrices, toolchain
 
-_CANCEL_AGAIN_SECONDS = 0.01
+_LOOK_AGAIN_SECONDS = 0.01
 
 
 class Entry(ctypes.Structure):
@@ -98,7 +98,7 @@ class _Worker:
 
     def _start_afresh(self) -> None:
         self._starting = threading.Lock()
-        self._queue: SimpleQueue[tuple[Launch, threading.Event]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Launch, threading.Lock]] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="xkern-sim", daemon=True)
 
     def start(self) -> None:
@@ -110,23 +110,27 @@ class _Worker:
 
     def _serve(self) -> None:
         while True:
-            launch, ended = self._queue.get()
+            launch, unfinished = self._queue.get()
             _library().xk_sim_run(ctypes.byref(launch))
-            ended.set()
+            unfinished.release()
 
     def run(self, launch: Launch) -> None:
         """Run a launch to its end, or to its `error`."""
         self.start()
-        ended = threading.Event()
+        unfinished = threading.Lock()  # Ctrl-C can leave an Event's own lock held.
+        unfinished.acquire()
         try:
-            self._queue.put((launch, ended))
-            ended.wait()
+            self._queue.put((launch, unfinished))
+            # Python handles a signal only once this thread wakes. One that comes just before it
+            # sleeps, or that another thread takes, does not wake it.
+            while not unfinished.acquire(timeout=_LOOK_AGAIN_SECONDS):
+                pass
         except BaseException:
             # The caller is about to free the kernel's arrays, so the kernel must stop first.
             launch.cancelled = True
             while launch.active and self._thread.ident:
                 signal.pthread_kill(self._thread.ident, signal.SIGURG)
-                ended.wait(_CANCEL_AGAIN_SECONDS)
+                unfinished.acquire(timeout=_LOOK_AGAIN_SECONDS)
             raise
 
 

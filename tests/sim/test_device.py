@@ -105,13 +105,23 @@ def test_threads_get_their_own_results_and_errors():
         assert [*pool.map(work, range(40))] == [{i} if i % 5 else None for i in range(40)]
 
 
-def test_ctrl_c_stops_an_endless_kernel(python):
-    script = """
+# A signal that another thread takes does not wake the caller. Neither does one that comes just as
+# the caller goes to sleep, but a test cannot choose that moment.
+SENDERS = pytest.mark.parametrize(
+    "send",
+    ["os.kill(os.getpid(), {})", "signal.raise_signal({})"],
+    ids=["to the process", "to another thread"],
+)
+
+
+@SENDERS
+def test_ctrl_c_stops_an_endless_kernel(python, send):
+    script = f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         flags = np.zeros(2, np.int32)
         def interrupt():
             wait_for_spin(flags)
-            os.kill(os.getpid(), signal.SIGINT)
+            {send.format("signal.SIGINT")}
         threading.Thread(target=interrupt).start()
         try:
             spin(flags)
@@ -121,13 +131,14 @@ def test_ctrl_c_stops_an_endless_kernel(python):
     assert python(PRELUDE + script) == "interrupted True"
 
 
-def test_a_signal_that_raises_nothing_lets_the_kernel_go_on(python):
-    script = """
+@SENDERS
+def test_a_signal_that_raises_nothing_lets_the_kernel_go_on(python, send):
+    script = f"""
         flags = np.zeros(2, np.int32)
         signal.signal(signal.SIGUSR1, lambda *_: flags.put(1, 1))
         def poke():
             wait_for_spin(flags)
-            os.kill(os.getpid(), signal.SIGUSR1)
+            {send.format("signal.SIGUSR1")}
         threading.Thread(target=poke).start()
         spin(flags)
         print(flags)
