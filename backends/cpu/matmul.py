@@ -113,7 +113,7 @@ def _store_sums(out: NDArray[Any], operand: NDArray[Any], problem: MatmulProblem
     if problem.batch_invariant:
         rows = np.ascontiguousarray(rows)
     with np.errstate(all="ignore"):
-        sums = rows.sum(-1).astype(out.dtype)
+        sums = reference.reduce(rows, "sum", -1, rows.dtype).astype(out.dtype)
         out[...] = out + sums if problem.adds_sums else sums
 
 

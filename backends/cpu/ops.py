@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from xkern.plugin import (
     AllreduceProblem,
     AttentionProblem,
     CopyProblem,
+    DType,
     HostPlan,
     Layout,
     MatmulProblem,
@@ -24,12 +24,7 @@ from xkern.plugin import (
     Target,
 )
 
-from . import attention, matmul
-
-# A transposing copy goes in strips of this many columns, or of more to have this many elements.
-_STRIP_COLUMNS, _STRIP_ELEMENTS = 64, 1 << 15
-# Fewer rows gain nothing, and the lines that fewer columns read stay in the cache anyway.
-_LEAST_ROWS, _LEAST_COLUMNS = 16, 512
+from . import attention, copy, matmul
 
 
 def plan_matmul(problem: MatmulProblem, target: Target) -> Plan:
@@ -40,13 +35,18 @@ def plan_attention(problem: AttentionProblem, target: Target) -> Plan:
     return HostPlan(attention.runner(problem))
 
 
-def _of_one_array(x: Layout, out: Layout, compute: Callable[..., NDArray[Any]]) -> Plan:
-    """`compute` takes the input and then the call's scalars."""
+def _of_one_array(
+    x: Layout, out: Layout, accumulator: DType, compute: Callable[..., NDArray[Any]]
+) -> Plan:
+    """`compute` takes the input, `out` if that can accumulate, and then the call's scalars."""
     x_at, out_at = x.viewer(x.dtype.numpy), out.viewer(out.dtype.numpy)
+    can_accumulate = out.dtype == accumulator
 
     def run(stream: int, values: Sequence[Any]) -> None:
-        result = compute(x_at(values[0]), *values[2:])
-        reference.round_into(out_at(values[1]), result)
+        result = out_at(values[1])
+        computed = compute(x_at(values[0]), result if can_accumulate else None, *values[2:])
+        if computed is not result:
+            reference.round_into(result, computed)
 
     return HostPlan(run)
 
@@ -54,83 +54,43 @@ def _of_one_array(x: Layout, out: Layout, compute: Callable[..., NDArray[Any]]) 
 def plan_reduce(problem: ReduceProblem, target: Target) -> Plan:
     x, out, op, accumulator = problem
     axes = tuple(range(out.ndim, x.ndim))
-    return _of_one_array(x, out, lambda x: reference.reduce(x, op, axes, accumulator.numpy))
+    return _of_one_array(
+        x, out, accumulator, lambda x, out: reference.reduce(x, op, axes, accumulator.numpy, out)
+    )
 
 
 def plan_allreduce(problem: AllreduceProblem, target: Target) -> Plan:
     x, out, op, accumulator, width = problem
+    x_at, bits_at = x.viewer(x.dtype.numpy), out.viewer()
 
-    def compute(x: NDArray[Any]) -> NDArray[Any]:
-        totals = reference.reduce_runs(x, op, width, accumulator.numpy)
+    def run(stream: int, pointers: Sequence[int]) -> None:
+        totals = reference.reduce_runs(x_at(pointers[0]), op, width, accumulator.numpy)
         rounded = np.empty(totals.shape, out.dtype.numpy)
         reference.round_into(rounded, totals)  # Once for each run, and not for each element.
-        return np.repeat(rounded, width, -1)[..., : x.shape[-1]]
+        bits = bits_at(pointers[1])  # NumPy repeats its own types faster than bfloat16.
+        reference.fill_runs(bits, rounded.view(bits.dtype), width)
 
-    return _of_one_array(x, out, compute)
+    return HostPlan(run)
 
 
 def plan_softmax(problem: SoftmaxProblem, target: Target) -> Plan:
-    def compute(x: NDArray[Any], scale: float, softcap: float) -> NDArray[Any]:
-        cap = softcap if problem.capped else None
-        return reference.softmax(x, -1, scale, cap, problem.log, problem.accumulator.numpy)
+    accumulator, log = problem.accumulator, problem.log
 
-    return _of_one_array(problem.x, problem.out, compute)
+    def compute(
+        x: NDArray[Any], out: NDArray[Any] | None, scale: float, softcap: float
+    ) -> NDArray[Any]:
+        cap = softcap if problem.capped else None
+        return reference.softmax(x, -1, scale, cap, log, accumulator.numpy, out)
+
+    return _of_one_array(problem.x, problem.out, accumulator, compute)
 
 
 def _view(layout: Layout, pointer: int) -> NDArray[Any]:
     return layout.view(pointer, layout.dtype.numpy)
 
 
-def _plan_transpose(src: Layout, out: Layout) -> Plan | None:
-    """NumPy fills a whole row of `out` at a time, and so drops src's lines from the cache."""
-
-    def fastest(layout: Layout) -> int:
-        return min(range(layout.ndim), key=lambda axis: abs(layout.stride_along(axis)) or math.inf)
-
-    if out.size < 2 * _STRIP_ELEMENTS or (axis := fastest(out)) == fastest(src):
-        return None
-    rows, columns = out.shape[fastest(src)], out.shape[axis]
-    width = max(_STRIP_COLUMNS, _STRIP_ELEMENTS // rows)
-    if rows < _LEAST_ROWS or columns < max(_LEAST_COLUMNS, 2 * width) or not src.stride_along(axis):
-        return None
-    src_at, out_at = src.viewer(), out.viewer()
-
-    def run(stream: int, values: Sequence[Any]) -> None:
-        source, result = src_at(values[0]).swapaxes(0, axis), out_at(values[4]).swapaxes(0, axis)
-        for first in range(0, columns, width):
-            result[first : first + width] = source[first : first + width]
-
-    return HostPlan(run)
-
-
 def plan_copy(problem: CopyProblem, target: Target) -> Plan:
-    src, out = problem.src, problem.out
-    converts = src.dtype != out.dtype or problem.multiplies or problem.scales
-    is_plain = not (converts or problem.where or problem.lengths) and src.shape == out.shape
-    if is_plain and (transpose := _plan_transpose(src, out)):
-        return transpose
-
-    def run(stream: int, values: Sequence[Any]) -> None:
-        where, lengths, scales = (
-            layout and _view(layout, pointer)
-            for layout, pointer in zip(
-                (problem.where, problem.lengths, problem.scales), values[1:4], strict=True
-            )
-        )
-        source = _view(src, values[0])
-        if converts:
-            factor = values[5] if problem.multiplies else None
-            if scales is not None:
-                factor = reference.multipliers(scales, problem.block, src.shape, problem.reciprocal)
-            if src.shape == out.shape and where is None and lengths is None:
-                return reference.convert_into(
-                    _view(out, values[4]), source, factor, problem.saturate, problem.reciprocal
-                )
-            source = reference.convert(source, out.dtype.numpy, factor, problem.saturate)
-        bits = out.view(values[4])
-        return reference.copy_into(bits, source.view(bits.dtype), where, lengths, problem.fill)
-
-    return HostPlan(run)
+    return HostPlan(copy.runner(problem))
 
 
 def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:

@@ -247,3 +247,12 @@ def test_a_large_transposing_copy_on_the_cpu_reaches_its_last_columns(view, orde
     with xk.use("cpu"):
         xk.copy(src, out=out)
     assert_same_bits(out, src)
+
+
+@pytest.mark.parametrize("fill", [0, -0.0, 3])
+def test_a_mask_on_the_cpu_keeps_bits_and_takes_any_set_byte_as_true(fill):
+    src = np.array([np.nan, -0.0, np.inf, np.nan, 5], np.float32)
+    where = np.array([255, 2, 0, 0, 1], np.uint8)
+    with xk.use("cpu"):
+        copied = xk.copy(src, where=where.view(bool), fill=fill)
+    assert_same_bits(copied, np.where(where != 0, src, np.float32(fill)))

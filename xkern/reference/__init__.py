@@ -1,9 +1,9 @@
 """What each op means, in plain NumPy. The accumulator's type is a parameter."""
 
 from .attention import attention, attention_scores, key_range, paged_sequence, sequence_range
-from .convert import convert, convert_into, copy_into, multipliers, quantize
+from .convert import convert, convert_into, copy_into, fill_beyond, mask_of, multipliers, quantize
 from .matmul import dequantize, epilogue, matmul, widen
-from .reductions import allreduce, reduce, reduce_runs, softmax
+from .reductions import allreduce, fill_runs, reduce, reduce_runs, softmax
 from .rounding import round_into
 
 __all__ = [
@@ -15,7 +15,10 @@ __all__ = [
     "copy_into",
     "dequantize",
     "epilogue",
+    "fill_beyond",
+    "fill_runs",
     "key_range",
+    "mask_of",
     "matmul",
     "multipliers",
     "paged_sequence",

@@ -57,18 +57,31 @@ def copy_into(
     """`src` has the rank and dtype of `out`. The masks suit the part that is inside both."""
     shape = tuple(map(min, src.shape, out.shape))
     inside: tuple[Any, ...] = (*map(slice, shape), ...)
-    if lengths is not None:
-        after = (None,) * (len(shape) - lengths.ndim - 1)
-        within = (np.arange(shape[lengths.ndim]) < lengths[..., None])[(..., *after)]
-        where = within if where is None else where & within
+    where = mask_of(shape, where, lengths)
     if where is None:
         out[inside] = src[inside]
     elif fill is None:
         np.copyto(out[inside], src[inside], where=where)
     else:
         out[inside] = np.where(where, src[inside], np.asarray(fill, out.dtype))
-    for axis in range(out.ndim if fill is not None else 0):
-        out[(*inside[:axis], slice(shape[axis], None))] = fill
+    if fill is not None:
+        fill_beyond(out, shape, fill)
+
+
+def mask_of(
+    shape: Sequence[int], where: NDArray[Any] | None, lengths: NDArray[Any] | None
+) -> NDArray[Any] | None:
+    """Both masks as one, which broadcasts to `shape`."""
+    if lengths is None:
+        return where
+    after = (None,) * (len(shape) - lengths.ndim - 1)
+    within = (np.arange(shape[lengths.ndim]) < lengths[..., None])[(..., *after)]
+    return np.asarray(within if where is None else where & within)
+
+
+def fill_beyond(out: NDArray[Any], shape: Sequence[int], fill: ArrayLike) -> None:
+    for axis, extent in enumerate(shape):
+        out[(*map(slice, shape[:axis]), slice(extent, None))] = fill
 
 
 def block_scales(x: NDArray[Any], dtype: DTypeLike, block: Sequence[int]) -> NDArray[Any]:
