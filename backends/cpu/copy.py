@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xkern import reference
-from xkern.plugin import CopyProblem, Layout, Runner
+from xkern.plugin import CopyProblem, Layout, Runner, memory_order
 
 # A transposing copy goes in strips of this many columns, or of more to have this many elements.
 _STRIP_COLUMNS, _STRIP_ELEMENTS = 64, 1 << 15
@@ -30,6 +29,7 @@ def runner(problem: CopyProblem) -> Runner:
         for layout in (problem.where, problem.lengths, problem.scales)
     )
     inside: tuple[Any, ...] = (*map(slice, src.shape), ...)
+    order = memory_order(out, range(out.ndim))
 
     def factor(values: Sequence[Any]) -> Any:
         if (scales := scales_at(values[3])) is not None:
@@ -48,14 +48,19 @@ def runner(problem: CopyProblem) -> Runner:
         mask = reference.mask_of(src.shape, where_at(values[1]), lengths_at(values[2]))
         if mask is None or fill is None:
             return reference.copy_into(bits, source, mask, fill=fill)
-        _select(bits[inside], source, mask, fill)
+        # Given layouts that disagree, NumPy would go through the axes as they come.
+        mask = np.array(mask, copy=False, ndmin=out.ndim).transpose(order)
+        _select(bits[inside].transpose(order), source.transpose(order), mask, fill)
         return reference.fill_beyond(bits, src.shape, fill)
 
     return convert if is_whole else mask_and_pad
 
 
 def _select(out: NDArray[Any], bits: NDArray[Any], mask: NDArray[Any], fill: int) -> None:
-    """`np.where` needs a temporary, and its branch costs ten times this on a scattered mask."""
+    """Store `bits` where `mask` is set, and `fill` elsewhere.
+
+    `np.where` needs a temporary, and its branch costs ten times this on a scattered mask.
+    """
     if not fill:
         np.multiply(bits, mask, out)
         return
@@ -78,7 +83,7 @@ def _in_strips(src: Layout, out: Layout) -> Runner | None:
     """For a transpose: NumPy fills whole rows of `out`, and so drops src's lines from the cache."""
 
     def fastest(layout: Layout) -> int:
-        return min(range(layout.ndim), key=lambda axis: abs(layout.stride_along(axis)) or math.inf)
+        return memory_order(layout, [axis for axis in range(out.ndim) if out.shape[axis] > 1])[-1]
 
     if out.size < 2 * _STRIP_ELEMENTS or (axis := fastest(out)) == fastest(src):
         return None

@@ -22,6 +22,7 @@ from xkern.plugin import (
     ReduceProblem,
     SoftmaxProblem,
     Target,
+    memory_order,
 )
 
 from . import attention, copy, matmul
@@ -35,16 +36,26 @@ def plan_attention(problem: AttentionProblem, target: Target) -> Plan:
     return HostPlan(attention.runner(problem))
 
 
+def _is_dense_like(out: Layout, x: Layout) -> bool:
+    """Whether `out` has no gaps, and its axes lie in the order of the first axes of `x`.
+
+    NumPy works up to fifty times slower in any other.
+    """
+    axes = [axis for axis, extent in enumerate(out.shape) if extent > 1]
+    is_dense = out.span == (0, out.size * out.dtype.size)
+    return is_dense and memory_order(out, axes) == memory_order(x, axes)
+
+
 def _of_one_array(
     x: Layout, out: Layout, accumulator: DType, compute: Callable[..., NDArray[Any]]
 ) -> Plan:
-    """`compute` takes the input, `out` if that can accumulate, and then the call's scalars."""
+    """`compute` takes the input, `out` if it can work there, and then the call's scalars."""
     x_at, out_at = x.viewer(x.dtype.numpy), out.viewer(out.dtype.numpy)
-    can_accumulate = out.dtype == accumulator
+    is_scratch = out.dtype == accumulator and _is_dense_like(out, x)
 
     def run(stream: int, values: Sequence[Any]) -> None:
         result = out_at(values[1])
-        computed = compute(x_at(values[0]), result if can_accumulate else None, *values[2:])
+        computed = compute(x_at(values[0]), result if is_scratch else None, *values[2:])
         if computed is not result:
             reference.round_into(result, computed)
 
@@ -98,7 +109,7 @@ def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:
         x = _view(problem.x, pointers[0])
         for number, (data, scales, block) in enumerate(problem.results):
             # NumPy is quickest if every pass goes in the order of the result's memory.
-            order = np.argsort([-abs(stride) for stride in data.strides]).tolist()
+            order = memory_order(data, range(data.ndim))
             wide = reference.convert(x.transpose(order), np.float32)
             values = reference.quantize(wide, data.dtype.numpy, [block[axis] for axis in order])
             _view(data, pointers[1 + 2 * number]).transpose(order)[...] = values[0]

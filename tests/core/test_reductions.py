@@ -103,6 +103,11 @@ def test_numbers_of_numpy_are_options_too():
     check_allreduce(xk.allreduce(x, "Max", width=np.int32(3)), x, "max", 3)
 
 
+@pytest.mark.parametrize(("op", "extreme"), [("max", 9), ("min", -9)])
+def test_the_extreme_of_a_reversed_view_may_be_its_last_element(op, extreme):
+    assert xk.reduce(np.array([extreme, 3, 1], np.float32)[::-1], op) == extreme
+
+
 def test_the_references_give_known_values():
     x = np.array([1.0, -5, 2, 4, 3])
     assert [reference.reduce(x, op) for op in ("sum", "max", "min", "absmax")] == [5, 4, -5, 5]
@@ -132,7 +137,7 @@ def test_the_checks_notice_a_small_fault():
     with pytest.raises(AssertionError):
         check_reduce(xk.reduce(x) * off, x)
     result = xk.allreduce(x)
-    result[1, 7] = np.nextafter(result[1, 7], np.inf)
+    result[1, 7] = np.nextafter(result[1, 7], np.float32(np.inf))
     with pytest.raises(AssertionError):
         check_allreduce(result, x)
 

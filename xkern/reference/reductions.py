@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,37 +18,40 @@ def reduce(
     op: str = "sum",
     axis: int | tuple[int, ...] | None = -1,
     accumulator: DTypeLike = np.float64,
-    out: NDArray[Any] | None = None,
+    scratch: NDArray[Any] | None = None,
 ) -> NDArray[Any]:
+    """`scratch` has the result's shape and type, and may become the result."""
     with np.errstate(all="ignore"):  # Infinities and NaN are values here, not faults.
         terms = x.astype(accumulator, copy=False)
         if op == "sum":
-            return _sum(terms, axis, out)
+            return _sum(terms, axis, scratch)
         terms = np.abs(terms) if op == "absmax" else terms
-        return np.asarray(_EXTREMES[op].reduce(terms, axis, accumulator, out))
+        # Given an `out`, NumPy before 2.2 misses an element of a reversed axis.
+        return np.asarray(_EXTREMES[op].reduce(terms, axis, accumulator))
 
 
 def _sum(terms: NDArray[Any], axis: int | tuple[int, ...] | None, out: Any = None) -> NDArray[Any]:
+    """NumPy adds pairwise only along the axis that is fastest in memory.
+
+    Along others it keeps a running total, which in float32 stops growing after 2^24 like terms.
+    """
     if terms.size > _LONGEST_RUN:
-        terms = _partial_sums(terms, range(terms.ndim) if axis is None else axis)
+        axes = range(terms.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
+        is_pairwise = [terms.strides[each] for each in axes] == [terms.itemsize]
+        if not is_pairwise and math.prod(terms.shape[each] for each in axes) > _LONGEST_RUN:
+            return _sum_in_runs(terms, axes)
     return np.asarray(np.add.reduce(terms, axis, terms.dtype, out))
 
 
-def _partial_sums(terms: NDArray[Any], axis: int | tuple[int, ...] | range) -> NDArray[Any]:
-    """Fewer terms with the same sums, if NumPy would add too many of these in a row.
-
-    It adds pairwise only along a contiguous axis. Along any other it keeps a running total, which
-    in float32 stops growing after 2^24 like terms.
-    """
-    axes = axis if isinstance(axis, tuple | range) else (axis,)
-    if len(axes) == 1 and terms.strides[axes[0]] == terms.itemsize:
-        return terms
-    while math.prod(terms.shape[each] for each in axes) > _LONGEST_RUN:
-        longest = max(axes, key=terms.shape.__getitem__)
-        width = min(terms.shape[longest], _LONGEST_RUN)
-        totals = reduce_runs(terms.swapaxes(longest, -1), "sum", width, terms.dtype)
-        terms = totals.swapaxes(longest, -1)
-    return terms
+def _sum_in_runs(terms: NDArray[Any], axes: Sequence[int]) -> NDArray[Any]:
+    """Cut the longest of `axes` into slabs, add up each slab, and then add their totals."""
+    count = len(axes)
+    terms = np.moveaxis(terms, sorted(axes, key=terms.shape.__getitem__)[::-1], range(count))
+    width = max(_LONGEST_RUN // math.prod(terms.shape[1:count]), 1)
+    whole = len(terms) - len(terms) % width
+    slabs = terms[:whole].reshape(-1, width, *terms.shape[1:])
+    totals = _sum(slabs, tuple(range(1, count + 1)))
+    return np.asarray(_sum(totals, 0) + _sum(terms[whole:], tuple(range(count))))
 
 
 def reduce_runs(
@@ -89,10 +93,11 @@ def softmax(
     accumulator: DTypeLike = np.float64,
     scratch: NDArray[Any] | None = None,
 ) -> NDArray[Any]:
-    """`scratch` has the shape of `x` and the accumulator's type, and may become the result."""
+    """`scratch` is as in `reduce`."""
     # A score is `key * factor`. Subtracting before multiplying keeps large scores finite.
-    keys, factor = np.empty_like(x, accumulator) if scratch is None else scratch, scale
+    keys = np.empty_like(x, accumulator) if scratch is None else scratch
     keys[...] = x
+    factor = scale
     with np.errstate(all="ignore"):
         if softcap is not None or scale <= 0:
             masked = keys == -np.inf
@@ -101,12 +106,11 @@ def softmax(
             else:
                 keys, factor = np.tanh(keys * (scale / softcap)), softcap
             keys[masked] = -np.inf
-        peaks = keys.max(axis, keepdims=True, initial=np.finfo(keys.dtype).min)
-        keys -= peaks
+        keys -= keys.max(axis, keepdims=True, initial=np.finfo(keys.dtype).min)
         if factor != 1:
             keys *= factor
         weights = np.exp(keys, out=None if log else keys)
-        total = _sum(weights, axis).reshape(peaks.shape)
+        total = np.expand_dims(_sum(weights, axis), axis)
         total[total == 0] = 1  # All are masked, and have no weight.
         result = np.subtract(keys, np.log(total), keys) if log else np.divide(weights, total, keys)
     return np.asarray(result)

@@ -109,7 +109,7 @@ class TestMatmulReduceK:
         placed = place(a, device, COLUMNS), place(b, device)
         options = {"operand": operand, "out_dtype": "float32"}
         assert xk.matmul_reduce_k(*placed, add_sums_to=total, **options)[1] is total
-        assert_same_bits(total.numpy(), 2 * sums)
+        assert_same_bits(total.numpy(), sums + sums)
 
     def test_nothing_is_written_beside_the_sums(self, device):
         a, b = operands(SMALL, "bfloat16")
