@@ -42,8 +42,7 @@ def _is_dense_like(out: Layout, x: Layout) -> bool:
     NumPy works up to fifty times slower in any other.
     """
     axes = [axis for axis, extent in enumerate(out.shape) if extent > 1]
-    is_dense = out.span == (0, out.size * out.dtype.size)
-    return is_dense and memory_order(out, axes) == memory_order(x, axes)
+    return out.span == (0, out.nbytes) and memory_order(out, axes) == memory_order(x, axes)
 
 
 def _of_one_array(
@@ -85,15 +84,13 @@ def plan_allreduce(problem: AllreduceProblem, target: Target) -> Plan:
 
 
 def plan_softmax(problem: SoftmaxProblem, target: Target) -> Plan:
-    accumulator, log = problem.accumulator, problem.log
-
     def compute(
         x: NDArray[Any], out: NDArray[Any] | None, scale: float, softcap: float
     ) -> NDArray[Any]:
         cap = softcap if problem.capped else None
-        return reference.softmax(x, -1, scale, cap, log, accumulator.numpy, out)
+        return reference.softmax(x, -1, scale, cap, problem.log, problem.accumulator.numpy, out)
 
-    return _of_one_array(problem.x, problem.out, accumulator, compute)
+    return _of_one_array(problem.x, problem.out, problem.accumulator, compute)
 
 
 def _view(layout: Layout, pointer: int) -> NDArray[Any]:
@@ -105,11 +102,13 @@ def plan_copy(problem: CopyProblem, target: Target) -> Plan:
 
 
 def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:
+    # NumPy is quickest if every pass goes in the order of the result's memory.
+    orders = [memory_order(each.data, range(each.data.ndim)) for each in problem.results]
+
     def run(stream: int, pointers: Sequence[int]) -> None:
         x = _view(problem.x, pointers[0])
         for number, (data, scales, block) in enumerate(problem.results):
-            # NumPy is quickest if every pass goes in the order of the result's memory.
-            order = memory_order(data, range(data.ndim))
+            order = orders[number]
             wide = reference.convert(x.transpose(order), np.float32)
             values = reference.quantize(wide, data.dtype.numpy, [block[axis] for axis in order])
             _view(data, pointers[1 + 2 * number]).transpose(order)[...] = values[0]
