@@ -8,9 +8,9 @@ namespace xk {
 
 // For a source and a result whose lines run along the same axis. A thread takes Steps runs.
 template <int BlockThreads, int Steps, class In, class Out, int Width, class Index, bool Aligned,
-          Extra extra>
+          Extra extra, class Flat = NotFlat>
 struct Copy {
-  using Source = CopySource<In, Out, Width, Index, Aligned, extra>;
+  using Source = CopySource<In, Out, Width, Index, Aligned, extra, Flat>;
   static constexpr int Threads = BlockThreads;
   static constexpr int BlocksPerUnit = 1;
 
@@ -33,22 +33,25 @@ struct Copy {
     for (int step = 0; step < Steps; ++step) {
       Source& source = sources[step];
       const Index index = (block * Steps + step) * Threads + thread_index();
-      Index end = 0;
+      Index end = Source::IsFlat ? (index + 1) * Width : 0;
       source.begin(params.source);
       targets[step] = params.out.data;
-      params.axes.locate(index, [&](int axis, Index at) {
-        if (axis == 0) {
-          end = (at + 1) * Width;
-        } else {
-          source.move(params.source, axis, at);
-          targets[step] += at * params.out.strides[axis];
-        }
-      });
+      if constexpr (!Source::IsFlat) {
+        params.axes.locate(index, [&](int axis, Index at) {
+          if (axis == 0) {
+            end = (at + 1) * Width;
+          } else {
+            source.move(params.source, axis, at);
+            targets[step] += at * params.out.strides[axis];
+          }
+        });
+      }
       // Runs end where the result is aligned, so a line's first may be short.
       if (!Aligned && stride == 1) end -= misalignment(targets[step]) / sizeof(Out) % Width;
       const Index column = Aligned ? end - Width : greater<Index>(end, Width) - Width;
-      inside[step] =
-          Aligned ? WholeRun<Width> : elements_before<Width>(column, lesser(end, params.columns));
+      inside[step] = Aligned && !Source::IsFlat
+                         ? WholeRun<Width>
+                         : elements_before<Width>(column, lesser(end, params.columns));
       if (index >= params.runs) inside[step] = 0;
       source.wanted &= inside[step];
       source.move(params.source, 0, column);

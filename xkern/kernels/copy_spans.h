@@ -7,8 +7,9 @@
 
 namespace xk {
 
-// A span of the result has Rank axes. Each thread reads at most Steps chunks.
-template <class In, class Out, int Rank, int Steps>
+// A span of the result has Rank axes. Each thread reads at most Steps chunks. If it Pads, the
+// source lacks the end of the fastest of those axes.
+template <class In, class Out, int Rank, int Steps, bool Pads>
 struct SpanCopy {
   static constexpr int Threads = 512;  // At most.
   // Chips that are too old for clusters need more registers for eight addresses than two allow.
@@ -59,7 +60,9 @@ struct SpanCopy {
     // Bytes in shared memory, where each span is misaligned as it is in the source.
     int shared_pitch, per_span, per_element;
     Carry carries[greater(Rank - 1, 1)];
-    int gap_shift;  // A chunk is left empty after each 2 to this many bytes, to spread the banks.
+    int gap_shift;    // A chunk is left empty after each 2 to this many bytes, to spread the banks.
+    u32 line, given;  // The elements along the padded axis, in the result and in the source.
+    u64 fill;
     float multiplier;
     int saturate;
   };
@@ -106,6 +109,26 @@ struct SpanCopy {
     return *reinterpret_cast<const In*>(shared_at(params, byte));
   }
 
+  XK_DEVICE static bool is_given(const Params& params, u32 place) {
+    const u32 lines = multiply_high(place, params.carries[0].reciprocal);
+    return !Pads || place - lines * params.line < params.given;
+  }
+
+  // A run that starts with Taken of the result's elements from `place` on.
+  template <int Count, int Taken = Count>
+  XK_DEVICE static Run<Out, Count> gathered(const Params& params, u32 origin, u32 place) {
+    Vector<In, Count> run = {};
+    u32 given = 0;
+#pragma unroll
+    for (int at = 0; at < Taken; ++at) {
+      if (!is_given(params, place + at)) continue;
+      run[at] = element(params, origin, place + at);
+      given |= 1 << at;
+    }
+    const Run<Out, Count> result = converted(params, run);
+    return Pads ? blend<Out, Count>(result, given, params.fill) : result;
+  }
+
   template <int Count>
   XK_DEVICE static Run<Out, Count> converted(const Params& params, const Vector<In, Count>& run) {
     if constexpr (IsBits<In>) {
@@ -118,9 +141,8 @@ struct SpanCopy {
     }
   }
 
-  XK_DEVICE static Out converted(const Params& params, In element) {
-    const Vector<In, Few<Out>> run = {element};
-    return bit_cast<Vector<Out, Few<Out>>>(converted(params, run))[0];
+  XK_DEVICE static Out one(const Params& params, u32 origin, u32 place) {
+    return bit_cast<Vector<Out, Few<Out>>>(gathered<Few<Out>, 1>(params, origin, place))[0];
   }
 
   XK_DEVICE static void run(const Params& params) {
@@ -159,12 +181,8 @@ struct SpanCopy {
       const int seam = seam_of(start), chunk = round * Group + index % Group;
       const int place = chunk * Width + (follows || !seam ? seam : seam - PerSector);
       if (span >= spans || place < 0 || place + Width > length + (precedes ? seam : 0)) continue;
-      Vector<In, Width> run;
-#pragma unroll
-      for (int at = 0; at < Width; ++at) {
-        run[at] = element(params, origin + span * params.per_span, place + at);
-      }
-      store_global(reinterpret_cast<Chunk*>(start + place), converted(params, run));
+      store_global(reinterpret_cast<Chunk*>(start + place),
+                   gathered<Width>(params, origin + span * params.per_span, place));
     }
     if ((follows && precedes) || (!params.slack && length % Width == 0)) return;
 
@@ -176,10 +194,8 @@ struct SpanCopy {
       const int seam = seam_of(start), head = lesser(seam % Width, length);
       const int tail = head + (length - head) / Width * Width + at;
       const u32 first = origin + span * params.per_span;
-      if (!follows && at < head) start[at] = converted(params, element(params, first, at));
-      if (!precedes && tail < length) {
-        start[tail] = converted(params, element(params, first, tail));
-      }
+      if (!follows && at < head) start[at] = one(params, first, at);
+      if (!precedes && tail < length) start[tail] = one(params, first, tail);
     }
   }
 };

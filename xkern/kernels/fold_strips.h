@@ -17,11 +17,15 @@
 namespace xk {
 
 // Teams threads lie along a row.
-template <class Fold, int BlockThreads, int Blocks, int Teams, int Margin>
+template <class AnyFold, int BlockThreads, int Blocks, int Teams, int Margin>
 struct FoldStrips {
   static constexpr int Threads = BlockThreads;
   static constexpr int BlocksPerUnit = Blocks;
 
+  // It never KeepsValues, for which a tile has no room.
+  struct Fold : AnyFold {
+    XK_DEVICE explicit Fold(const typename AnyFold::Params& params) : AnyFold(params) {}
+  };
   using In = typename Fold::In;
   using State = typename Fold::State;
   using Summary = typename Fold::Summary;
@@ -35,7 +39,7 @@ struct FoldStrips {
   static constexpr int Collected = Posted + 2 * Margin;
   // Each look at a mailbox waits behind the unit's loads, so all should be on their way at once.
   static constexpr int Collectors = Threads >= 2 * Collected ? Threads / Collected : 1;
-  static constexpr int AtOnce = 8;
+  static constexpr int AtOnce = sizeof(State) > 8 ? 4 : 8;
   static_assert(Margin <= Columns);
 
   // A launch ahead of this one sets every bit of the states.

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from ..layout import VECTOR_BYTES, Layout
 from ..problems import AttentionProblem
 from .arguments import Address, round_up
-from .copy import Effects, copy_into
+from .copy import copy_into
+from .copy_effects import Effects
 from .recipe import Operand, Recipe
 
 _WORD_BYTES = 4

@@ -53,14 +53,16 @@ class SpanTiles(NamedTuple):
     read: list[int]  # The axes of a span of the source, the fastest first.
     written: list[int]
     places: dict[int, int]  # Of a tile, along each of those.
+    given: int  # How much of the first axis the source has. The rest is padding.
     overlap: int = 0  # Places that tiles share along the last of `written`.
 
     @classmethod
     def of(
-        cls, source: Operand, out: Operand, walk: Sequence[Axis], target: Target
+        cls, source: Operand, out: Operand, walk: Sequence[Axis], given: int, target: Target
     ) -> SpanTiles | None:
         """None if the arrays have no spans that make good tiles."""
-        reads, writes = _span_axes(walk, _SOURCE, source), _span_axes(walk, _OUT, out)
+        reads = _span_axes([walk[0]._replace(extent=given), *walk[1:]], _SOURCE, source)
+        writes = _span_axes(walk, _OUT, out)
         if not reads or not writes or len(walk) == MAX_RANK:
             return None
         is_small = source.layout.nbytes <= min(_STEPS.values())
@@ -75,7 +77,9 @@ class SpanTiles(NamedTuple):
             if len({*read} - {*written}) > 1 or len({*written} - {*read}) > 1:
                 continue
             whole = {axis: walk[axis].extent for axis in read[:-1] + written[:-1]}
-            tiles = cls(source, out, walk, read, written, whole).cut(span_bytes).overlapped()
+            if given < walk[0].extent and (0 not in whole or read != written):
+                continue
+            tiles = cls(source, out, walk, read, written, whole, given).cut(span_bytes).overlapped()
             if tiles.are_good and tiles.shared_bytes(tiles.gap_shift()) <= target.shared_bytes:
                 return tiles
         return None
@@ -143,7 +147,12 @@ class SpanTiles(NamedTuple):
         return 1 if axis is None else self.places[axis]
 
     def length(self, side: int) -> int:
-        return 1 + sum((self.places[n] - 1) * self.walk[n].strides[side] for n in self.span(side))
+        reach = sum((self.places[n] - 1) * self.walk[n].strides[side] for n in self.span(side))
+        return 1 + reach - (side == _SOURCE) * self.padding * self.walk[0].strides[side]
+
+    @property
+    def padding(self) -> int:
+        return self.walk[0].extent - self.given
 
     def step(self, axis: int) -> int:
         """Places from tile to tile."""
@@ -221,7 +230,7 @@ class SpanTiles(NamedTuple):
         used = self.span_count(_SOURCE) * self.shared_pitch + VECTOR_BYTES
         return round_up(used + (used >> gap_shift) * VECTOR_BYTES, VECTOR_BYTES)
 
-    def launch(self, recipe: Recipe, types: Sequence[DType], conversion: Field) -> str:
+    def launch(self, recipe: Recipe, types: Sequence[DType], conversion: Field, fill: int) -> str:
         """`conversion` is the kernel's multiplier and whether it saturates."""
         walk, first = self.walk, self.written[-1]
         # With no second cut, a stand-in of one place.
@@ -274,6 +283,8 @@ class SpanTiles(NamedTuple):
             per_element=i32(self.shared_stride(self.written[0])),
             carries=Record(carries or [i32(0, 0)]),
             gap_shift=i32(gap_shift),
+            line=i32(walk[0].extent, self.given),
+            fill=Constant("Q", fill),
             conversion=conversion,
         )
         kernel = instantiate(
@@ -283,6 +294,7 @@ class SpanTiles(NamedTuple):
             *types,
             len(self.written),
             self.steps,
+            self.padding > 0,
         )
         shared_bytes = self.shared_bytes(gap_shift)
         launch_in_slices(recipe, kernel, params, math.prod(counts), self.threads, shared_bytes)

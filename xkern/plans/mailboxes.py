@@ -5,7 +5,8 @@ from __future__ import annotations
 from ..dtypes import DTYPES
 from ..layout import VECTOR_BYTES, Layout
 from .arguments import Address, round_up
-from .copy import Effects, copy_into
+from .copy import copy_into
+from .copy_effects import Effects
 from .recipe import Operand, Recipe
 
 

@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..dtypes import float32
-from ..layout import MAX_RANK, VECTOR_BYTES, Layout, Shape
+from ..layout import MAX_RANK, VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import QuantizeProblem
 from . import team_costs, teams
 from .arguments import Address, axes, ceil_div, i64, record
-from .copy import Effects, Scales, copy_into
+from .copy import copy_into
+from .copy_effects import Effects, Scales
 from .fold import fold_lines, work
 from .fold_walk import Fold, Lines
 from .quantize_flat import is_best_flat, launch_flat
@@ -49,7 +50,7 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
         first, second = results
         _quantize(recipe, x, first, target)
         if first.block == second.block:  # The same values, in other places.
-            copy_into(recipe, first.data, second.data, spans_on=target)
+            copy_into(recipe, first.data, second.data, target=target)
             copy_into(recipe, first.scales, second.scales)
         else:
             _quantize(recipe, x, second, target)
@@ -172,11 +173,8 @@ def _in_two_reads(
     recipe: Recipe, x: Operand, result: Result, blocked: list[int], target: Target
 ) -> None:
     multipliers = _find_multipliers(recipe, x, result, blocked, target)
-    if rows := _joined_rows(x, result, target):
-        copied = _scale_joined_rows(recipe, x, result.data, multipliers, rows)
-    else:
-        copied = _scale(recipe, x, result.data, multipliers, result.block)
-    recipe.summary += f"; then {copied}"
+    scales = Scales(multipliers, result.block, reciprocal=False)
+    recipe.summary += f"; then {copy_into(recipe, x, result.data, Effects(scales=scales), target)}"
 
 
 def _find_multipliers(
@@ -218,34 +216,9 @@ def _find_multipliers(
     return absmax
 
 
-def _scale(recipe: Recipe, x: Operand, data: Operand, multipliers: Operand, block: Shape) -> str:
-    return copy_into(recipe, x, data, Effects(scales=Scales(multipliers, block, reciprocal=False)))
-
-
 def _joined_rows(x: Operand, result: Result, target: Target) -> int:
     """As rows_to_join, if blocks are whole columns."""
     layout = x.layout
     if result.block != (layout.shape[0], 1) or result.data.layout.strides != layout.strides:
         return 0
     return rows_to_join(layout.swapped, target)
-
-
-def _scale_joined_rows(
-    recipe: Recipe, x: Operand, data: Operand, multipliers: Operand, rows: int
-) -> str:
-    """Scale the columns of a matrix that has `rows` of those of `x` in each row, then the rest."""
-    length, columns = x.layout.shape
-    joined, rest = divmod(length, rows)
-    layout = Layout.dense((rows, columns), float32)
-    repeated = Operand(recipe.scratch(layout.nbytes), layout)
-    copy_into(recipe, multipliers.view([(rows, 0), (columns, 1)], 0), repeated)
-
-    def scale(first_row: int, count: int, width: int) -> str:
-        listed = [(count, width), (width, 1)]
-        source, out = (each.view(listed, first_row * columns) for each in (x, data))
-        return _scale(recipe, source, out, repeated.view([(1, 0), (width, 1)], 0), (count, 1))
-
-    summary = scale(0, joined, rows * columns)
-    if rest:
-        scale(joined * rows, 1, rest * columns)
-    return summary

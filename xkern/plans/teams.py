@@ -149,7 +149,7 @@ def packed_bytes(team: Team, work: Work) -> tuple[int, int]:
 
 def stash_chunks(team: Team, work: Work) -> int:
     """The slots of an xk::Stash for each thread."""
-    if not work.keeps_values:
+    if team.parts or not work.keeps_values:
         return team.stashed
     # Values that are kept take the chunks' place, a whole round at a time.
     steps = 4 if team.across or work.element_bytes >= 4 else 2
@@ -188,7 +188,7 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
     if work.keeps_lines and work.width > 1:
         yield from _stashing_teams(work, target)
         yield from _relayed_teams(work, target)
-    if work.margin and work.keeps_lines and not work.keeps_values:
+    if work.margin and work.keeps_lines:
         yield from _strip_teams(work, target)
     if work.packed_pitch is not None:
         yield from _packed_teams(work, target)

@@ -14,6 +14,7 @@ from .config import (
     MAX_SUMMING_COLUMNS,
     PREFETCH_BYTES,
     SQUARE_ROWS,
+    THIN_ROWS,
     Block,
     Config,
     Shape,
@@ -86,6 +87,7 @@ class Rates(NamedTuple):
     hiding: float = 0.144  # How much of that the next tile hides, over the time of its steps.
     realigned_row: float = 21.4  # For each of its rows, where those are not whole chunks.
     direct_column: float = 1.42  # The same, from registers.
+    odd_element: float = 1.0  # From there into rows that are not whole chunks, on a busy chip.
     row_byte: float = 0.0578  # For each of its bytes, as are the next two.
     direct_store: float = 0.0591
     exchange: float = 0.237
@@ -162,7 +164,7 @@ def microseconds(
         latency / (block.stages - 1),
     )
 
-    store = _store(shape, config, block, rates)
+    store = _store(shape, config, block, active / target.units, rates)
     # RowStore alone hides behind the next tile's products, if there are enough of them.
     hidden = steps * step * rates.hiding if block.store.name == "RowStore" else 0
     exposed_stores = (waves - 1) * max(0, store - hidden)
@@ -269,9 +271,11 @@ def _misalignment(alignment: int, rates: Rates) -> float:
     return 1 + rates.off_line * off_line + rates.off_sector * off_sector
 
 
-def _store(shape: Shape, config: Config, block: Block, rates: Rates) -> float:
+def _store(shape: Shape, config: Config, block: Block, busy: float, rates: Rates) -> float:
+    """`busy` is the share of the units that have tiles."""
     size = 4 if config.splits > 1 else shape.out_size
-    nbytes = min(config.m, shape.m) * min(config.n, shape.n) * size
+    elements = min(config.m, shape.m) * min(config.n, shape.n)
+    nbytes = elements * size
     if config.cluster_splits > 1:
         return (
             rates.exchange_start + nbytes * rates.exchange + rates.partner * config.cluster_splits
@@ -279,6 +283,9 @@ def _store(shape: Shape, config: Config, block: Block, rates: Rates) -> float:
     if block.store.name == "RowStore":
         realigning = 0 if shape.out_is_aligned else min(config.m, shape.m) * rates.realigned_row
         return config.n * rates.row_store + nbytes * rates.row_byte + realigning
-    return nbytes * rates.direct_store + config.n * rates.direct_column * (
-        block.store.name == "DirectStore"
-    )
+    cycles = nbytes * rates.direct_store
+    if block.store.name == "DirectStore":
+        cycles += config.n * rates.direct_column
+        has_odd_rows = shape.out_has_rows and not shape.out_is_aligned and config.splits == 1
+        cycles += (has_odd_rows and shape.m > THIN_ROWS) * elements * busy * rates.odd_element
+    return cycles
