@@ -8,8 +8,9 @@
 namespace xk {
 
 // A span of the result has Rank axes. Each thread reads at most Steps chunks. If it Pads, the
-// source lacks the end of the fastest of those axes.
-template <class In, class Out, int Rank, int Steps, bool Pads>
+// source lacks the end of the fastest of those axes. Along that axis, Together elements at a time
+// are neighbours in both arrays: one, or a word's worth.
+template <class In, class Out, int Rank, int Steps, bool Pads, int Together>
 struct SpanCopy {
   static constexpr int Threads = 512;  // At most.
   // Chips that are too old for clusters need more registers for eight addresses than two allow.
@@ -99,33 +100,46 @@ struct SpanCopy {
     }
   }
 
-  // Element `place` of the result's span whose first is at `origin` in shared memory.
-  XK_DEVICE static In element(const Params& params, u32 origin, u32 place) {
+  // From element `place` of the result's span whose first is at `origin` in shared memory.
+  template <int Count>
+  XK_DEVICE static Vector<In, Count> elements(const Params& params, u32 origin, u32 place) {
     u32 byte = origin + place * params.per_element;
 #pragma unroll
     for (int axis = 0; axis < Rank - 1; ++axis) {
       byte += multiply_high(place, params.carries[axis].reciprocal) * params.carries[axis].bytes;
     }
-    return *reinterpret_cast<const In*>(shared_at(params, byte));
+    if constexpr (Count == 1) {
+      return {*reinterpret_cast<const In*>(shared_at(params, byte))};
+    } else {
+      using Word = Vector<u32, 1>;
+      const auto word_of = [&](u32 byte) {
+        return *reinterpret_cast<const Word*>(shared_at(params, byte & -4));
+      };
+      return bit_cast<Vector<In, Count>>(realign(word_of(byte), word_of(byte + 3), byte));
+    }
   }
 
-  XK_DEVICE static bool is_given(const Params& params, u32 place) {
-    const u32 lines = multiply_high(place, params.carries[0].reciprocal);
-    return !Pads || place - lines * params.line < params.given;
+  // Which of Count elements from `place` on the source has.
+  template <int Count>
+  XK_DEVICE static u32 given_from(const Params& params, u32 place) {
+    const u32 column = place - multiply_high(place, params.carries[0].reciprocal) * params.line;
+    if constexpr (Count == 1) return !Pads || column < params.given;
+    return Pads ? elements_before<Count>(column, params.given) : WholeRun<Count>;
   }
 
   // A run that starts with Taken of the result's elements from `place` on.
   template <int Count, int Taken = Count>
   XK_DEVICE static Run<Out, Count> gathered(const Params& params, u32 origin, u32 place) {
-    Vector<In, Count> run = {};
+    constexpr int AtOnce = Taken < Together ? 1 : Together;
+    Vector<Vector<In, AtOnce>, Count / AtOnce> run = {};
     u32 given = 0;
 #pragma unroll
-    for (int at = 0; at < Taken; ++at) {
-      if (!is_given(params, place + at)) continue;
-      run[at] = element(params, origin, place + at);
-      given |= 1 << at;
+    for (int at = 0; at < Taken; at += AtOnce) {
+      const u32 own = given_from<AtOnce>(params, place + at);
+      if (own) run[at / AtOnce] = elements<AtOnce>(params, origin, place + at);
+      given |= own << at;
     }
-    const Run<Out, Count> result = converted(params, run);
+    const Run<Out, Count> result = converted(params, bit_cast<Vector<In, Count>>(run));
     return Pads ? blend<Out, Count>(result, given, params.fill) : result;
   }
 

@@ -203,13 +203,12 @@ class _Copy(NamedTuple):
         is_large = out.size * size >= _LARGE_BYTES
         if any(self.bound(axis) < axis.extent for axis in walk[1:]):
             return False
-        if self.bound(walk[0]) < walk[0].extent:
-            # Lines that are padded to whole chunks are written well as they are.
-            are_whole = walk[0].extent * out.dtype.size % VECTOR_BYTES == 0
-            if are_whole or across is not None or not source.size:
-                return False
+        is_padded = self.bound(walk[0]) < walk[0].extent
+        if is_padded and (across is not None or not source.size):
+            return False
         if across is None:
-            if self.has_aligned_lines(walk):
+            fills_chunks = walk[0].extent * out.dtype.size % VECTOR_BYTES == 0
+            if self.has_aligned_lines(walk) or (is_padded and fills_chunks):
                 return is_large and walk[0].extent * size <= SECTOR_BYTES
             # The ends of lines go by element, which costs most where elements are small.
             return is_large and walk[0].extent <= 8 * (VECTOR_BYTES // size) ** 2
@@ -244,32 +243,35 @@ class _Copy(NamedTuple):
         return are_one and walk[0].extent % self.width > 0
 
     def suits_joined_lines(self, walk: Sequence[Axis]) -> bool:
-        """Whether each column has one scale, and the copy outweighs two more launches."""
+        """Whether each column has one scale or mask, and the copy outweighs two more launches."""
         columns, *outer = walk
-        has_column_scales = bool(columns.is_plain and columns.strides[SCALES]) and not any(
-            axis.strides[SCALES] for axis in outer
-        )
         return (
-            has_column_scales
+            columns.is_plain
+            and not self.effects.lengths
+            and not any(axis.strides[SCALES] or axis.strides[WHERE] for axis in outer)
             and self.out.layout.size >= _LEAST_JOINED_ELEMENTS
             and columns.extent <= _MOST_JOINED_COLUMNS
         )
 
     def by_joined_lines(self, recipe: Recipe, walk: Sequence[Axis]) -> str:
-        """Copy several lines as one of whole runs, with the scales repeated. Then the rest."""
-        assert self.effects.scales
-        operand, _, reciprocal = self.effects.scales
-        columns = walk[0].extent
+        """Copy several lines as one of whole runs, with what they share repeated. Then the rest."""
+        where, _, _, scales, *_ = self.effects
+        operand, columns = scales.operand if scales else where, walk[0].extent
+        assert operand
+        stride = walk[0].strides[SCALES if scales else WHERE]
         count = self.width // math.gcd(self.width, columns)
-        layout = Layout.dense((count, columns), float32)
+        layout = Layout.dense((count, columns), operand.layout.dtype)
         repeated = Operand(recipe.scratch(layout.nbytes), layout)
-        copy_into(recipe, operand.view([(count, 0), (columns, walk[0].strides[SCALES])]), repeated)
+        copy_into(recipe, operand.view([(count, 0), (columns, stride)]), repeated)
 
         def copy_lines(first: int, lines: int, length: int) -> str:
             listed = [(lines, length), (length, 1)]
             source, out = (each.view(listed, first) for each in (self.source, self.out))
-            scales = Scales(repeated.view([(1, 0), (length, 1)]), (lines, 1), reciprocal)
-            return copy_into(recipe, source, out, self.effects._replace(scales=scales))
+            line = repeated.view([(1, 0), (length, 1)])
+            effects = self.effects._replace(
+                where=where and line, scales=scales and Scales(line, (lines, 1), scales.reciprocal)
+            )
+            return copy_into(recipe, source, out, effects)
 
         joined, rest = divmod(self.out.layout.size, layout.size)
         summary = copy_lines(0, joined, layout.size)

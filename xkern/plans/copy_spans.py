@@ -154,6 +154,15 @@ class SpanTiles(NamedTuple):
     def padding(self) -> int:
         return self.walk[0].extent - self.given
 
+    @property
+    def together(self) -> int:
+        """As the kernel's Together. Each chunk of the result must then start such a group."""
+        count = max(1, _BANK_BYTES // self.size(_SOURCE))
+        line = self.walk[0]
+        is_aligned = self.starts_in(_OUT, VECTOR_BYTES) % (count * self.size(_OUT)) == 0
+        are_whole = line.extent % count == 0 and line.strides[_SOURCE] == 1 and is_aligned
+        return count if are_whole and self.padding else 1
+
     def step(self, axis: int) -> int:
         """Places from tile to tile."""
         return self.places.get(axis, 1) - self.overlap * (axis == self.written[-1])
@@ -295,6 +304,7 @@ class SpanTiles(NamedTuple):
             len(self.written),
             self.steps,
             self.padding > 0,
+            self.together,
         )
         shared_bytes = self.shared_bytes(gap_shift)
         launch_in_slices(recipe, kernel, params, math.prod(counts), self.threads, shared_bytes)

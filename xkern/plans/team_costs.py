@@ -52,7 +52,7 @@ _RELAY_HELD, _RELAY_LOST = 0.1, 0.4
 
 _STRIPS_START_SECONDS = 4.5e-6
 _STRIPS_BANDWIDTH_SHARE = 0.80
-_STRIPS_ISSUE = 5.2  # Over the time that a costly fold's instructions take once.
+_STRIPS_ISSUE = 4.4  # Over the time that a costly fold's instructions take once.
 _PER_PART = 0.003  # Of the time, for each block of a strip.
 _PER_TILE = 1.0  # A block's own costs, in chunks of each thread.
 _EMPTY_COLUMNS = 0.7  # Those of a strip that is part filled cost too, by this power.

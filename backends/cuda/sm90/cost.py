@@ -42,7 +42,8 @@ class Rates(NamedTuple):
     promoted_gap: float = 114  # And for each warpgroup. These usually take longer:
     turn: float = 137  # A wait for products.
     promotion: float = 2.37  # Each column,
-    column_promotion: float = 6.0  # and each that has a scale of its own.
+    column_promotion: float = 4.6  # and each that has a scale of its own,
+    column_scales: float = 180  # with the wait for those.
     widening: float = 830  # A warpgroup's step besides its products, for 8-bit weights.
     intake: float = 0.321  # For each line that reaches the unit,
     reading: float = 1.47  # each that wgmma reads there,
@@ -222,6 +223,7 @@ def _math(peak: float, shape: Shape, config: Config, block: Block, rates: Rates)
     # A warpgroup waits for each turn and then adds it up.
     by_column = shape.method.scales_of_b(config.n) > block.turns
     adding = config.n * (rates.column_promotion if by_column else rates.promotion)
+    adding += by_column * rates.column_scales
     chain = peak * GROUP_ROWS / config.m + block.turns * rates.turn + adding
     gaps = config.m // GROUP_ROWS * rates.promoted_gap
     return max(peak * rates.promoted_math + gaps, chain)
