@@ -6,7 +6,6 @@ import pytest
 import xkern as xk
 from tests.stress.cases import IN_STRIPS
 from tests.stress.steering import planned_by
-from xkern.dtypes import bfloat16
 from xkern.plans import fold_strips
 from xkern.testing import check_softmax, normal
 from xkern.testing.suite import device_fixture
@@ -17,8 +16,11 @@ device = device_fixture("cuda:0")
 
 
 @pytest.mark.parametrize("patience", [0, 3])
-def test_blocks_that_stand_in_for_others_change_no_bit_in_place(device, monkeypatch, patience):
-    x = normal((3000, 4099), bfloat16)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64"])
+def test_blocks_that_stand_in_for_others_change_no_bit_in_place(
+    device, monkeypatch, dtype, patience
+):
+    x = normal((3000, 4099), dtype)
 
     def in_place():
         array = xk.asarray(x, device=device)

@@ -6,7 +6,7 @@ import pytest
 import xkern as xk
 from tests.sweeps import sweep
 from xkern.plugin import Memory
-from xkern.testing import TIGHT, assert_same_bits, check_quantized
+from xkern.testing import TIGHT, assert_same_bits, check_quantized, normal
 from xkern.testing.suite import (
     TestConvert,
     TestCopy,
@@ -16,7 +16,7 @@ from xkern.testing.suite import (
     TestQuantizeWithTranspose,
     device_fixture,
 )
-from xkern.testing.suite.test_copy import ODD, ODD_COLUMNS, copy, counted
+from xkern.testing.suite.test_copy import ODD, ODD_COLUMNS, coins, copy, counted
 from xkern.testing.suite.test_quantize import varied
 
 __all__ = [
@@ -33,10 +33,12 @@ device = device_fixture(*sweep(["sim:gfx942", "sim:gfx1201"], always=["sim:gfx94
 
 def test_64_bit_indices(device, monkeypatch):
     """Only arrays of 2^31 runs get them."""
-    monkeypatch.setattr("xkern.plans.copy.index_bits", lambda *counts: 64)
+    for module in ("copy_lines", "copy_tiles"):
+        monkeypatch.setattr(f"xkern.plans.{module}.index_bits", lambda *counts: 64)
     src, lengths = counted((3, 41, 43)), np.array([40, 0, 7])
     for view in (ODD, ODD_COLUMNS):
         copy(device, src, (3, 42, 47), view, ODD, lengths=lengths, fill=1)
+    copy(device, counted((3, 601, 43)), None, TIGHT, TIGHT, lengths=lengths, fill=1)
 
 
 def test_short_lines_by_spans(device, monkeypatch):
@@ -45,6 +47,36 @@ def test_short_lines_by_spans(device, monkeypatch):
     monkeypatch.setattr("xkern.plans.copy_spans._STEPS", {8: np.inf})
     copy(device, counted((1400, 51)), view=ODD, out=TIGHT)
     copy(device, counted((151, 170, 3)), view=TIGHT._replace(order=(-2, -3, -1)), out=TIGHT)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize(("given", "padded"), [(3, 4), (5, 8), (2, 3), (10, 11)])
+def test_short_lines_that_are_padded_by_spans(device, monkeypatch, dtype, given, padded):
+    monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
+    src, shape = counted((23001, given), dtype), (23001, padded)
+    assert "spans" in xk.explain(xk.copy, src, shape=shape).plan.summary
+    for view in (TIGHT, TIGHT._replace(offset=1)):
+        copy(device, src, shape, view, view, fill=7)
+
+
+def test_padding_by_spans_is_not_converted(device, monkeypatch):
+    monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
+    src = normal((17001, 3), "float16")
+    result = xk.copy(xk.asarray(src), shape=(17001, 4), fill=0.1, out_dtype="float32")
+    assert_same_bits(result, np.pad(src.astype("float32"), [(0, 0), (0, 1)], constant_values=0.1))
+
+
+@pytest.mark.parametrize("shape", [(2048, 33), (6001, 11), (3, 1001, 30)], ids=str)
+def test_lines_that_are_joined_under_what_their_columns_share(device, monkeypatch, shape):
+    """Only arrays of megabytes are."""
+    monkeypatch.setattr("xkern.plans.copy._LEAST_JOINED_ELEMENTS", 0)
+    src, where = counted(shape), coins(shape[-1:])
+    assert "joined" in xk.explain(xk.copy, src, where=where).plan.summary
+    for fill in (None, 7):
+        copy(device, src, None, TIGHT, TIGHT, where=where, fill=fill)
+    x, multiplier = normal(shape, "float16"), normal(shape[-1:], "float32", seed=1)
+    result = xk.convert(xk.asarray(x), "float32", multiplier=xk.asarray(multiplier))
+    assert_same_bits(result, x * multiplier)
 
 
 @pytest.mark.parametrize("shape", [(144, 272), (131, 261), (70, 3, 90)], ids=str)

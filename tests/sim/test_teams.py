@@ -146,6 +146,13 @@ class TestStrips:
         out = DENSE._replace(offset=offset)
         in_strips(lambda: softmax(device, x, TIGHT, out, axis=-2))
 
+    @pytest.mark.parametrize(("dtype", "softcap"), [("float16", 5), ("float64", None)])
+    def test_softmaxes_that_keep_their_values_elsewhere(self, device, in_strips, dtype, softcap):
+        x = mostly_masked((700, 75), 0).astype(dtype)
+        x[:, 0] = -np.inf
+        x[:, 7].view(f"i{x.itemsize}")[:] = -1
+        in_strips(lambda: softmax(device, x, TIGHT, DENSE, axis=0, softcap=softcap))
+
     def test_softmax_in_place(self, device, in_strips):
         x = mostly_masked((700, 99), 0)
 
@@ -222,6 +229,8 @@ def test_rows_that_are_joined_into_whole_chunks(device, monkeypatch, shape):
 @pytest.mark.parametrize("shape", [(4096, 3), (5001, 3), (4099, 30), (4103, 33)], ids=str)
 def test_columns_that_are_quantized_in_joined_rows(device, monkeypatch, shape, offset):
     monkeypatch.setattr(device, "target", device.target._replace(cache_bytes=0))
+    monkeypatch.setattr("xkern.plans.copy._FEW_ELEMENTS", 0)
+    monkeypatch.setattr("xkern.plans.copy._LEAST_JOINED_ELEMENTS", 0)
     monkeypatch.setattr(dispatch, "_calls", {})
     layouts, options = [Layout.dense(shape, bfloat16)], {"block": (None, 1)}
     assert "aligned lines" in plan_call("quantize", layouts, device.target, options).summary

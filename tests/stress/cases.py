@@ -216,6 +216,7 @@ FOLDS = {
     "stashed columns": Case(softened((1100, 16), axis=0), STASHED),
     "stashed weights": Case(softened((2, 9000), softcap=3.0), STASHED),
     "strips of odd columns": Case(softened((2, 1100, 135), axis=1), IN_STRIPS),
+    "strips of doubles": Case(softened((1100, 75), "float64", axis=0), IN_STRIPS),
     "relayed rows": Case(softened((3, 20001)), RELAYED),
     "a relay that folds and writes at once": Case(
         softened((3, 20001), F32), with_facts(RELAYED, cache_bytes=2**18)
@@ -256,6 +257,8 @@ COPIES = {
     "misaligned lines": Case(copied((9, 301), view=SHIFTED, out=GAPS)),
     "masked lines": Case(copied((9, 304), lengths=np.arange(0, 360, 40, np.int32), fill=0)),
     "masked elements": Case(copied((9, 301), where=coins((9, 301)))),
+    "masked lines as one": Case(copied((1001, 67), lengths=np.arange(1001) % 70, fill=0)),
+    "padded spans": Case(copied((530001, 3), (530001, 4), fill=7)),
     "aligned tiles": Case(copied((232, 240), view=TURNED)),
     "overlapping tiles": Case(copied((131, 261), (132, 261), TURNED, fill=7)),
     "narrow tiles": Case(copied((3, 2100), view=TURNED)),
@@ -273,6 +276,7 @@ COPIES = {
         )
     ),
     "a scale for a run": Case(unscaled((9, 304), (1, 128))),
+    "scaled lines as one": Case(unscaled((517, 129), (1, 128))),
     "a scale for each element": Case(unscaled((9, 301), (None, 1))),
     "quantized rows": Case(scaled((5, 1001), (1, None))),
     "relayed quantized rows": Case(scaled((3, 20001), (1, None)), RELAYED),

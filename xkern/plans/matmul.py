@@ -36,6 +36,7 @@ _MIN_STEPS_PER_SPLIT = 4
 _BALANCING_SPLITS = 3  # With no room to run at once, they may still even out the units' shares.
 _MAX_TURNS = 8
 _THIN_ROWS, _STREAMING_ROWS = 32, 64
+_WIDEST_PREDICATED = 64  # As in xk::AsyncChunkLoader.
 _STAGING_PADDING = 8
 _FEW_BLOCKS, _MANY_BLOCKS = 4, 16  # For each unit.
 _CLUSTERS = (2, 4)
@@ -137,6 +138,7 @@ def _choices(
             tiles = [tile for tile in tiles if tile.teams > 1] or tiles
         else:  # A block of one wave is for a whole matrix.
             tiles = [tile for tile in tiles if tile.waves > 1 or max(product.sizes[1:3]) <= tile.n]
+            tiles = [tile for tile in tiles if not _rereads_much(tile, product.sizes[2])] or tiles
         choices[relaid] = tiles
     if problem.tile or not problem.batch_invariant:
         return choices
@@ -145,6 +147,11 @@ def _choices(
         relaid: [tile for tile in tiles if tile.k == family.least_depth]
         for relaid, tiles in choices.items()
     }
+
+
+def _rereads_much(tile: Tile, n: int) -> bool:
+    """A wide tile reads b's last column again for each that is missing, and the cache is slow."""
+    return tile.n > _WIDEST_PREDICATED and 3 * n <= tile.n
 
 
 def prepared(

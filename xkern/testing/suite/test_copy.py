@@ -160,6 +160,16 @@ class TestMaskedCopy:
     def test_masks_of_other_elements(self, device, dtype, fill):
         copy(device, counted((9, 37), dtype), where=coins((9, 37)), fill=fill)
 
+    @each_shape((3, 331, 67), (7, 3203, 3), (2, 5, 7001))
+    def test_ragged_lines_of_large_dense_arrays(self, device, shape, fill):
+        src, generator = counted(shape), np.random.default_rng(0)
+        for masks in [
+            {"lengths": generator.integers(-1, shape[2] + 2, shape[:2])},
+            {"lengths": generator.integers(0, shape[1], shape[0]), "where": coins((shape[1], 1))},
+            {"where": coins((shape[0], 1, shape[2]))},
+        ]:
+            copy(device, src, None, TIGHT, TIGHT, TIGHT, fill=fill, **masks)
+
     def test_any_byte_but_zero_is_true(self, device, fill):
         where = np.arange(256, dtype=np.uint8).view(bool)
         result = copy(device, counted((256,)), masks=TIGHT, where=where, fill=fill)

@@ -265,6 +265,16 @@ class TestDequantize:
         assert xk.dequantize(q, out=output.array) is output.array
         assert_same_values(output.read(), dequantized(q).astype(output.array.dtype))
 
+    @each_block([(1, None), (1, 16), (128, 128)])
+    @each_shape((517, 129), (6007, 11))
+    def test_ragged_rows_of_large_dense_arrays(self, device, shape, block):
+        data, scale = normal(shape, E4M3), abs(normal(blocks.counts(block, shape), "float32"))
+        q = xk.Quantized(place(data, device, TIGHT), place(scale, device, TIGHT), block)
+        output = Output(shape, "float32", device, TIGHT)
+        xk.dequantize(q, out=output.array)
+        assert_same_values(output.read(), dequantized(q))
+        assert_same_values(xk.quantize(output.array, block=block, scale=q.scale).data, data)
+
     @each_block([None, (1, 128), (32,)])
     def test_the_transpose(self, device, block):
         q = xk.quantize(xk.asarray(varied((2, 5, 300))), block=block)

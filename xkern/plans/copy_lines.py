@@ -1,0 +1,73 @@
+"""The launches of xk::Copy, for arrays whose lines run along the same axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from .arguments import Field, Record, axes, ceil_div, divisor, i32, record
+from .copy_effects import OUT, strided_along
+from .copy_work import Copy, indices
+from .recipe import Recipe
+from .slices import launch_in_slices
+from .walk import Axis, Fit, fit, index_bits, walked
+
+# Threads in a block, and runs for each. The slower a run starts, the more must be in flight.
+_ALIGNED_BLOCK, _RAGGED_BLOCK, _MASKED_LINES_BLOCK = (256, 1), (128, 2), (128, 4)
+_FLAT_BLOCKS = {"Mask": (128, 4), "Masks": (128, 2), "Scale": (128, 2)}  # For two pieces.
+_MOST_PIECES = 6
+
+
+def by_lines(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
+    columns, aligned = walk[0].extent, copy.has_aligned_lines(walk)
+    extra = copy.effects.extra(walk[0], copy.width, aligned)
+    threads, steps = _RAGGED_BLOCK
+    if aligned and extra != "Masks":
+        threads, steps = _MASKED_LINES_BLOCK if extra == "Mask" else _ALIGNED_BLOCK
+    # A line that starts anywhere has a short run first.
+    shifted = fit(walked(copy.out.layout, walk, OUT), copy.width) == Fit.MISALIGNED
+    per_line = ceil_div(columns + shifted * (copy.width - 1), copy.width)
+    counts = [per_line, *(axis.extent for axis in walk[1:])]
+    runs = math.prod(counts)
+    bits, blocks = index_bits(runs, columns), ceil_div(runs, threads * steps)
+    params = _params(copy, walk, counts, copy.effects.params(walk, copy.width, bits), bits)
+    kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, aligned, extra)
+    launch_in_slices(recipe, kernel, params, blocks, threads)
+    return f"{'aligned' if aligned else 'ragged'} lines in runs of {copy.width}"
+
+
+def flat_pieces(copy: Copy, walk: Sequence[Axis]) -> int:
+    """The most lines that a run meets, or 0 if the copy cannot go as one line."""
+    pieces = ceil_div(copy.width - 1, walk[0].extent) + 1
+    can = copy.effects.extra(walk[0], copy.width, aligned=False) in _FLAT_BLOCKS
+    return pieces if can and pieces <= _MOST_PIECES else 0
+
+
+def as_one_line(copy: Copy, recipe: Recipe, walk: Sequence[Axis], pieces: int) -> str:
+    size = copy.out.layout.size
+    line, runs, bits = Axis(size, (1, 0, 0, 0, 1)), ceil_div(size, copy.width), index_bits(size)
+    added = record(
+        effect=copy.effects.params(walk, copy.width, bits),
+        extents=Record([divisor(axis.extent, bits) for axis in walk[:-1]]),
+    )
+    extra = copy.effects.extra(walk[0], copy.width, aligned=False)
+    threads, steps = _FLAT_BLOCKS[extra]
+    steps = max(1, 2 * steps // pieces)
+    flat = f"xk::FlatOf<{pieces}, {len(walk) - 1}>"
+    kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, True, extra, flat)
+    params = _params(copy, [line], [runs], added, bits)
+    launch_in_slices(recipe, kernel, params, ceil_div(runs, threads * steps), threads)
+    return f"one line in runs of {copy.width}, each of up to {pieces} pieces"
+
+
+def _params(
+    copy: Copy, walk: Sequence[Axis], counts: Sequence[int], added: Field, bits: int
+) -> Field:
+    """`counts` are the walk's extents, but the first in runs."""
+    return record(
+        source=copy.source_params(walk, added, bits),
+        out=strided_along(copy.out, walk, OUT),
+        axes=axes(counts[::-1], bits),
+        counts=indices(bits, math.prod(counts), walk[0].extent),
+        keeps=i32(copy.keeps),
+    )

@@ -1,0 +1,69 @@
+"""The launch of xk::Transpose, which copies through square tiles in shared memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..layout import VECTOR_BYTES
+from .arguments import axes, ceil_div, i32, record
+from .copy_effects import OUT, strided_along
+from .copy_work import Copy, indices
+from .recipe import Recipe
+from .slices import launch_in_slices
+from .walk import Axis, Fit, fit, index_bits, walked
+
+TILE_ROWS = 128
+_THREADS, _ROW_BYTES = 512, 256
+
+
+def by_tiles(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
+    in_size, out_size = copy.source.layout.dtype.size, copy.out.layout.dtype.size
+    threads, rows = _THREADS, TILE_ROWS
+    columns = tile_columns(max(in_size, out_size))
+    height = VECTOR_BYTES // out_size
+    out_fit = fit(walked(copy.out.layout, walk, OUT).swapped, height)
+    aligned = copy.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
+    overlap = _tile_overlap(out_fit, height)
+    extra = copy.effects.extra(walk[0], copy.width, aligned)
+    # Realigning, or reading a mask or scale for each element, makes more blocks take turns.
+    smaller = 2 if overlap and out_size == 2 else 1
+    if extra in ("Masks", "Scales"):
+        smaller = 4 if in_size <= out_size == 2 else 2
+    threads, columns = threads // smaller, columns // smaller
+    down = ceil_div(max(1, walk[1].extent - overlap), rows - overlap)
+    counts = [ceil_div(walk[0].extent, columns), down]
+    # Sectors that two blocks share are written much faster if the blocks are neighbours.
+    goes_down = out_fit != Fit.ALIGNED and not overlap
+    counts = counts[:: -1 if goes_down else 1] + [axis.extent for axis in walk[2:]]
+    bits, blocks = index_bits(walk[0].extent, walk[1].extent), math.prod(counts)
+    params = record(
+        source=copy.source_params(walk, copy.effects.params(walk, copy.width, bits), bits),
+        out=strided_along(copy.out, walk, OUT),
+        tiles=axes(counts[::-1], bits),
+        goes_down=i32(goes_down),
+        overlaps=i32(overlap > 0),
+        extents=indices(bits, walk[1].extent, walk[0].extent),
+        fit=i32(out_fit),
+    )
+    kernel = copy.kernel(
+        "xk_transpose", "xk::Transpose", (threads, rows, columns), bits, aligned, extra
+    )
+    shared_bytes = _staging_tile_bytes(rows, columns, copy.width, out_size)
+    launch_in_slices(recipe, kernel, params, blocks, threads, shared_bytes)
+    return f"{'aligned' if aligned else 'ragged'} tiles of {rows}x{columns}, transposed"
+
+
+def tile_columns(element_bytes: int) -> int:
+    return _ROW_BYTES // max(element_bytes, 2)
+
+
+def _staging_tile_bytes(rows: int, columns: int, width: int, element_bytes: int) -> int:
+    """Of an xk::StagingTile."""
+    height = VECTOR_BYTES // element_bytes
+    return (rows * columns + rows // height * min(width, height)) * element_bytes
+
+
+def _tile_overlap(lies: Fit, per_chunk: int) -> int:
+    """As xk::StagingTile's, or 0. Tiles of bytes would read a quarter of their rows twice."""
+    return 2 * per_chunk if lies == Fit.MISALIGNED and per_chunk < VECTOR_BYTES else 0
