@@ -146,7 +146,7 @@ class TestStrips:
         out = DENSE._replace(offset=offset)
         in_strips(lambda: softmax(device, x, TIGHT, out, axis=-2))
 
-    @pytest.mark.parametrize(("dtype", "softcap"), [("float16", 5), ("float64", None)])
+    @pytest.mark.parametrize(("dtype", "softcap"), [("float32", 5), ("float64", None)])
     def test_softmaxes_that_keep_their_values_elsewhere(self, device, in_strips, dtype, softcap):
         x = mostly_masked((700, 75), 0).astype(dtype)
         x[:, 0] = -np.inf

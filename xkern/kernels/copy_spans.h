@@ -113,7 +113,7 @@ struct SpanCopy {
     } else {
       using Word = Vector<u32, 1>;
       const auto word_of = [&](u32 byte) {
-        return *reinterpret_cast<const Word*>(shared_at(params, byte & -4));
+        return *reinterpret_cast<const Word*>(shared_at(params, byte & ~3u));
       };
       return bit_cast<Vector<In, Count>>(realign(word_of(byte), word_of(byte + 3), byte));
     }

@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Iterable
 
 from ..layout import SECTOR_BYTES
 from ..plugin import Target
@@ -52,7 +51,6 @@ _RELAY_HELD, _RELAY_LOST = 0.1, 0.4
 
 _STRIPS_START_SECONDS = 4.5e-6
 _STRIPS_BANDWIDTH_SHARE = 0.80
-_STRIPS_ISSUE = 4.4  # Over the time that a costly fold's instructions take once.
 _PER_PART = 0.003  # Of the time, for each block of a strip.
 _PER_TILE = 1.0  # A block's own costs, in chunks of each thread.
 _EMPTY_COLUMNS = 0.7  # Those of a strip that is part filled cost too, by this power.
@@ -101,7 +99,9 @@ def seconds(team: Team, work: Work, target: Target) -> float:
     def wave(count: int) -> float:
         """The seconds of blocks that all fit on the chip at once."""
         per_unit = ceil_div(count, target.units)
-        return _overlapped((count * memory, per_unit * issue, life)) + _ALONE * issue
+        bounds = (count * memory, per_unit * issue, life)
+        overlapped: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
+        return overlapped + _ALONE * issue
 
     slots = math.ceil(resident * target.units * (1 - _STRANDED_UNITS * (team.cluster - 1)))
     waves, rest = divmod(blocks, slots)
@@ -126,16 +126,7 @@ def _strips_seconds(team: Team, work: Work, target: Target) -> float:
     filled = work.side_by_side / (strips_of(team, work) * team.per_block * team.width)
     overhead = (1 + _PER_PART * team.parts) * (1 + _PER_TILE / team.stashed)
     rate: float = _STRIPS_BANDWIDTH_SHARE * target.bandwidth * filled**_EMPTY_COLUMNS
-    bounds = [moved * overhead / rate]
-    if work.keeps_values:  # Strips cannot, and work them out twice.
-        instructions = work.lines * work.length * work.instructions
-        bounds.append(_STRIPS_ISSUE * instructions / (target.units * _UNIT_ISSUE_RATE))
-    return _STRIPS_START_SECONDS + _overlapped(bounds)
-
-
-def _overlapped(bounds: Iterable[float]) -> float:
-    total: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
-    return total
+    return _STRIPS_START_SECONDS + moved * overhead / rate
 
 
 def crowds(team: Team, work: Work, target: Target) -> bool:

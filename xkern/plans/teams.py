@@ -280,6 +280,8 @@ def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
 
 def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
     width = VECTOR_BYTES // work.element_bytes
+    if (work.keeps_values and width > 4) or work.instructions >= _HEAVY_INSTRUCTIONS:
+        return  # Registers would not suffice.
     room = target.unit_shared_bytes // TILES_PER_UNIT - _reserved_bytes(target)
     # Rows that are `margin` apart are misaligned alike, and a wave must have only such rows.
     multiple = ceil_div(work.margin, _USUAL_THREADS // target.lanes)
