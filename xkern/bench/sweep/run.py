@@ -30,7 +30,6 @@ from .interfaces import each_array
 # A series calls once on each set of inputs, and has enough sets to read or write this much.
 _SERIES_BYTES, _MOST_SETS = 400e6, 32
 _NUMPY_SERIES_BYTES, _MOST_NUMPY_CALLS = 2e6, 8
-_NUMPY_PAIRS = 3
 _FAR_BEHIND, _NOISE_SECONDS = 3, 1e-2
 _CASES_PER_REPORT = 40
 _VIEWS = {"cupy": interfaces.as_cupy, "xk.Array": interfaces.as_own}
@@ -153,8 +152,8 @@ class Sweep:
                 for name, peer in peers.items()
                 if best in (None, name)
             }
-            ours, pairs = {"numpy": [arrays] * calls}, min(self.pairs, _NUMPY_PAIRS)
-            results |= _race(self.clock, case, ours, copying, [theirs] * calls, pairs)
+            ours = {"numpy": [arrays] * calls}
+            results |= _race(self.clock, case, ours, copying, [theirs] * calls, self.pairs)
         return results
 
     def _contenders(self, peers: Peers, inputs: Sequence[Any]) -> Peers:
