@@ -50,13 +50,18 @@ def test_short_lines_by_spans(device, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
-@pytest.mark.parametrize(("given", "padded"), [(3, 4), (5, 8), (2, 3), (10, 11)])
+@pytest.mark.parametrize(("given", "padded"), [(3, 4), (5, 8), (1, 3), (10, 11)])
 def test_short_lines_that_are_padded_by_spans(device, monkeypatch, dtype, given, padded):
     monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
     src, shape = counted((23001, given), dtype), (23001, padded)
     assert "spans" in xk.explain(xk.copy, src, shape=shape).plan.summary
     for view in (TIGHT, TIGHT._replace(offset=1)):
         copy(device, src, shape, view, view, fill=7)
+
+
+def test_a_result_that_is_mostly_padding_has_threads_to_match(device):
+    plan = xk.explain(xk.copy, counted((2100, 2), "uint8"), shape=(2100, 2047)).plan
+    assert "lines" in plan.summary
 
 
 def test_padding_by_spans_is_not_converted(device, monkeypatch):

@@ -6,16 +6,15 @@
 
 namespace xk {
 
-template <class Fold, bool Across>
+template <class Fold, bool Across, bool Keeps = KeepsValues<Fold>>
 class Stash {
  public:
   using In = typename Fold::In;
   // As many as leave the registers room for the rest.
   static constexpr int Steps = Across || sizeof(In) >= 4 ? 4 : 2;
-  using Round = Share<Fold, PerChunk<In>, Steps, Across>;
+  using Round = Share<Fold, PerChunk<In>, Steps, Across, 8, Keeps>;
   // Values that are kept take the place of the chunks that they came from.
-  static constexpr int Slots =
-      KeepsValues<Fold> ? sizeof(typename Round::Kept) / VectorBytes : Steps;
+  static constexpr int Slots = Keeps ? sizeof(typename Round::Kept) / VectorBytes : Steps;
 
   // Each thread has `room` slots. This one has `count` chunks.
   XK_DEVICE Stash(u8* shared, int room, int count)
@@ -59,7 +58,7 @@ class Stash {
     for_each_round([&](Round& round, Chunk* slots) {
       round.take(slots, Lanes);
       round.add_to(states, fold);
-      if constexpr (KeepsValues<Fold>) {
+      if constexpr (Keeps) {
         const auto kept = bit_cast<Vector<Chunk, Slots>>(round.kept);
 #pragma unroll
         for (int slot = 0; slot < Slots; ++slot) slots[slot * Lanes] = kept[slot];
@@ -71,7 +70,7 @@ class Stash {
                        const typename Fold::Summary* summaries, const Fold& fold,
                        u32 wanted = WholeRun<PerChunk<In>>) const {
     for_each_round([&](Round& round, const Chunk* slots) {
-      if constexpr (KeepsValues<Fold>) {
+      if constexpr (Keeps) {
         Vector<Chunk, Slots> kept;
 #pragma unroll
         for (int slot = 0; slot < Slots; ++slot) kept[slot] = slots[slot * Lanes];

@@ -17,21 +17,17 @@
 namespace xk {
 
 // Teams threads lie along a row.
-template <class AnyFold, int BlockThreads, int Blocks, int Teams, int Margin>
+template <class Fold, int BlockThreads, int Blocks, int Teams, int Margin>
 struct FoldStrips {
   static constexpr int Threads = BlockThreads;
   static constexpr int BlocksPerUnit = Blocks;
 
-  // It never KeepsValues, for which a tile has no room.
-  struct Fold : AnyFold {
-    XK_DEVICE explicit Fold(const typename AnyFold::Params& params) : AnyFold(params) {}
-  };
   using In = typename Fold::In;
   using State = typename Fold::State;
   using Summary = typename Fold::Summary;
   using Element = typename Fold::Element;
   using Result = typename Fold::Result;
-  using Chunks = Stash<Fold, true>;
+  using Chunks = Stash<Fold, true, false>;  // A tile has no room to keep values.
   static constexpr int Width = PerChunk<In>, Waves = Threads / Lanes;
   static constexpr int Columns = Teams * Width;    // Of a strip.
   static constexpr int Posted = Margin + Columns;  // The states of a tile.

@@ -21,6 +21,7 @@ from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, walked
 
 _FEW_ELEMENTS = 2**16  # The caches serve so few in any order, sooner than a ragged tile is made.
 _LARGE_BYTES = 2**22
+_MOST_GROWTH = 8
 _LEAST_FILL = 0.75  # Of square tiles.
 _LEAST_JOINED_ELEMENTS, _MOST_JOINED_COLUMNS = 2**23, 2**16
 
@@ -100,7 +101,8 @@ def _suits_spans(copy: Copy, walk: Sequence[Axis], across: int | None) -> bool:
     if any(copy.bound(axis) < axis.extent for axis in walk[1:]):
         return False
     is_padded = copy.bound(walk[0]) < walk[0].extent
-    if is_padded and (across is not None or not source.size):
+    # Tiles are sized by their source, so much padding would leave too few threads to write it.
+    if is_padded and (across is not None or walk[0].extent > _MOST_GROWTH * copy.bound(walk[0])):
         return False
     if across is None:
         fills_chunks = walk[0].extent * out.dtype.size % VECTOR_BYTES == 0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .arguments import Field, Record, axes, ceil_div, divisor, i32, record
 from .copy_effects import OUT, strided_along
-from .copy_work import Copy, indices
+from .copy_work import Copy, contiguous, indices
 from .recipe import Recipe
 from .slices import launch_in_slices
 from .walk import Axis, Fit, fit, index_bits, walked
@@ -39,13 +39,13 @@ def by_lines(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
 def flat_pieces(copy: Copy, walk: Sequence[Axis]) -> int:
     """The most lines that a run meets, or 0 if the copy cannot go as one line."""
     pieces = ceil_div(copy.width - 1, walk[0].extent) + 1
-    can = copy.effects.extra(walk[0], copy.width, aligned=False) in _FLAT_BLOCKS
+    can = copy.effects.extra(walk[0], copy.width, aligned=False) != "Scales"
     return pieces if can and pieces <= _MOST_PIECES else 0
 
 
 def as_one_line(copy: Copy, recipe: Recipe, walk: Sequence[Axis], pieces: int) -> str:
     size = copy.out.layout.size
-    line, runs, bits = Axis(size, (1, 0, 0, 0, 1)), ceil_div(size, copy.width), index_bits(size)
+    line, runs, bits = contiguous(size), ceil_div(size, copy.width), index_bits(size)
     added = record(
         effect=copy.effects.params(walk, copy.width, bits),
         extents=Record([divisor(axis.extent, bits) for axis in walk[:-1]]),

@@ -23,11 +23,11 @@ from .arguments import (
     round_up,
     strided,
 )
+from .copy_effects import OUT, SOURCE
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices, tile_axes
 from .walk import Axis
 
-_SOURCE, _OUT = 0, -1  # Among an axis's strides.
 # The chunks that each thread should read, and up to which bytes of source. Small arrays need many
 # threads to finish soon.
 _STEPS = {2: 2**22, 4: 2**25, 8: math.inf}
@@ -61,8 +61,10 @@ class SpanTiles(NamedTuple):
         cls, source: Operand, out: Operand, walk: Sequence[Axis], given: int, target: Target
     ) -> SpanTiles | None:
         """None if the arrays have no spans that make good tiles."""
-        reads = _span_axes([walk[0]._replace(extent=given), *walk[1:]], _SOURCE, source)
-        writes = _span_axes(walk, _OUT, out)
+        if given == 1:  # A lone element has no stride, and follows the others with any.
+            walk = [walk[0]._replace(strides=(1, *walk[0].strides[1:])), *walk[1:]]
+        reads = _span_axes([walk[0]._replace(extent=given), *walk[1:]], SOURCE, source)
+        writes = _span_axes(walk, OUT, out)
         if not reads or not writes or len(walk) == MAX_RANK:
             return None
         is_small = source.layout.nbytes <= min(_STEPS.values())
@@ -79,21 +81,24 @@ class SpanTiles(NamedTuple):
             whole = {axis: walk[axis].extent for axis in read[:-1] + written[:-1]}
             if given < walk[0].extent and (0 not in whole or read != written):
                 continue
-            tiles = cls(source, out, walk, read, written, whole, given).cut(span_bytes).overlapped()
+            tiles = (
+                cls(source, out, walk, read, written, whole, given).cut(*span_bytes).overlapped()
+            )
             if tiles.are_good and tiles.shared_bytes(tiles.gap_shift()) <= target.shared_bytes:
                 return tiles
         return None
 
-    def cut(self, span_bytes: Sequence[int]) -> SpanTiles:
+    def cut(self, source_bytes: int, out_bytes: int) -> SpanTiles:
         """With places along the last axis of each span, where those are still to be chosen."""
         places, tile_bytes = dict(self.places), _THREADS * self.wanted_steps * VECTOR_BYTES
+        span_bytes = {SOURCE: source_bytes, OUT: out_bytes}
         free = {self.read[-1], self.written[-1]} - places.keys()
         for done, axis in enumerate(sorted(free, key=lambda axis: self.walk[axis].extent)):
             extent = self.walk[axis].extent
-            sides = [side for side in (_OUT, _SOURCE) if axis in self.span(side)]
+            sides = [side for side in (OUT, SOURCE) if axis in self.span(side)]
             side = min(sides, key=lambda side: self.stride_bytes(axis, side))
             stride = self.stride_bytes(axis, side)
-            room = tile_bytes / (self.size(_SOURCE) * math.prod(places.values()))
+            room = tile_bytes / (self.size(SOURCE) * math.prod(places.values()))
             wanted = int(max(room ** (1 / (len(free) - done)), span_bytes[side] / stride, 1))
             # Whole sectors, or better lines of the cache, if so few places make them.
             unit = SECTOR_BYTES // math.gcd(SECTOR_BYTES, stride)
@@ -105,21 +110,21 @@ class SpanTiles(NamedTuple):
     def overlapped(self) -> SpanTiles:
         """By a sector, if each would otherwise write parts of many."""
         axis = self.written[-1]
-        places, stride = self.places[axis], self.stride_bytes(axis, _OUT)
+        places, stride = self.places[axis], self.stride_bytes(axis, OUT)
         can_meet = places < self.walk[axis].extent and places * stride % SECTOR_BYTES == 0
-        if not (can_meet and self.slack and self.span_count(_OUT) > 1):
+        if not (can_meet and self.slack and self.span_count(OUT) > 1):
             return self
         overlap = ceil_div(SECTOR_BYTES, stride)
         return self._replace(places={**self.places, axis: places + overlap}, overlap=overlap)
 
     @property
     def are_good(self) -> bool:
-        shortest = min(self.length(side) * self.size(side) for side in (_SOURCE, _OUT))
+        shortest = min(self.length(side) * self.size(side) for side in (SOURCE, OUT))
         return (
             len(self.written) <= _MOST_RANK
             and self.threads <= _MOST_THREADS
             and shortest >= _LEAST_SPAN_BYTES
-            and math.prod(self.places.values()) * self.size(_SOURCE) >= _LEAST_TILE_BYTES
+            and math.prod(self.places.values()) * self.size(SOURCE) >= _LEAST_TILE_BYTES
         )
 
     @property
@@ -127,7 +132,7 @@ class SpanTiles(NamedTuple):
         return next(steps for steps, most in _STEPS.items() if self.source.layout.nbytes <= most)
 
     def array(self, side: int) -> Operand:
-        return self.source if side == _SOURCE else self.out
+        return self.source if side == SOURCE else self.out
 
     def size(self, side: int) -> int:
         return self.array(side).layout.dtype.size
@@ -136,7 +141,7 @@ class SpanTiles(NamedTuple):
         return 0 if axis is None else self.walk[axis].strides[side] * self.size(side)
 
     def span(self, side: int) -> list[int]:
-        return self.read if side == _SOURCE else self.written
+        return self.read if side == SOURCE else self.written
 
     def lines(self, side: int) -> int | None:
         """The axis along which a tile has several spans of this array."""
@@ -148,7 +153,7 @@ class SpanTiles(NamedTuple):
 
     def length(self, side: int) -> int:
         reach = sum((self.places[n] - 1) * self.walk[n].strides[side] for n in self.span(side))
-        return 1 + reach - (side == _SOURCE) * self.padding * self.walk[0].strides[side]
+        return 1 + reach - (side == SOURCE) * self.padding * self.walk[0].strides[side]
 
     @property
     def padding(self) -> int:
@@ -157,10 +162,10 @@ class SpanTiles(NamedTuple):
     @property
     def together(self) -> int:
         """As the kernel's Together. Each chunk of the result must then start such a group."""
-        count = max(1, _BANK_BYTES // self.size(_SOURCE))
+        count = max(1, _BANK_BYTES // self.size(SOURCE))
         line = self.walk[0]
-        is_aligned = self.starts_in(_OUT, VECTOR_BYTES) % (count * self.size(_OUT)) == 0
-        are_whole = line.extent % count == 0 and line.strides[_SOURCE] == 1 and is_aligned
+        is_aligned = self.starts_in(OUT, VECTOR_BYTES) % (count * self.size(OUT)) == 0
+        are_whole = line.extent % count == 0 and line.strides[SOURCE] == 1 and is_aligned
         return count if are_whole and self.padding else 1
 
     def step(self, axis: int) -> int:
@@ -180,39 +185,39 @@ class SpanTiles(NamedTuple):
 
     @property
     def slack(self) -> int:
-        return self.starts_in(_OUT, SECTOR_BYTES) and SECTOR_BYTES // self.size(_OUT) - 1
+        return self.starts_in(OUT, SECTOR_BYTES) and SECTOR_BYTES // self.size(OUT) - 1
 
     @property
     def source_chunks(self) -> int:
-        nbytes = self.length(_SOURCE) * self.size(_SOURCE) + self.starts_in(_SOURCE, VECTOR_BYTES)
+        nbytes = self.length(SOURCE) * self.size(SOURCE) + self.starts_in(SOURCE, VECTOR_BYTES)
         return ceil_div(nbytes, VECTOR_BYTES)
 
     @property
     def steps(self) -> int:
-        chunks = self.source_chunks * self.span_count(_SOURCE)
+        chunks = self.source_chunks * self.span_count(SOURCE)
         least = max(self.wanted_steps, chunks / _MOST_THREADS)
         return next((steps for steps in _STEPS if steps >= least), max(_STEPS))
 
     @property
     def threads(self) -> int:
-        return round_up(ceil_div(self.source_chunks * self.span_count(_SOURCE), self.steps), _WAVE)
+        return round_up(ceil_div(self.source_chunks * self.span_count(SOURCE), self.steps), _WAVE)
 
     @property
     def shared_pitch(self) -> int:
         """No chunk holds parts of two spans."""
-        drift = self.stride_bytes(self.lines(_SOURCE), _SOURCE) % VECTOR_BYTES
+        drift = self.stride_bytes(self.lines(SOURCE), SOURCE) % VECTOR_BYTES
         return (self.source_chunks | 1) * VECTOR_BYTES + drift
 
     def shared_stride(self, axis: int | None) -> int:
         is_across = axis is not None and axis not in self.read
-        return self.shared_pitch if is_across else self.stride_bytes(axis, _SOURCE)
+        return self.shared_pitch if is_across else self.stride_bytes(axis, SOURCE)
 
     @property
     def carries(self) -> list[tuple[int, int]]:
         """After how many elements of a written span each comes, and the bytes that it adds."""
         return [
             (
-                self.walk[slower].strides[_OUT],
+                self.walk[slower].strides[OUT],
                 self.shared_stride(slower) - self.places[faster] * self.shared_stride(faster),
             )
             for faster, slower in zip(self.written, self.written[1:], strict=False)
@@ -220,12 +225,12 @@ class SpanTiles(NamedTuple):
 
     def gap_shift(self) -> int:
         """The one with which the first lanes meet the fewest bank conflicts."""
-        spans, per_span = self.span_count(_OUT), self.shared_stride(self.lines(_OUT))
+        spans, per_span = self.span_count(OUT), self.shared_stride(self.lines(OUT))
         per_element, carries = self.shared_stride(self.written[0]), self.carries
         read = []
         for lane in range(_BANKS):
             group, member = divmod(lane, _GROUP)
-            place = (group // spans * _GROUP + member) * VECTOR_BYTES // self.size(_OUT)
+            place = (group // spans * _GROUP + member) * VECTOR_BYTES // self.size(OUT)
             carried = sum(place // period * nbytes for period, nbytes in carries)
             read.append(group % spans * per_span + place * per_element + carried)
 
@@ -236,7 +241,7 @@ class SpanTiles(NamedTuple):
         return min(_GAP_SHIFTS, key=conflicts)
 
     def shared_bytes(self, gap_shift: int) -> int:
-        used = self.span_count(_SOURCE) * self.shared_pitch + VECTOR_BYTES
+        used = self.span_count(SOURCE) * self.shared_pitch + VECTOR_BYTES
         return round_up(used + (used >> gap_shift) * VECTOR_BYTES, VECTOR_BYTES)
 
     def launch(self, recipe: Recipe, types: Sequence[DType], conversion: Field, fill: int) -> str:
@@ -244,7 +249,7 @@ class SpanTiles(NamedTuple):
         walk, first = self.walk, self.written[-1]
         # With no second cut, a stand-in of one place.
         second = self.read[-1] if self.read[-1] != first else len(walk)
-        listed = [*walk, Axis(1, (0, 0))]
+        listed = [*walk, Axis(1, (0,) * (OUT + 1))]
         order = [first, second, *(axis for axis in range(len(walk)) if axis not in self.places)]
         counts = [
             max(1, ceil_div(listed[axis].extent - self.overlap * (axis == first), self.step(axis)))
@@ -277,22 +282,23 @@ class SpanTiles(NamedTuple):
         ]
         gap_shift = self.gap_shift()
         params = record(
-            source=array(_SOURCE),
-            out=array(_OUT),
+            source=array(SOURCE),
+            out=array(OUT),
             begin=Address(address.slot, address.offset + begin),
             end=Address(address.slot, address.offset + end),
             tiles=tile_axes(counts[::-1]),
             cuts=Record([cut(first), cut(second)]),
             source_chunks=divisor(self.source_chunks),
-            out_spans=divisor(self.span_count(_OUT)),
+            out_spans=divisor(self.span_count(OUT)),
             threads=i32(self.threads),
             slack=i32(self.slack),
             shared_pitch=i32(self.shared_pitch),
-            per_span=i32(self.shared_stride(self.lines(_OUT))),
+            per_span=i32(self.shared_stride(self.lines(OUT))),
             per_element=i32(self.shared_stride(self.written[0])),
             carries=Record(carries or [i32(0, 0)]),
             gap_shift=i32(gap_shift),
-            line=i32(walk[0].extent, self.given),
+            line=i32(walk[0].extent),
+            given=i32(self.given),
             fill=Constant("Q", fill),
             conversion=conversion,
         )
@@ -308,7 +314,7 @@ class SpanTiles(NamedTuple):
         )
         shared_bytes = self.shared_bytes(gap_shift)
         launch_in_slices(recipe, kernel, params, math.prod(counts), self.threads, shared_bytes)
-        read, written = (f"{self.span_count(side)}x{self.length(side)}" for side in (_SOURCE, _OUT))
+        read, written = (f"{self.span_count(side)}x{self.length(side)}" for side in (SOURCE, OUT))
         return f"spans of {read} into spans of {written}"
 
 
@@ -321,7 +327,7 @@ def _span_axes(walk: Sequence[Axis], side: int, array: Operand) -> list[int]:
     length = 1
     for number in sorted(range(len(walk)), key=lambda axis: abs(walk[axis].strides[side])):
         stride = walk[number].strides[side]
-        gap = min(length, SECTOR_BYTES // array.layout.dtype.size) if side == _SOURCE else 0
+        gap = min(length, SECTOR_BYTES // array.layout.dtype.size) if side == SOURCE else 0
         if not length <= stride <= length + gap:
             break
         found.append(number)

@@ -65,7 +65,7 @@ class Copy(NamedTuple):
             )
             return Axis(extent, strides, is_plain, number)
 
-        walk = merged(map(axis, range(out.ndim)), by=OUT) or [Axis(1, (1, 0, 0, 0, 1))]
+        walk = merged(map(axis, range(out.ndim)), by=OUT) or [contiguous(1)]
         if len(walk) > MAX_RANK:
             raise ValueError(
                 f"the arrays have {len(walk)} axes that their strides keep apart; the limit is"
@@ -114,6 +114,11 @@ class Copy(NamedTuple):
             fill=Constant("Q", self.effects.fill or 0),
             conversion=self.conversion,
         )
+
+
+def contiguous(extent: int) -> Axis:
+    """In the source and the result."""
+    return Axis(extent, (1, 0, 0, 0, 1))
 
 
 def with_first(walk: Sequence[Axis], number: int) -> list[Axis]:

@@ -134,7 +134,7 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
         fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
         lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
         job = work(fold, lines, block[along])
-        if _folds_best(job, tiles, _joined_rows(x, result, target), target):
+        if _folds_best(job, tiles, _joins_rows(x, result, target), target):
             return fold_lines(recipe, fold, lines, target, block[along])
     if tiles and not tiles.are_wasted(target):
         return tiles.launch(recipe, target)
@@ -157,8 +157,8 @@ def _with_narrow_rows_joined(x: Operand, result: Result) -> tuple[Operand, Resul
     return x, Result(data, scales.view(scales.layout.axes[:-1]), joined)
 
 
-def _folds_best(job: teams.Work, tiles: Tiles | None, joined_rows: int, target: Target) -> bool:
-    if joined_rows:  # Two reads of chunks beat one by element.
+def _folds_best(job: teams.Work, tiles: Tiles | None, joins_rows: bool, target: Target) -> bool:
+    if joins_rows:  # Two reads of chunks beat one by element.
         return team_costs.fastest(job, target).parts > 0
     if tiles and tiles.are_full:
         # On shorter lines a fold's threads have too little to do.
@@ -216,9 +216,9 @@ def _find_multipliers(
     return absmax
 
 
-def _joined_rows(x: Operand, result: Result, target: Target) -> int:
-    """As rows_to_join, if blocks are whole columns."""
+def _joins_rows(x: Operand, result: Result, target: Target) -> bool:
+    """Whether blocks are whole columns, whose absmax a reduction would find in joined rows."""
     layout = x.layout
     if result.block != (layout.shape[0], 1) or result.data.layout.strides != layout.strides:
-        return 0
-    return rows_to_join(layout.swapped, target)
+        return False
+    return rows_to_join(layout.swapped, target) > 0

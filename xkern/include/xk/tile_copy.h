@@ -146,6 +146,7 @@ struct AsyncChunkLoader : ChunkReader<Tile, Tile::Order, Threads, false> {
 #pragma unroll
     for (int piece = 0; piece < Reader::Pieces; ++piece) {
       // Most of a small tile may be missing, and the cache is slow to serve one chunk many times.
+      // The product's planner avoids larger tiles that are mostly missing.
       const bool is_wanted = Tile::Rows > 64 ? this->owns(piece) : this->exists(piece);
       auto* const slot = this->slot(tile, piece);
       const auto* const source = this->source(index, piece);
