@@ -239,6 +239,27 @@ def test_only_whole_and_aligned_pairs_of_c_are_read_ahead(c, expected):
     assert Shape.of(Product.of(adding)).has_c_in_pairs == expected
 
 
+def plan_of(a, b):
+    return xk.explain(xk.matmul, a, b, precision="fast", target=TARGET).plan
+
+
+def test_tf32_copies_the_smaller_of_two_strided_operands():
+    a, b = np.empty((4096, 64), np.float32).T, np.empty((4096, 8192), np.float32)
+    plan = plan_of(a, b)
+    assert "hopper" in plan.summary
+    assert a.nbytes <= plan.scratch_bytes < b.nbytes // 2
+
+
+def test_tf32_that_takes_its_operands_the_other_way_round(hopper):
+    a, b = integers((3, 333, 1000), "float32"), integers((3, 1000, 2004), "float32", seed=1)
+    multiply(hopper, a, b, (COLUMNS, ROWS), precision="fast")
+
+
+def test_a_large_result_with_odd_rows_is_stored_in_chunks():
+    plan = plan_of(np.empty((256, 9344), np.float32).T, np.empty((1519, 256), np.float32).T)
+    assert "RowStore" in plan.steps[-1].kernel.type
+
+
 def relative_error(result, a, b):
     exact = a.astype(np.float64) @ b.astype(np.float64)
     scale = np.sqrt((exact**2).mean(-1, keepdims=True))

@@ -338,8 +338,9 @@ def test_what_is_left_to_the_portable_kernel(reason, declined):
         ("hopper 64 rows by", (256, 32, 32, (12, 12), (64, 64))),
         ("of 4 heads", (32, 16, 4096, (32, 8), (128, 128))),
         ("keys split", (1, 128, 32768, (2, 2), (64, 64))),
+        ("hopper", (1, 100, 1024, (12, 12), (64, 64), FP8)),
     ],
-    ids=["short sequences", "few queries", "few tiles"],
+    ids=["short sequences", "few queries", "few tiles", "a chunk of FP8 queries"],
 )
 def test_the_plan_suits_the_shape(words, sizes):
     assert words in hopper_attention.plan(problem(*sizes), TARGET).summary

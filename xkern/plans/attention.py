@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from ..dtypes import FP8_TYPES, bfloat16, float16, float32, uint8
 from ..plugin import Target
 from ..problems import AttentionProblem
 from ..runtime.kernel import Kernel
-from .arguments import ceil_div, i32, record
+from .arguments import i32, record
 from .attention_operands import Operands, has_caches_of_words
 from .attention_schedule import Schedule, Tiling
 from .attention_tiles import Tile, choose_tile, likely_rows
@@ -14,6 +16,7 @@ from .attention_work import scheduled
 from .matmul_tiles import has_fp8
 from .recipe import Recipe, instantiate
 
+_FEW_ROWS = 16
 _EARLY_KEYS = 32  # That each block prefetches. More were no quicker on an H100.
 
 
@@ -38,9 +41,11 @@ def plan(problem: AttentionProblem, target: Target) -> Recipe:
 
 
 def tiling_of(problem: AttentionProblem, tile: Tile, target: Target) -> Tiling:
-    # A part's keys must outweigh its partial results several times over.
-    partial_bytes = min(likely_rows(problem), tile.rows) * tile.width * float32.size
-    least_blocks = ceil_div(4 * partial_bytes, tile.stage_bytes(problem.k.dtype))
+    # A part's keys must outweigh its partial results: several times over if few rows make them
+    # quick to go through.
+    rows = min(likely_rows(problem), tile.rows)
+    as_blocks = rows * tile.width * float32.size / tile.stage_bytes(problem.k.dtype)
+    least_blocks = math.ceil(4 * as_blocks if rows <= _FEW_ROWS else max(2, as_blocks))
     resident = tile.resident * target.units
     return Tiling(tile.rows, tile.keys, resident, overhead=1, least_blocks=least_blocks)
 

@@ -22,7 +22,9 @@ _GROUP_THREADS = 128
 # Of a sequence, for each key head. With fewer, the portable kernel streams keys as well or better.
 _LEAST_ROWS = 16
 _MOST_SHORT_KEYS = 1024
-_LEAST_WIDENING_ROWS = 256  # That pay for a copy of long keys.
+_ROWS_FOR_A_COPY = (
+    64  # More than these pay for widening long values, and twice as many for keys too.
+)
 
 
 def plan(problem: AttentionProblem, target: Target) -> Recipe:
@@ -42,7 +44,8 @@ def plan(problem: AttentionProblem, target: Target) -> Recipe:
     rows = queries * problem.group
     if rows < _LEAST_ROWS and not _has_many_short_jobs(problem, target):
         raise Declined("so few queries would leave most of a tile empty")
-    if problem.k.dtype.size == 1 and rows < min(_LEAST_WIDENING_ROWS, keys // 2):
+    copies = (problem.k.dtype.size == 1) * (1 + (problem.q.dtype.size > 1))
+    if copies and rows <= copies * _ROWS_FOR_A_COPY and rows < keys // 2:
         raise Declined("it widens FP8 values in a copy, which so few queries do not pay for")
 
     def cost(candidate: tuple[Tile, Schedule]) -> tuple[bool, float]:

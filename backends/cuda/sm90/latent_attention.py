@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from xkern.plans import Recipe, i32, instantiate, record
 from xkern.plans.arguments import ceil_div
 from xkern.plans.attention_operands import Operands
@@ -31,7 +33,8 @@ def _schedule(problem: AttentionProblem, tiling: Tiling) -> Schedule:
     def cost(each: Schedule) -> float:
         if not each.is_split:
             return blocks
-        merging = _MERGE_START + each.items * each.piece_rows / _ROWS_AS_A_BLOCK
+        pieces = each.parts + each.entries - math.gcd(each.parts, each.entries)
+        merging = _MERGE_START + pieces * each.columns * each.piece_rows / _ROWS_AS_A_BLOCK
         return ceil_div(each.entries * blocks, each.parts) + merging
 
     finer = (

@@ -151,6 +151,11 @@ def _ways_round(product: Product) -> Iterator[tuple[bool, Search]]:
     if is_free and transposed and half_fills and other.out_has_rows:
         yield False, Search(other, (_NARROWEST,))
 
+    # Either operand can pass through registers, and the other is copied. That may be the smaller.
+    is_copy_smaller = other.method.transposes_a and shape.method.transposes_a and other.n < shape.n
+    if is_free and is_copy_smaller and (other.out_has_rows or other.out_has_columns):
+        yield not transposed, Search(other, _tiles_for(other))
+
     # The other way round, tiles may fill the chip better, but their stores hide behind nothing.
     stores_well = other.out_has_columns and other.out_size == 2 and not product.c
     stores_well &= not (other.has_epilogue and other.method.promotes)
