@@ -15,6 +15,7 @@ from .dtypes import DType
 # The widest access that a lane makes, and so the most alignment that a plan can use.
 VECTOR_BYTES = 16
 SECTOR_BYTES = 32  # Memory is slow to write a part of one.
+CACHE_LINE_BYTES = 128
 # The most axes that a kernel walks, once those that run together are merged.
 MAX_RANK = 8
 
@@ -89,6 +90,11 @@ class Layout(NamedTuple):
     def stride_along(self, axis: int) -> int:
         """0 for an axis of one element, and for one after the last."""
         return self.strides[axis] if axis < self.ndim and self.shape[axis] > 1 else 0
+
+    @property
+    def fastest_axis(self) -> int:
+        """Of those along which it moves, if there are any."""
+        return min(range(self.ndim), key=lambda axis: abs(self.stride_along(axis)) or math.inf)
 
     def dense_like(self, dtype: DType) -> Layout:
         """A new array whose axes lie in memory in the order that these do."""

@@ -87,8 +87,8 @@ struct Transpose {
   static constexpr int BlocksPerUnit = (IsLight ? 1024 : 512) / Threads;
   static constexpr u32 PerRow = Columns / Width, AtOnce = Threads / PerRow, Steps = Rows / AtOnce;
   using Tile = StagingTile<Out, Rows, Columns, Width, Threads>;
-  // Tiles of bytes never overlap.
-  static_assert(sizeof(Out) == 1 || Threads / Tile::Span % Tile::Overlap == 0,
+  // Those of which a quarter would be shared never overlap.
+  static_assert(Rows <= 4 * Tile::Overlap || Threads / Tile::Span % Tile::Overlap == 0,
                 "a thread's lines must share a seam");
 
   struct Params {

@@ -27,6 +27,10 @@ namespace xk {
 
 struct Nothing {};
 
+// An asynchronous copy asks the cache for each sector twice, unless its chunks lie alike in the
+// lines of both memories.
+constexpr u32 CacheLine = 128;
+
 // An aligned vector of any size, in the widest accesses.
 template <class T, int Count>
 XK_DEVICE void store_vector(T* target, const Vector<T, Count>& vector) {
@@ -58,19 +62,14 @@ XK_DEVICE int elements_before_chunk(const T* first, int count, u32 bytes = Vecto
   return lesser<int>(count, -u32(reinterpret_cast<u64>(first)) % bytes / sizeof(T));
 }
 
-// Starts `count` chunks on their way to shared memory. The strides count elements. They are
-// Apart if much of what lies around them is not wanted.
-template <bool Apart, bool Async = AsyncCopy, class T>
+// Starts `count` chunks on their way to shared memory. The strides count elements.
+template <bool Async = AsyncCopy, class T>
 XK_DEVICE void start_chunks(T* shared, int shared_stride, const T* global, i64 global_stride,
                             int count) {
   if constexpr (Async) {
 #pragma unroll 4
     for (; count > 0; --count, shared += shared_stride, global += global_stride) {
-      if constexpr (Apart) {
-        copy_alone_async(reinterpret_cast<Chunk*>(shared), reinterpret_cast<const Chunk*>(global));
-      } else {
-        copy_async(shared, global, VectorBytes);
-      }
+      copy_async(shared, global, VectorBytes);
     }
   } else {
     constexpr int InFlight = 4;

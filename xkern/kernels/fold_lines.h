@@ -16,6 +16,7 @@ enum class Pass {
   Whole,   // Folds and writes. If it writes elements, the line must fit in the team's registers.
   Stash,   // The same, for a line of chunks that fits in registers and shared memory together.
   Fold,    // Leaves the state of each run in `states`.
+  Merge,   // Leaves the state of each line in place of that of its first run.
   Finish,  // Merges the states of a line's runs, and writes its own run.
 };
 
@@ -38,8 +39,9 @@ struct FoldLines {
   using Stride = Select<(Run > 1), int, Select<(Steps > 8), u32, i64>>;
   static constexpr u32 FirstBlocks = 1024;  // About as many as a chip starts at once.
   static constexpr int Outermost = MaxRank - 1;
-  static constexpr bool WritesElements = pass != Pass::Fold && !IsSame<Element, Nothing>;
-  static constexpr bool WritesResults = pass != Pass::Fold && !IsSame<Result, Nothing>;
+  static constexpr bool WritesStates = pass == Pass::Fold || pass == Pass::Merge;
+  static constexpr bool WritesElements = !WritesStates && !IsSame<Element, Nothing>;
+  static constexpr bool WritesResults = !WritesStates && !IsSame<Result, Nothing>;
   static constexpr bool Stashes = pass == Pass::Stash;
   static constexpr bool KeepsLine = pass != Pass::Finish && WritesElements && Fold::Rereads;
 
@@ -160,7 +162,8 @@ struct FoldLines {
     // Finish starts at the end, which the cache may still hold.
     const u32 last_block = (params.teams - 1) >> params.team_shift;
     const u32 block = params.first_block + block_index();
-    const Line line(params, pass == Pass::Finish ? last_block - block : block);
+    const Line line(params, pass == Pass::Finish ? last_block - block : block,
+                    Stashes ? CacheLine : VectorBytes);
     Fold fold(params.fold);
     // Chunks along a line are contiguous, which spares the multiplications.
     const i64 x_step = Run > 1 ? 1 : params.x_step,
@@ -185,8 +188,8 @@ struct FoldLines {
     wait_for_earlier_kernels();
     if (params.makes_way) let_next_kernel_start();
 
-    if constexpr (pass == Pass::Finish) {
-      if (Fold::Rereads) edge.load(line.x + line.edge, 0);
+    if constexpr (pass == Pass::Merge || pass == Pass::Finish) {
+      if (WritesElements && Fold::Rereads) edge.load(line.x + line.edge, 0);
       merge_runs(params, line, fold, states);
     } else {
       edge.load(line.x + line.edge, 0);
@@ -216,7 +219,7 @@ struct FoldLines {
     climb(params, fold, states, exchange);
 
     const bool leads = line.exists && line.member == 0;
-    if constexpr (pass == Pass::Fold) {
+    if constexpr (WritesStates) {
 #pragma unroll
       for (int index = 0; index < Lines; ++index) {
         if (leads) line.states[index * params.state_gap] = states[index];

@@ -2,51 +2,12 @@
 // together, and folds them in shared memory, where a team of some lanes can read any element.
 #pragma once
 
-#include <kernels/fold_gaps.h>
+#include <kernels/fold_spans.h>
 #include <xk/chunk.h>
 #include <xk/indexing.h>
 #include <xk/reduce.h>
 
 namespace xk {
-
-// Some elements in global memory, and their copy in shared memory, which is misaligned alike.
-template <class T, int Threads>
-struct Span {
-  T* global;
-  T* shared;
-  int head, chunks, count;
-
-  XK_DEVICE Span(T* first, u8* room, int count)
-      : global(first),
-        shared(reinterpret_cast<T*>(room + misalignment(first))),
-        head(elements_before_chunk(first, count)),
-        chunks(u32(count - head) / PerChunk<T>),
-        count(count) {}
-
-  // This thread's element before or after the whole chunks, if that is less than `count`.
-  XK_DEVICE int edge() const {
-    return thread_index() < head ? thread_index() : thread_index() + chunks * PerChunk<T>;
-  }
-
-  XK_DEVICE void load() const {
-    constexpr int Stride = Threads * PerChunk<T>;
-    const int first = head + thread_index() * PerChunk<T>;
-    const T element = edge() < count ? global[edge()] : T{};
-    start_chunks<false>(shared + first, Stride, global + first, Stride,
-                        u32(chunks + Threads - 1 - thread_index()) / Threads);
-    finish_chunks();
-    if (edge() < count) shared[edge()] = element;
-  }
-
-  XK_DEVICE void store() const {
-#pragma unroll 1
-    for (int at = thread_index(); at < chunks; at += Threads) {
-      const Chunk chunk = reinterpret_cast<const Chunk*>(shared + head)[at];
-      store_global(reinterpret_cast<Chunk*>(global + head) + at, chunk);
-    }
-    if (edge() < count) global[edge()] = shared[edge()];
-  }
-};
 
 // How the lines of the input follow each other. Those of the elements written never have gaps.
 enum class Spacing {
@@ -107,10 +68,15 @@ struct FoldPacked {
     const int count = Place(params, first_run, lines).start;
     const int pitch = params.rows.shared_pitch;
     In* first_read = params.x + (HasShortRuns ? start : i64(first_line) * params.rows.pitch);
-    const Span<In, Threads> x(first_read, shared_memory(),
+    const Span<In, Threads> x(first_read, placed_like(first_read, shared_memory()),
                               HasShortRuns ? count : (lines - 1) * pitch + params.length);
-    const Span<Element, Threads> elements(params.elements + start,
-                                          shared_memory() + params.elements_offset, count);
+    Element* first_written = params.elements + start;
+    const Span<Element, Threads> elements(
+        first_written,
+        params.elements_offset
+            ? placed_like(first_written, shared_memory() + params.elements_offset)
+            : reinterpret_cast<Element*>(x.shared),
+        count);
     Result* results = params.results + i64(first_row) * params.result_row_stride;
     const int members = 1 << params.member_shift, member = thread_index() & (members - 1);
     const Fold fold(params.fold);

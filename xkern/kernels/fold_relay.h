@@ -19,7 +19,6 @@ struct FoldRelay {
   using State = typename Fold::State;
   static constexpr int Width = PerChunk<typename Fold::In>, Stride = Threads * Width;
   // The cache gives up a line once it is reread, so no two waves should share one.
-  static constexpr u32 CacheLine = 128;
   static_assert(CacheLine <= Threads, "each thread takes one element of a run's ends");
   using Lines = FoldLines<Fold, Pass::Finish, false, Width, Steps, Threads>;
 

@@ -55,7 +55,7 @@ struct FoldStrips {
   };
 
   // The stash follows it.
-  struct alignas(VectorBytes) Shared {
+  struct alignas(CacheLine) Shared {
     union {
       State of_waves[Waves][Posted];
       Summary summaries[Posted];

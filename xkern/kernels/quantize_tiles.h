@@ -45,6 +45,7 @@ struct QuantizeTiles {
     Axes<u32> tiles;
     i64 rows, columns;
     int shares_sectors;
+    int goes_down;  // Whether the first two axes of `tiles` are exchanged.
   };
 
   // A cell is the part of a block that is in one row of a patch or, for blocks that are narrower
@@ -168,8 +169,8 @@ struct QuantizeTiles {
     float *straight_scales = straight.scales.data, *transposed_scales = transposed.scales.data;
     Place place{};
     params.tiles.locate(params.first_block + block_index(), [&](int axis, i64 at) {
-      if (axis == 0) place.left = at * Columns;
-      if (axis == 1) place.top = at * Rows;
+      if (axis == params.goes_down) place.left = at * Columns;
+      if (axis == !params.goes_down) place.top = at * Rows;
       if (axis < 2) return;
       x += at * params.x.strides[axis];
       straight_data += at * straight.data.strides[axis];

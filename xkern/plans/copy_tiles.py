@@ -15,22 +15,27 @@ from .walk import Axis, Fit, fit, index_bits, walked
 
 TILE_ROWS = 128
 _THREADS, _ROW_BYTES = 512, 256
+# Threads, rows and columns that do better on a misaligned result, by the two sizes and the extra.
+_MISALIGNED_TILES = {
+    (1, 2, "Scale"): (128, 128, 32),
+    (1, 4, "Scale"): (128, 64, 64),
+    (1, 4, "Scales"): (128, 64, 64),
+    (2, 1, "Scale"): (512, 256, 64),
+    (4, 1, "None"): (512, 256, 32),
+    (4, 4, "Mask"): (128, 64, 64),
+    (4, 4, "Masks"): (128, 64, 32),
+}
 
 
 def by_tiles(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
     in_size, out_size = copy.source.layout.dtype.size, copy.out.layout.dtype.size
-    threads, rows = _THREADS, TILE_ROWS
-    columns = tile_columns(max(in_size, out_size))
     height = VECTOR_BYTES // out_size
     out_fit = fit(walked(copy.out.layout, walk, OUT).swapped, height)
     aligned = copy.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
-    overlap = _tile_overlap(out_fit, height)
     extra = copy.effects.extra(walk[0], copy.width, aligned)
-    # Realigning, or reading a mask or scale for each element, makes more blocks take turns.
-    smaller = 2 if overlap and out_size == 2 else 1
-    if extra in ("Masks", "Scales"):
-        smaller = 4 if in_size <= out_size == 2 else 2
-    threads, columns = threads // smaller, columns // smaller
+    threads, rows, columns = _tile_shape(in_size, out_size, extra, out_fit == Fit.MISALIGNED)
+    # As xk::StagingTile's, unless a quarter of the rows would then be read twice.
+    overlap = 2 * height if out_fit == Fit.MISALIGNED and 8 * height < rows else 0
     down = ceil_div(max(1, walk[1].extent - overlap), rows - overlap)
     counts = [ceil_div(walk[0].extent, columns), down]
     # Sectors that two blocks share are written much faster if the blocks are neighbours.
@@ -64,6 +69,14 @@ def _staging_tile_bytes(rows: int, columns: int, width: int, element_bytes: int)
     return (rows * columns + rows // height * min(width, height)) * element_bytes
 
 
-def _tile_overlap(lies: Fit, per_chunk: int) -> int:
-    """As xk::StagingTile's, or 0. Tiles of bytes would read a quarter of their rows twice."""
-    return 2 * per_chunk if lies == Fit.MISALIGNED and per_chunk < VECTOR_BYTES else 0
+def _tile_shape(
+    in_size: int, out_size: int, extra: str, is_misaligned: bool
+) -> tuple[int, int, int]:
+    """Threads, rows and columns."""
+    if is_misaligned and (shape := _MISALIGNED_TILES.get((in_size, out_size, extra))):
+        return shape
+    # Realigning, or reading a mask or scale for each element, makes more blocks take turns.
+    smaller = 2 if is_misaligned and out_size == 2 else 1
+    if extra in ("Masks", "Scales"):
+        smaller = 4 if in_size <= out_size == 2 else 2
+    return _THREADS // smaller, TILE_ROWS, tile_columns(max(in_size, out_size)) // smaller

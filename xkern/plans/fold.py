@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..dtypes import DTYPES
-from ..layout import SECTOR_BYTES, VECTOR_BYTES
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout
 from ..plugin import Target
-from . import team_costs, teams
+from . import team_costs, teams, tiling_costs
 from .arguments import ceil_div
+from .copy import copy_into
 from .fold_packed import launch_packed
 from .fold_relay import launch_relay
 from .fold_strips import launch_strips
+from .fold_tiles import launch_tiles
+from .fold_tiling import PLACES, Grid, Tiling
 from .fold_walk import Fold, Lines, Walk, lines_params, partials, with_last_axes
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .teams import Team, Work
+
+# Tiles take no less than this, and than this many times the time of their bytes.
+_LEAST_TILE_SECONDS, _TILE_SLOWNESS = 2.5e-6, 1.15
+_MERGING_THREADS, _MOST_MERGING_MEMBERS = 256, 512
+_FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they are copied.
 
 
 def fold_lines(
@@ -24,7 +31,25 @@ def fold_lines(
     """Fold each run of `run` elements of each line. By default a line is one run."""
     length = lines.x.layout.shape[-1]
     run = min(run or length, length)
-    team = team_costs.fastest(work(fold, lines, run), target)
+    job = work(fold, lines, run)
+    team = team_costs.fastest(job, target)
+    if lines.elements and length and (run == length or team.is_by_element):
+        seconds = team_costs.seconds_beside_tiles(team, job, target)
+        whole_runs, *rest = _as_whole_runs(lines, run)
+        if tilings := _better_tiles(
+            fold, whole_runs, seconds - len(rest) * _LEAST_TILE_SECONDS, target
+        ):
+            _by_tiles(recipe, fold, whole_runs, tilings, target)
+            return fold_lines(recipe, fold, rest[0], target) if rest else None
+        is_same_type = lines.x.layout.dtype == lines.elements.layout.dtype
+        if (
+            job.transposes
+            and is_same_type
+            and lines.x.layout.size > _FEW_ELEMENTS
+            and not Grid.of(fold, whole_runs)
+        ):
+            recipe.add_to_summary(copy_into(recipe, lines.x, lines.elements, target=target))
+            return fold_lines(recipe, fold, lines._replace(x=lines.elements), target, run)
     if team.runs == 1:
         return launch(recipe, fold, lines, run, team, target)
     if run < length:
@@ -34,8 +59,7 @@ def fold_lines(
 
     run = team.run_length(length)
     runs = ceil_div(length, run)
-    word = DTYPES["uint32"]._replace(size=fold.state_bytes)
-    layout = partials(lines.x.layout, runs, word, team)
+    layout = partials(lines.x.layout, runs, fold.state, team)
     states = Operand(recipe.scratch(layout.nbytes), layout)
     launch(recipe, fold, Lines(lines.x, states=states), run, team, target, "Fold")
     x = lines.x
@@ -45,6 +69,34 @@ def fold_lines(
     results = lines.results and with_last_axes(lines.results, (runs, 0))
     finish = Lines(x, lines.elements, results, with_last_axes(states, (runs, 0)))
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
+
+
+def _better_tiles(fold: Fold, lines: Lines, seconds: float, target: Target) -> list[Tiling]:
+    """The passes of tiles that take less than `seconds` for whole lines, or none."""
+    assert lines.elements
+    least = (lines.x.layout.nbytes + lines.elements.layout.nbytes) / target.bandwidth
+    grid = Grid.of(fold, lines) if seconds > _LEAST_TILE_SECONDS + _TILE_SLOWNESS * least else None
+    passes = grid and tiling_costs.fastest(grid, target)
+    return passes.tilings if passes and passes.seconds < seconds else []
+
+
+def _by_tiles(
+    recipe: Recipe, fold: Fold, lines: Lines, tilings: list[Tiling], target: Target
+) -> None:
+    if len(tilings) == 1:
+        return launch_tiles(recipe, fold, lines, tilings[0], "Whole")
+    first, last = tilings
+    runs, *others = first.counts[PLACES], *first.grid.shape[1:]
+    layout = Layout.in_order((runs, *others), fold.state, [PLACES, *range(len(others), 0, -1)])
+    states, count = Operand(recipe.scratch(layout.nbytes), layout), layout.size // runs
+    launch_tiles(recipe, fold, Lines(lines.x, states=states), first, "Fold")
+    if runs > 1:
+        members = teams.powers(1, min(_MOST_MERGING_MEMBERS, runs // 2))[-1]
+        team = Team(True, 1, 8, members, max(1, _MERGING_THREADS // members))
+        merged = Lines(lines.x.view([(count, 0), (1, 1)]), states=states.view([(count, 1), (1, 0)]))
+        launch(recipe, fold, merged, 1, team, target, "Merge", (runs, count))
+    totals = states.view([(1, 0), *layout.axes[1:]])
+    return launch_tiles(recipe, fold, lines._replace(states=totals), last, "Finish")
 
 
 def work(fold: Fold, lines: Lines, run: int) -> Work:
@@ -91,6 +143,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         side_by_side=side_by_side if across and abs(gap) == 1 else 1,
         whole_lines=run == lines.x.layout.shape[-1] and not overlap,
         margin=margin if run == lines.x.layout.shape[-1] else 0,
+        transposes=len({each.layout.fastest_axis for each in lines[:2] if each}) > 1,
     )
 
 
@@ -119,7 +172,7 @@ def launch(
     state_axis: tuple[int, int] = (0, 0),
 ) -> None:
     """One launch, in which each team takes a run. `stage` names an xk::Pass."""
-    recipe.summary += f"{'; then ' if recipe.summary else ''}{team.summary}"
+    recipe.add_to_summary(team.summary)
     job = work(fold, lines, run)
     if team.packed_lines:
         return launch_packed(recipe, fold, lines, job, team)

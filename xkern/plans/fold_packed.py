@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
-from ..layout import VECTOR_BYTES
-from .arguments import Address, Field, ceil_div, divisor, i32, i64, record
+from .arguments import ceil_div, divisor, i32, i64, record
+from .fold_spans import spaced_rows
 from .fold_walk import Fold, Lines, Walk
-from .recipe import Operand, Recipe, instantiate
+from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
 from .teams import Team, Work, packed_bytes, shared_pitch
 
@@ -27,7 +25,7 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
         lines=i64(walk.x.size),
         long_runs=divisor(runs, 64),
         runs=divisor(runs),
-        rows=_spaced_rows(lines.x, work, team),
+        rows=spaced_rows(lines.x, run, work.packed_pitch or 0, pitch, are_alone=True),
         length=i32(run),
         lacking=i32(-walk.short_length % run),
         lines_per_block=i32(team.packed_lines),
@@ -48,19 +46,3 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
     )
     blocks = ceil_div(walk.x.size, team.packed_lines)
     launch_in_slices(recipe, kernel, params, blocks, team.threads, x_bytes + element_bytes)
-
-
-def _spaced_rows(x: Operand, work: Work, team: Team) -> Field:
-    """An xk::SpacedRows."""
-    pitch, size = work.packed_pitch or 0, work.element_bytes
-    begin, end = (x.address.offset + each for each in x.layout.span)
-    chunks = ceil_div((work.length - 1) * size, VECTOR_BYTES) + 1
-    period = VECTOR_BYTES // math.gcd(VECTOR_BYTES, pitch * size)
-    return record(
-        pitch=i64(pitch),
-        begin=Address(x.address.slot, begin),
-        end=Address(x.address.slot, end),
-        shared_pitch=i32(shared_pitch(work)),
-        chunks=divisor(chunks),
-        rows_at_once=divisor(max(1, team.threads // (chunks * period)) * period),
-    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ..dtypes import DTYPES
 from ..layout import VECTOR_BYTES
 from ..plugin import Target
 from .arguments import Address, ceil_div, divisor, i32, record
@@ -25,7 +24,7 @@ def launch_relay(
     slack = int(_SLACK * target.cache_bytes) // (team.capacity * work.element_bytes)
     lag = min(blocks, runs + slack)
 
-    states = partials(lines.x.layout, runs, DTYPES["uint32"]._replace(size=fold.state_bytes), team)
+    states = partials(lines.x.layout, runs, fold.state, team)
     counter = empty_mailboxes(recipe, VECTOR_BYTES + states.nbytes)
 
     lines = lines._replace(

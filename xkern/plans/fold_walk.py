@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ..dtypes import DType
+from ..dtypes import DTYPES, DType
 from ..layout import MAX_RANK, Layout, in_memory_order, memory_order
 from .arguments import Constant, Field, axes, ceil_div, i32, i64, record, strided
 from .recipe import Operand
@@ -23,6 +23,11 @@ class Fold(NamedTuple):
     params: Field = NO_PARAMS
     instructions: int = 6  # For each element, roughly.
     keeps_values: bool = False  # As xk::KeepsValues.
+
+    @property
+    def state(self) -> DType:
+        """A stand-in of its size, for the layouts of scratch."""
+        return DTYPES["uint32"]._replace(size=self.state_bytes)
 
 
 class Lines(NamedTuple):

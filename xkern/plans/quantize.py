@@ -18,9 +18,10 @@ from .arguments import Address, axes, ceil_div, i64, record
 from .copy import copy_into
 from .copy_effects import Effects, Scales
 from .fold import fold_lines, work
+from .fold_tiling import Grid
 from .fold_walk import Fold, Lines
 from .quantize_flat import is_best_flat, launch_flat
-from .quantize_tiles import SIDE, Result, Tiles, fastest_axis, with_axis_last
+from .quantize_tiles import SIDE, Result, Tiles, with_axis_last
 from .recipe import Operand, Recipe, instantiate
 from .reduce import reduce_into, reduction, rows_to_join
 from .slices import launch_in_slices
@@ -126,15 +127,13 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
         return launch_flat(recipe, x, data, scales, block[-1])
     blocked = [axis for axis, size in enumerate(block) if size > 1] or [len(block) - 1]
     tiles = Tiles.of(x, [result])
-    shape, written = x.layout.shape, fastest_axis(data.layout)
-    transposes = written != len(shape) - 1 and min(shape[written], shape[-1]) >= LEAST_TRANSPOSED
-    if len(blocked) == 1 and not transposes:
+    if len(blocked) == 1:
         along = blocked[0]
         quantization = f"xk::Quantization<{x.layout.dtype.cpp}, {data.layout.dtype.cpp}>"
         fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
         lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
-        job = work(fold, lines, block[along])
-        if _folds_best(job, tiles, _joins_rows(x, result, target), target):
+        job, has_grid = work(fold, lines, block[along]), Grid.of(fold, lines) is not None
+        if _folds_best(job, tiles, has_grid, _joins_rows(x, result, target), target):
             return fold_lines(recipe, fold, lines, target, block[along])
     if tiles and not tiles.are_wasted(target):
         return tiles.launch(recipe, target)
@@ -157,13 +156,20 @@ def _with_narrow_rows_joined(x: Operand, result: Result) -> tuple[Operand, Resul
     return x, Result(data, scales.view(scales.layout.axes[:-1]), joined)
 
 
-def _folds_best(job: teams.Work, tiles: Tiles | None, joins_rows: bool, target: Target) -> bool:
+def _folds_best(
+    job: teams.Work, tiles: Tiles | None, has_grid: bool, joins_rows: bool, target: Target
+) -> bool:
+    """With a grid, a fold can go by tiles of its own where it cannot go by chunks."""
     if joins_rows:  # Two reads of chunks beat one by element.
         return team_costs.fastest(job, target).parts > 0
     if tiles and tiles.are_full:
         # On shorter lines a fold's threads have too little to do.
         is_long = job.length * job.element_bytes >= _FOLDED_BYTES * (2 if job.ragged else 1)
         return is_long and job.width > 1 and not job.across
+    if job.width == 1 and has_grid:
+        return True
+    if job.transposes and min(job.length, job.lines) >= LEAST_TRANSPOSED:
+        return False
     # A fold that reads twice takes fewer launches than _in_two_reads, but streams less well.
     streams = _streams(job.lines * job.length * job.element_bytes, target)
     return not streams or team_costs.fastest(job, target).runs == 1

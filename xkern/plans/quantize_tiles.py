@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dtypes import float32
-from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, Shape
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Shape
 from ..plugin import Target
 from .arguments import Address, Field, ceil_div, i32, i64, record, round_up, strided
 from .recipe import Operand, Recipe, instantiate
@@ -15,12 +15,15 @@ from .slices import launch_in_slices, tile_axes
 from .walk import LEAST_TRANSPOSED, Fit, fit
 
 SIDE, _PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
-_WIDE, _TALL = (64, 256), (512, 32)  # Tiles of the same area.
+_AREA = SIDE * SIDE  # Of any tile.
+_WIDE, _TALL = (64, 256), (512, 32)
+_SHORT_SIDES = (32, 64)
 _UNIT_THREADS = 768  # What 80 registers each allow.
 # With fewer blocks running, neighbours write their parts of a sector closer together in time.
 _FEWER_UNIT_THREADS = 512
 # Bytes a second that one block keeps up with. Faster units need two, though registers get tight.
 _LONE_BLOCK_BANDWIDTH = 16e9
+_FAR_MORE_COLUMNS = 4
 _WASTED_TILES = 6  # For each unit.
 
 
@@ -28,10 +31,6 @@ class Result(NamedTuple):
     data: Operand
     scales: Operand
     block: Shape
-
-
-def fastest_axis(layout: Layout) -> int:
-    return min(range(layout.ndim), key=lambda axis: abs(layout.strides[axis]))
 
 
 def with_axis_last(operand: Operand, *last: int) -> Operand:
@@ -52,7 +51,7 @@ class Tiles(NamedTuple):
     def of(cls, x: Operand, results: Sequence[Result]) -> Tiles | None:
         """None if the kernel cannot make these results."""
         shape, last = x.layout.shape, x.layout.ndim - 1
-        written = [fastest_axis(result.data.layout) for result in results]
+        written = [result.data.layout.fastest_axis for result in results]
         blocked = {axis for each in results for axis, size in enumerate(each.block) if size > 1}
         others = {*written, *blocked} - {last}
         if not last or len(others) > 1 or len(set(written)) < len(written):
@@ -97,6 +96,11 @@ class Tiles(NamedTuple):
         Fewer sectors are then written partly by one block and partly by the next, which is slow.
         """
         rows, columns = self.x.layout.shape[-2:]
+        for side in _SHORT_SIDES:  # A narrow matrix would leave most of a square empty.
+            if columns <= side < SIDE < rows:
+                return _AREA // side, side
+            if rows <= side < SIDE < columns:
+                return side, _AREA // side
         result = self.straight or self.transposed
         if result and Fit.MISALIGNED in fits and not (self.straight and self.transposed):
             down, across = result.block
@@ -116,7 +120,10 @@ class Tiles(NamedTuple):
         ]
         aligned = {fit(x.layout, width), *fits} == {Fit.ALIGNED} and columns % width == 0
         down, across = self.sides(fits)
-        counts = (*outer, ceil_div(rows, down), ceil_div(columns, across))
+        counts = [ceil_div(rows, down), ceil_div(columns, across)]
+        # A sector's other part should be written soon, so the tile below must not be far behind.
+        goes_down = self.shares_sectors and counts[0] * _FAR_MORE_COLUMNS < counts[1]
+        counts = outer + counts[:: -1 if goes_down else 1]
         params = record(
             x=x.field,
             straight=self.result_params(straight, fits[0]),
@@ -124,10 +131,13 @@ class Tiles(NamedTuple):
             tiles=tile_axes(counts),
             extents=i64(rows, columns),
             shares_sectors=i32(self.shares_sectors),
+            goes_down=i32(goes_down),
         )
         (out,) = {each.data.layout.dtype for each in (straight, transposed) if each}
         threads = down * across // (_PATCH_ROWS * width)
-        has_many_seams = down == across and (Fit.MISALIGNED in fits or self.shares_sectors)
+        has_many_seams = (down == across or bool(straight and transposed)) and (
+            Fit.MISALIGNED in fits or self.shares_sectors
+        )
         unit_threads = _FEWER_UNIT_THREADS if has_many_seams else _UNIT_THREADS
         if target.bandwidth / target.units > _LONE_BLOCK_BANDWIDTH:
             unit_threads = max(unit_threads, 2 * threads)
@@ -137,7 +147,7 @@ class Tiles(NamedTuple):
             "xk::QuantizeTiles",
             x.layout.dtype,
             out,
-            *map(self.blocks_of, (straight, transposed)),
+            *(self.blocks_of(each, down, across) for each in (straight, transposed)),
             aligned,
             down,
             across,
@@ -151,10 +161,13 @@ class Tiles(NamedTuple):
         recipe.summary += f"{'aligned' if aligned else 'ragged'} tiles of {down}x{across}"
         recipe.tile = down, across
 
-    def blocks_of(self, result: Result | None) -> str:
+    def blocks_of(self, result: Result | None, down: int, across: int) -> str:
         if self.multiplier:
             return "xk::KnownScale"
-        return "xk::BlocksOf<{}, {}>".format(*result.block) if result else "xk::Nothing"
+        if not result:
+            return "xk::Nothing"
+        # A block is larger than a tile only along an axis that the tile takes whole.
+        return f"xk::BlocksOf<{min(result.block[0], down)}, {min(result.block[1], across)}>"
 
     def result_params(self, result: Result | None, lies: Fit) -> Field:
         data = scales = strided(i64(0), ())

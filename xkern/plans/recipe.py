@@ -88,6 +88,9 @@ class Recipe:
         self.steps: list[Step] = []
         self.scratch_bytes = 0
 
+    def add_to_summary(self, step: str) -> None:
+        self.summary += f"; then {step}" if self.summary else step
+
     def scratch(self, nbytes: int) -> Address:
         offset = round_up(self.scratch_bytes, _SCRATCH_ALIGNMENT)
         self.scratch_bytes = offset + nbytes

@@ -24,7 +24,7 @@ _PER_MERGED_BYTE = 4.1
 _PER_EXCHANGE = 19.0
 _PER_SENT_STATE = 78.0
 
-_UNIT_ISSUE_RATE = 3.9e11  # Over all of a unit's threads.
+UNIT_ISSUE_RATE = 3.9e11  # Over all of a unit's threads.
 _SERIAL_SECONDS = 1.3e-9  # From one instruction of a thread to its next.
 _LOAD_SECONDS = 4.1e-7
 # What a second launch adds.
@@ -67,6 +67,12 @@ _LONE_BLOCK = 0.035  # If a block has a unit to itself.
 _FEW_BLOCKS = 0.18  # Over the blocks of a unit, if they read columns by element.
 _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 
+_IN_CHUNKS = 0.95  # Such teams do a little better beside tiles than the two models say.
+# What writing by element adds to any team, and to one that takes runs.
+_BY_ELEMENT, _BY_ELEMENT_IN_RUNS = 1.18, 1.6
+# The bytes that an element costs, if each lane reads or writes it in another line of the cache.
+_SCATTERED_READ_BYTES, _SCATTERED_WRITE_BYTES = 14.0, 45.0
+
 
 def fastest(work: Work, target: Target) -> Team:
     def cost(team: Team) -> float:
@@ -93,7 +99,7 @@ def seconds(team: Team, work: Work, target: Target) -> float:
         instructions, loads = _instructions_and_loads(team, work, target, length, runs)
     resident = resident_threads(team, work, target) // team.threads
     memory = _bytes_moved(team, work, runs) / (_BANDWIDTH_SHARE * target.bandwidth * blocks)
-    issue = team.threads * instructions / _UNIT_ISSUE_RATE
+    issue = team.threads * instructions / UNIT_ISSUE_RATE
     life = loads * _LOAD_SECONDS + instructions * _SERIAL_SECONDS
 
     def wave(count: int) -> float:
@@ -112,6 +118,19 @@ def seconds(team: Team, work: Work, target: Target) -> float:
     if runs > 1:
         total += _COLUMN_MERGE_SECONDS if team.across else _ROW_MERGE_SECONDS
     return float(total)
+
+
+def seconds_beside_tiles(team: Team, work: Work, target: Target) -> float:
+    """With costs that all teams by element have alike, and so do not decide between them."""
+    total = seconds(team, work, target)
+    if not team.is_by_element:
+        return total * _IN_CHUNKS
+    total *= _BY_ELEMENT_IN_RUNS if team.runs > 1 else _BY_ELEMENT
+    if work.transposes:
+        is_read_along = abs(work.steps[0]) == 1 or work.across
+        nbytes = _SCATTERED_WRITE_BYTES if is_read_along else _SCATTERED_READ_BYTES
+        total += work.lines * work.length * nbytes / target.bandwidth
+    return total
 
 
 def _relay_seconds(work: Work, target: Target) -> float:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..layout import VECTOR_BYTES
+from ..layout import CACHE_LINE_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, round_up
 
@@ -16,7 +16,7 @@ _MOST_RUNS = 8192
 _MOST_RELAYED_RUNS = 1024  # Of a line. Each block reads the states of all.
 _MOST_BLOCKS = 2**22  # Of a launch that cannot be sliced. HIP counts its threads in 32 bits.
 _CACHED_SHARE = 1 / 3  # Of the cache. Little of a longer line is still there for a second read.
-_INBOX_BYTES = 16
+INBOX_BYTES = 16
 _MOST_STASHED = 32
 _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being read twice.
 _HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
@@ -44,6 +44,7 @@ class Work(NamedTuple):
     whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
     # If columns can go by strips, as xk::FoldStrips takes them: its margin.
     margin: int = 0
+    transposes: bool = False  # Whether the array that is written has another fastest axis.
     cluster_members: int = MAX_RUN  # The most in a team that streams its lines over a cluster.
 
 
@@ -65,6 +66,10 @@ class Team(NamedTuple):
     @property
     def threads(self) -> int:
         return self.members * self.per_block
+
+    @property
+    def is_by_element(self) -> bool:
+        return self.width == 1 and not self.packed_lines
 
     @property
     def shifts(self) -> list[int]:
@@ -107,7 +112,7 @@ class Team(NamedTuple):
 
     def ladder_bytes(self, state_bytes: int, lanes: int) -> int:
         states = self.shared_states(lanes)
-        return states and round_up(_INBOX_BYTES + states * state_bytes, VECTOR_BYTES)
+        return states and round_up(INBOX_BYTES + states * state_bytes, CACHE_LINE_BYTES)
 
     @property
     def summary(self) -> str:
@@ -138,12 +143,16 @@ def shared_pitch(work: Work) -> int:
     return (chunks if rest else chunks | 1) * per_chunk + rest
 
 
+def span_bytes(nbytes: int) -> int:
+    """The shared memory for bytes that start as far into a cache line as they do elsewhere."""
+    return round_up(nbytes, CACHE_LINE_BYTES) + CACHE_LINE_BYTES
+
+
 def packed_bytes(team: Team, work: Work) -> tuple[int, int]:
     """The shared memory for a block's rows, and any more for the elements that it writes."""
     x = ((team.packed_lines - 1) * shared_pitch(work) + work.length) * work.element_bytes
     elements = 0 if work.in_place else team.packed_lines * work.length * work.written_bytes
-    # Each is as misaligned there as it is in global memory.
-    x, elements = (each and round_up(each, VECTOR_BYTES) + VECTOR_BYTES for each in (x, elements))
+    x, elements = (each and span_bytes(each) for each in (x, elements))
     return x, elements
 
 
@@ -161,7 +170,7 @@ def _strip_state_bytes(team: Team, work: Work, target: Target) -> int:
     posted = work.margin + team.per_block * team.width
     collected = posted + 2 * work.margin
     states = team.threads // target.lanes * posted + max(1, team.threads // collected) * collected
-    return round_up(states * work.state_bytes + 4, VECTOR_BYTES)
+    return round_up(states * work.state_bytes + 4, CACHE_LINE_BYTES)
 
 
 def strips_of(team: Team, work: Work) -> int:
@@ -169,7 +178,7 @@ def strips_of(team: Team, work: Work) -> int:
     return ceil_div(work.side_by_side + work.margin - 1, team.per_block * team.width)
 
 
-def _reserved_bytes(target: Target) -> int:
+def reserved_bytes(target: Target) -> int:
     """The shared memory that a unit takes for itself with each block."""
     return target.unit_shared_bytes % target.shared_bytes
 
@@ -197,9 +206,9 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
         most = shape.most_threads(work)
         # Each of the first members takes one element of a ragged line's head or tail.
         fewest = 2 * width if work.ragged and width > 1 else 1
-        for members in _powers(fewest, most):
+        for members in powers(fewest, most):
             least = max(members, _LEAST_THREADS)
-            for threads in _powers(least, most if work.across else least):
+            for threads in powers(least, most if work.across else least):
                 team = shape._replace(members=members, per_block=threads // members)
                 yield from _over_blocks(team, work, target)
             if shape._replace(members=members).capacity >= work.length:
@@ -240,13 +249,13 @@ def _classes(work: Work) -> list[tuple[int, int]]:
     return chunks + elements if work.ragged and work.length < 16 * work.width else chunks
 
 
-def _powers(low: int, high: int) -> list[int]:
+def powers(low: int, high: int) -> list[int]:
     return [1 << shift for shift in range(low.bit_length() - 1, high.bit_length())]
 
 
 def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
     line_bytes = max(work.length, shared_pitch(work)) * max(work.element_bytes, work.written_bytes)
-    for members, span in itertools.product(_powers(1, target.lanes), _PACKED_BYTES):
+    for members, span in itertools.product(powers(1, target.lanes), _PACKED_BYTES):
         share = ceil_div(work.length, members)
         steps, threads = 16 if share <= 16 else 32, _USUAL_THREADS
         if _is_light_double(work):
@@ -265,9 +274,9 @@ def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
         return
     steps = 16 if work.across and not _is_wide(work) else 4
     shape = Team(work.across, work.width, steps, 1, 1, stashed=1)
-    sizes = _powers(_LEAST_THREADS, shape.most_threads(work))
-    for threads, cluster in itertools.product(sizes, _powers(1, target.cluster)):
-        for per_block in _powers(2, 32) if work.across else [1]:
+    sizes = powers(_LEAST_THREADS, shape.most_threads(work))
+    for threads, cluster in itertools.product(sizes, powers(1, target.cluster)):
+        for per_block in powers(2, 32) if work.across else [1]:
             team = shape._replace(
                 members=threads // per_block, per_block=per_block, cluster=cluster
             )
@@ -282,7 +291,7 @@ def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
     width = VECTOR_BYTES // work.element_bytes
     if (work.keeps_values and width > 4) or work.instructions >= _HEAVY_INSTRUCTIONS:
         return  # Registers would not suffice.
-    room = target.unit_shared_bytes // TILES_PER_UNIT - _reserved_bytes(target)
+    room = target.unit_shared_bytes // TILES_PER_UNIT - reserved_bytes(target)
     # Rows that are `margin` apart are misaligned alike, and a wave must have only such rows.
     multiple = ceil_div(work.margin, _USUAL_THREADS // target.lanes)
     for per_block in (8, 16):
@@ -315,7 +324,7 @@ def _over_blocks(team: Team, work: Work, target: Target) -> Iterator[Team]:
     streaming = min(_STREAMING_CLUSTER, max(1, work.cluster_members // team.members))
     most = target.cluster if work.keeps_lines else min(target.cluster, streaming)
     largest = min(most, team.members) if clusters else 1
-    for cluster in _powers(1, largest):
+    for cluster in powers(1, largest):
         whole = team._replace(cluster=cluster)
         if team.steps > 8 and not _spacing_fits(whole, work):
             return
@@ -363,6 +372,6 @@ def resident_threads(team: Team, work: Work, target: Target) -> int:
         span = shared_bytes(team, work, target)
         blocks = min(blocks, target.unit_shared_bytes * 3 // 4 // span)
     elif team.stashed:
-        taken = shared_bytes(team, work, target) + _reserved_bytes(target)
+        taken = shared_bytes(team, work, target) + reserved_bytes(target)
         blocks = min(blocks, target.unit_shared_bytes // taken)
     return max(1, blocks) * team.threads

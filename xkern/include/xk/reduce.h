@@ -180,22 +180,13 @@ XK_DEVICE void scatter_over_lanes(const V (&values)[Count], Merge merge, int tea
   }
 }
 
-// The ladder for threads that hold columns: merges each of `values` over the threads that are a
-// multiple of `teams` apart, in this block of `threads` and in the others of its cluster. Both are
-// powers of two, and the exchange is for `teams * Count` values. `slots` is shared memory for as
-// many from each wave, or from each `teams` threads if that is more than a wave.
-template <class V, int Count, class Merge>
-XK_DEVICE void allreduce_columns(V (&values)[Count], Merge merge, int teams, int threads, V* slots,
-                                 const ClusterExchange<V>& exchange) {
-  const int span = greater(teams, Lanes), team = thread_index() & (teams - 1);
-  if (teams == threads && exchange.blocks == 1) return;
-
-  const int columns = teams * Count, layers = threads / span;
-  V* layer = slots + thread_index() / span * columns + team;
-  scatter_over_lanes(values, merge, teams,
-                     [&](int index, V total) { layer[index * teams] = total; });
+// Merges each column of the values that a block of `threads` has just put in `slots`, over their
+// layers and over the cluster. All then find the totals in the first layer.
+template <class V, class Merge>
+XK_DEVICE void merge_layers(V* slots, int columns, int layers, int threads, Merge merge,
+                            const ClusterExchange<V>& exchange) {
   sync_block();
-  // From here on a column has one thread, so that no merge is made twice.
+  // A column has one thread, so that no merge is made twice.
   if (exchange.blocks > 1) exchange.connect();
 #pragma unroll 1
   for (int column = thread_index(); column < columns; column += threads) {
@@ -212,6 +203,23 @@ XK_DEVICE void allreduce_columns(V (&values)[Count], Merge merge, int teams, int
     }
   }
   sync_block();
+}
+
+// The ladder for threads that hold columns: merges each of `values` over the threads that are a
+// multiple of `teams` apart, in this block of `threads` and in the others of its cluster. Both are
+// powers of two, and the exchange is for `teams * Count` values. `slots` is shared memory for as
+// many from each wave, or from each `teams` threads if that is more than a wave.
+template <class V, int Count, class Merge>
+XK_DEVICE void allreduce_columns(V (&values)[Count], Merge merge, int teams, int threads, V* slots,
+                                 const ClusterExchange<V>& exchange) {
+  const int span = greater(teams, Lanes), team = thread_index() & (teams - 1);
+  if (teams == threads && exchange.blocks == 1) return;
+
+  const int columns = teams * Count, layers = threads / span;
+  V* layer = slots + thread_index() / span * columns + team;
+  scatter_over_lanes(values, merge, teams,
+                     [&](int index, V total) { layer[index * teams] = total; });
+  merge_layers(slots, columns, layers, threads, merge, exchange);
 #pragma unroll
   for (int index = 0; index < Count; ++index) values[index] = slots[index * teams + team];
 }
