@@ -25,7 +25,7 @@ def test_kernels_keep_to_their_registers(arch):
     assert not {name: lines for name, lines in found.items() if lines}
 
 
-@pytest.mark.parametrize(("shape", "axis"), [("512x262144", 1), ("32768x4096", 0)])
+@pytest.mark.parametrize(("shape", "axis"), [("512x262144", 1), ("4096x32768", 0)])
 def test_hopper_reads_lines_once_that_its_largest_clusters_hold(shape, axis):
     target = find_target("cuda:sm_90a")
     (step,) = plan_call("softmax", [parse_array(shape, bfloat16)], target, {"axis": axis}).steps
@@ -46,6 +46,15 @@ def test_long_columns_of_an_odd_width_are_read_once_with_little_scratch(op, opti
     _, step = (plan := plan_call(op, [x], find_target("cuda:sm_90a"), options)).steps
     assert step.kernel.name == f"xk_{op}_strips"
     assert plan.scratch_bytes <= x.nbytes // 50
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", ["16384x4096.T", "70001x1001.T", "3000001x23.T", "21x3000001.T"])
+def test_a_transposed_array_goes_by_tiles_with_little_scratch(target, shape, axis):
+    x = parse_array(shape, bfloat16)
+    plan = plan_call("softmax", [x], target, {"axis": axis})
+    assert plan.steps[-1].kernel.name == "xk_softmax_tiles"
+    assert plan.scratch_bytes <= x.nbytes // 20
 
 
 def test_a_small_array_takes_one_launch_however_its_axes_lie(target):

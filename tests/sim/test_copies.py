@@ -6,7 +6,7 @@ import pytest
 import xkern as xk
 from tests.sweeps import sweep
 from xkern.plugin import Memory
-from xkern.testing import TIGHT, assert_same_bits, check_quantized, normal
+from xkern.testing import TIGHT, assert_same_bits, check_quantized, normal, place
 from xkern.testing.suite import (
     TestConvert,
     TestCopy,
@@ -101,3 +101,53 @@ def test_a_sparse_view_is_packed_before_it_is_downloaded(device, monkeypatch):
     with xk.use("cpu"):
         assert_same_bits(array[::-1, 5:7].numpy(), values[::-1, 5:7])
     assert sizes == [300 * 2 * values.itemsize]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [
+        ((901, 16, 11), (-1, -2, -3)),
+        ((5, 23, 701), (-1, -2, -3)),
+        ((17, 9, 5, 301), (-1, -3, -4, -2)),
+        ((120, 21, 2, 18), (-1, -2, -3)),
+    ],
+    ids=str,
+)
+def test_permutations_whose_spans_lie_along_several_axes(device, monkeypatch, shape, order, dtype):
+    """Only arrays of megabytes get them."""
+    monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
+    monkeypatch.setattr("xkern.plans.copy_spans._STEPS", {2: 0, 8: np.inf})
+    src, view = counted(shape, dtype), TIGHT._replace(order=order)
+    assert "spans" in xk.explain(xk.copy, place(src, device, view)).plan.summary
+    for offset in (0, 3):
+        copy(device, src, None, view._replace(offset=offset), TIGHT._replace(offset=offset))
+
+
+@pytest.mark.parametrize("shape", [(601, 21), (21, 601), (530, 64), (300, 301)], ids=str)
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+def test_masked_transposes_in_tiles_of_each_shape(device, shape, dtype):
+    turned = TIGHT._replace(order=(-1, -2))
+    for mask in (shape, shape[1:]):
+        copy(device, counted(shape, dtype), None, turned, TIGHT, where=coins(mask), fill=7)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_transposed_bytes_in_tiles_that_overlap(device, monkeypatch, dtype):
+    monkeypatch.setattr("xkern.plans.copy._suits_spans", lambda *copy: False)
+    x, multiplier = normal((601, 131), dtype), normal((601,), "float32", seed=1)
+    for factors in (None, multiplier):
+        given = None if factors is None else xk.asarray(factors)
+        result = xk.convert(xk.asarray(x).T, "float8_e4m3fn", multiplier=given)
+        with xk.use("cpu"):
+            assert_same_bits(result, xk.convert(x.T, "float8_e4m3fn", multiplier=factors))
+
+
+@pytest.mark.parametrize("block", [(1, 128), (128, 128), (16, 16)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(601, 23), (21, 601), (528, 64), (64, 528), (131, 1201)], ids=str
+)
+def test_both_results_of_a_narrow_or_wide_matrix(device, shape, block):
+    x = varied(shape)
+    for result, values in zip(xk.quantize_with_transpose(x, block=block), (x, x.T), strict=True):
+        check_quantized(result, values)

@@ -10,7 +10,7 @@ from tests.sweeps import sweep
 from xkern.commands.inspect import plan_call
 from xkern.dtypes import DTYPES, bfloat16, float16
 from xkern.layout import Layout
-from xkern.plans import fold_axes, fold_strips, team_costs, teams
+from xkern.plans import fold_axes, fold_strips, team_costs, teams, tiling_costs
 from xkern.runtime import dispatch
 from xkern.testing import TIGHT, check_softmax, has_own_memory, integers, normal, place
 from xkern.testing.suite import device_fixture
@@ -41,6 +41,7 @@ def a_few_of_each_kind(candidates, count):
 def with_each_team(device, monkeypatch):
     """Runs a call once for each of some teams that could take its first launch."""
     fastest = team_costs.fastest
+    monkeypatch.setattr(tiling_costs, "fastest", lambda *grid: None)
 
     def run_with(call, choose):
         choices = iter([choose])
@@ -136,8 +137,10 @@ class TestStrips:
         monkeypatch.setattr(fold_strips, "_PATIENCE", 1)
         return lambda call: with_each_team(call, lambda team: team.parts)
 
-    # With 136 columns rows are whole chunks but not whole sectors. The last of 127 is cut short.
-    @pytest.mark.parametrize("shape", [(700, 301), (2, 333, 136), (3, 127), (41, 9)], ids=str)
+    # With 136 columns rows are whole chunks, and with 144 whole sectors. The last of 127 is cut.
+    @pytest.mark.parametrize(
+        "shape", [(700, 301), (2, 333, 136), (700, 144), (3, 127), (41, 9)], ids=str
+    )
     @pytest.mark.parametrize("offset", [0, 8])
     def test_softmax_of_spoilt_and_masked_columns(self, device, in_strips, shape, offset):
         x = mostly_masked(shape, -2).astype(bfloat16.numpy)

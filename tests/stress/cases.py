@@ -19,6 +19,7 @@ from tests.stress.steering import (
     portable,
     portable_product,
     team,
+    tiles,
     with_facts,
 )
 from xkern.plans import matmul as portable_matmul
@@ -230,6 +231,15 @@ FOLDS = {
     "packed rows": Case(softened((700, 21), view=SHIFTED), PACKED),
     "packed rows with gaps": Case(summed((700, 21), view=TIGHT._replace(steps=(3, 1))), PACKED),
     "packed runs": Case(shared((9, 301), 45), PACKED),
+    "aligned strips": Case(softened((1100, 144), axis=0), IN_STRIPS),
+    "tiles of whole matrices": Case(softened((90, 19, 19), axis=1), tiles()),
+    "tiles that overlap": Case(
+        softened((45, 701), view=TURNED, axis=0), tiles(lambda each: any(each.overlaps))
+    ),
+    "tiles in a cluster": Case(
+        softened((75, 1001), F32, TURNED), tiles(lambda each: each.cluster == 4)
+    ),
+    "tiles in three launches": Case(softened((9001, 21), axis=0), tiles(whole_lines=False)),
 }
 
 
@@ -265,6 +275,7 @@ COPIES = {
     "spans into lines": Case(copied((33, 2101), view=TURNED)),
     "lines into spans": Case(copied((2101, 33), view=TURNED)),
     "spans of whole matrices": Case(copied((70, 33, 35), view=TURNED)),
+    "spans along two axes": Case(copied((1301, 300, 11), view=TIGHT._replace(order=(-1, -2, -3)))),
     "conversion": Case(
         lambda device: checked.convert(
             device, normal((9, 301), F32), E5M2, 3.0, view=TIGHT, out=TIGHT
@@ -287,6 +298,7 @@ COPIES = {
     "quantized tiles": Case(scaled((136, 272), (128, 128))),
     "wide quantized tiles": Case(scaled((70, 301), (2, 32))),
     "tall quantized tiles": Case(scaled((521, 70), (128, 1), out=TURNED)),
+    "narrow tiles both ways": Case(both_ways((601, 23))),
     "aligned tiles both ways": Case(both_ways((144, 272))),
     "ragged tiles both ways": Case(both_ways((132, 260))),
     "odd tiles both ways": Case(both_ways((131, 261)), loads_padding=True),

@@ -1,6 +1,7 @@
 """Steps between an op and its plan: to see the plan, or to choose another."""
 
 import importlib
+import math
 from contextlib import contextmanager
 from unittest import mock
 
@@ -10,7 +11,7 @@ from xkern.backends.cuda.sm90 import launch as hopper_launch
 import xkern as xk
 from tests.cuda.hopper_attention import plan_with
 from xkern.plans import matmul as portable_matmul
-from xkern.plans import team_costs, teams
+from xkern.plans import team_costs, teams, tiling_costs
 from xkern.plans.product import Product
 from xkern.runtime import dispatch, prepare
 from xkern.runtime.choice import choose_plan
@@ -86,7 +87,37 @@ def team(is_wanted):
 
     def plan(op, problem, target):
         choices = iter([wanted])
-        with mock.patch.object(team_costs, "fastest", lambda *work: next(choices, fastest)(*work)):
+        with (
+            mock.patch.object(team_costs, "fastest", lambda *work: next(choices, fastest)(*work)),
+            mock.patch.object(tiling_costs, "fastest", return_value=None),
+        ):
             return choose_plan(op, problem, target)
+
+    return plan
+
+
+def tiles(is_wanted=lambda tiling: True, whole_lines=True):
+    """The plan's first fold goes by the quickest of the tiles that are wanted.
+
+    A first pass over parts of lines may have any tiles.
+    """
+
+    def only_wanted(tilings):
+        return lambda *grid: (
+            each for each in tilings(*grid) if not each.elements or is_wanted(each)
+        )
+
+    whole = only_wanted(tiling_costs.whole_tilings) if whole_lines else lambda *grid: iter(())
+    partial = (lambda *grid: iter(())) if whole_lines else only_wanted(tiling_costs.partial_tilings)
+
+    def plan(op, problem, target):
+        seconds = iter([math.inf])
+        with (
+            mock.patch.object(team_costs, "seconds_beside_tiles", lambda *team: next(seconds, 0)),
+            mock.patch.multiple(tiling_costs, whole_tilings=whole, partial_tilings=partial),
+        ):
+            made = choose_plan(op, problem, target)
+        assert any("xk::FoldTiles" in step.kernel.source for step in made.steps), made.summary
+        return made
 
     return plan

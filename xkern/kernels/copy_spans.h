@@ -9,8 +9,9 @@ namespace xk {
 
 // A span of the result has Rank axes. Each thread reads at most Steps chunks. If it Pads, the
 // source lacks the end of the fastest of those axes. Along that axis, Together elements at a time
-// are neighbours in both arrays: one, or a word's worth.
-template <class In, class Out, int Rank, int Steps, bool Pads, int Together>
+// are neighbours in both arrays: one, or a word's worth. If Nested, the spans of an array may lie
+// along two axes.
+template <class In, class Out, int Rank, int Steps, bool Pads, int Together, bool Nested>
 struct SpanCopy {
   static constexpr int Threads = 512;  // At most.
   // Chips that are too old for clusters need more registers for eight addresses than two allow.
@@ -34,11 +35,26 @@ struct SpanCopy {
     }
   };
 
+  // Of a span, from its tile's first.
+  struct Place {
+    i64 global;
+    u32 shared;
+  };
+
   template <class Element>
   struct Array {
     Strided<Element> tiles;  // The strides are from tile to tile.
-    i64 pitch;               // From span to span.
+    // From span to span, along an inner axis that a tile takes whole, and along an outer one.
+    i64 pitches[2];
+    int shared_pitches[2];  // In bytes. There each span of the source is misaligned as it is here.
+    Divisor<u32> inner;
     Count spans, length;
+
+    XK_DEVICE Place place_of(u32 span) const {
+      const u32 within = Nested ? inner.take(span) : 0;
+      return {within * pitches[0] + span * pitches[1],
+              within * shared_pitches[0] + span * shared_pitches[1]};
+    }
   };
 
   // Carries from one axis of a span into the next.
@@ -57,9 +73,8 @@ struct SpanCopy {
     Divisor<u32> source_chunks;  // The most that a span meets.
     Divisor<u32> out_spans;      // In a whole tile.
     int threads;
-    int slack;  // PerSector - 1, or 0 if the result's spans all start at whole sectors.
-    // Bytes in shared memory, where each span is misaligned as it is in the source.
-    int shared_pitch, per_span, per_element;
+    int slack;        // PerSector - 1, or 0 if the result's spans all start at whole sectors.
+    int per_element;  // Bytes in shared memory, along a span of the result.
     Carry carries[greater(Rank - 1, 1)];
     int gap_shift;    // A chunk is left empty after each 2 to this many bytes, to spread the banks.
     u32 line, given;  // The elements along the padded axis, in the result and in the source.
@@ -80,10 +95,11 @@ struct SpanCopy {
     for (int step = 0; step < Steps; ++step) {
       u32 span = thread_index() + step * params.threads;
       const int chunk = params.source_chunks.take(span);
-      const In* start = first + span * params.source.pitch;
+      const Place place = params.source.place_of(span);
+      const In* start = first + place.global;
       const int offset = chunk * VectorBytes - misalignment(start);
       const u8* from = reinterpret_cast<const u8*>(start) + offset;
-      places[step] = misalignment(first) + span * params.shared_pitch + offset;
+      places[step] = misalignment(first) + place.shared + offset;
       const bool is_wanted = span < spans && offset < length * int(sizeof(In));
       are_held[step] = is_wanted && from >= params.begin && from + VectorBytes <= params.end;
       if (are_held[step]) held[step] = load_global(reinterpret_cast<const Chunk*>(from));
@@ -191,12 +207,13 @@ struct SpanCopy {
     for (u32 index = thread_index(); index < count; index += params.threads) {
       u32 round = index / Group;
       const u32 span = params.out_spans.take(round);
-      Out* start = out + span * params.out.pitch;
+      const Place line = params.out.place_of(span);
+      Out* start = out + line.global;
       const int seam = seam_of(start), chunk = round * Group + index % Group;
       const int place = chunk * Width + (follows || !seam ? seam : seam - PerSector);
       if (span >= spans || place < 0 || place + Width > length + (precedes ? seam : 0)) continue;
       store_global(reinterpret_cast<Chunk*>(start + place),
-                   gathered<Width>(params, origin + span * params.per_span, place));
+                   gathered<Width>(params, origin + line.shared, place));
     }
     if ((follows && precedes) || (!params.slack && length % Width == 0)) return;
 
@@ -204,10 +221,11 @@ struct SpanCopy {
 #pragma unroll 1
     for (u32 index = thread_index(); index < spans * Width; index += params.threads) {
       const int span = index / Width, at = index % Width;
-      Out* start = out + span * params.out.pitch;
+      const Place line = params.out.place_of(span);
+      Out* start = out + line.global;
       const int seam = seam_of(start), head = lesser(seam % Width, length);
       const int tail = head + (length - head) / Width * Width + at;
-      const u32 first = origin + span * params.per_span;
+      const u32 first = origin + line.shared;
       if (!follows && at < head) start[at] = one(params, first, at);
       if (!precedes && tail < length) start[tail] = one(params, first, tail);
     }

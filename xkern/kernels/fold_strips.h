@@ -1,4 +1,4 @@
-// Runs a fold (see fold.h) down the columns of matrices whose rows are not aligned, in one read.
+// Runs a fold (see fold.h) down columns that are long, or whose rows are not aligned, in one read.
 //
 // A matrix is cut into strips of columns, and a strip's rows are dealt to a few blocks. Each keeps
 // its tile in shared memory, posts the states of its columns, collects those of the other parts,
@@ -6,7 +6,8 @@
 //
 // A sector that two blocks write costs as much as five, so in each row a strip starts up to Margin
 // columns early, at an aligned address. A wave takes rows that are misaligned alike. The columns in
-// a margin thus belong to two strips, which collect each other's states for them.
+// a margin thus belong to two strips, which collect each other's states for them. Aligned rows
+// need no margin.
 #pragma once
 
 #include <kernels/fold_stash.h>
@@ -79,11 +80,11 @@ struct FoldStrips {
     XK_DEVICE Tile(const Params& params, u32 number) : number(number), matrix(number) {
       part = params.parts.take(matrix);
       strip = params.strips.take(matrix);
-      has_left = strip > 0;
-      has_right = strip + 1 < params.strips.value;
+      has_left = Margin && strip > 0;
+      has_right = Margin && strip + 1 < params.strips.value;
       row = (lane_index() / Teams * params.parts.value + part) * Waves + wave_index();
       elements = params.elements + matrix * params.element_matrix + row * params.element_pitch;
-      lead = Margin - reinterpret_cast<u64>(elements) / sizeof(Element) % Margin;
+      lead = Margin - reinterpret_cast<u64>(elements) / sizeof(Element) % greater(Margin, 1);
       place = lead + lane_index() % Teams * Width;
       column = strip * Columns - Margin + place;
       elements += column;
@@ -215,7 +216,7 @@ struct FoldStrips {
       summaries[line] = shared().summaries[tile.place + line];
     const Chunks chunks = tile.chunks(params, tile.steps);
     const i64 stride = params.members.value * params.element_pitch;
-    if (tile.has_left && (tile.strip + 1) * Columns <= params.columns) {
+    if ((!Margin || tile.has_left) && (tile.strip + 1) * Columns <= params.columns) {
       return chunks.store(tile.elements, stride, summaries, fold);
     }
     const u32 wanted = elements_before<Width>(tile.column, params.columns) &

@@ -61,7 +61,7 @@ class QuantizedLines {
     for (u32 edge = thread % Span; edge < length - in_chunks; edge += Span) {
       const u32 place = edge < head ? edge : edge + in_chunks;
       T* first = line + place;
-#pragma unroll
+#pragma unroll 8
       for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
         if (top + done < lines) *first = at(top, place)[at(done, 0) - elements];
       }

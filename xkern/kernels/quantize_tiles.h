@@ -27,6 +27,7 @@ struct QuantizeTiles {
   static constexpr u32 PerRow = Columns / Width;
   static constexpr int Threads = Rows / Height * PerRow;
   static constexpr int BlocksPerUnit = UnitThreads / Threads;
+  static constexpr bool HasBoth = !IsSame<Straight, Nothing> && !IsSame<Transposed, Nothing>;
   using Patch = Run<In, Width>[Height];
   using StraightLines = QuantizedLines<Out, Rows, Columns, Height, Threads>;
   using TransposedLines = QuantizedLines<Out, Columns, Rows, Width, Threads>;
@@ -167,10 +168,11 @@ struct QuantizeTiles {
     const In* x = params.x.data;
     Out *straight_data = straight.data.data, *transposed_data = transposed.data.data;
     float *straight_scales = straight.scales.data, *transposed_scales = transposed.scales.data;
+    const bool goes_down = HasBoth && !Aligned && params.goes_down;
     Place place{};
     params.tiles.locate(params.first_block + block_index(), [&](int axis, i64 at) {
-      if (axis == params.goes_down) place.left = at * Columns;
-      if (axis == !params.goes_down) place.top = at * Rows;
+      if (axis == goes_down) place.left = at * Columns;
+      if (axis == !goes_down) place.top = at * Rows;
       if (axis < 2) return;
       x += at * params.x.strides[axis];
       straight_data += at * straight.data.strides[axis];
@@ -223,7 +225,7 @@ struct QuantizeTiles {
     if constexpr (!IsSame<Transposed, Nothing>) {
       const i64 pitch = transposed.data.strides[0],
                 stride = Aligned ? 1 : transposed.data.strides[1];
-      if constexpr (!IsSame<Straight, Nothing>) {
+      if constexpr (HasBoth) {
         // What the first result made of the patch is not worth the registers to keep it.
 #pragma unroll
         for (Chunk& row : patch) {

@@ -38,7 +38,7 @@ _WAVE, _MOST_THREADS = 64, 512
 _CHOICES = (320, 256, 256), (320, 256, 128), (320, 128, 128), (136, 256, 256), (136, 256, 128)
 _SMALL_CHOICES = (64, 64, 64), (136, 64, 64)  # Tried first on small arrays, for more tiles.
 _LEAST_SPAN_BYTES, _LEAST_TILE_BYTES = 48, 2048
-_MOST_RANK = 3
+_MOST_RANK = 4
 _GROUP = 8  # As in the kernel.
 _BANKS, _BANK_BYTES = 32, 4
 _GAP_SHIFTS = (31, *range(13, 6, -1))
@@ -68,6 +68,7 @@ class SpanTiles(NamedTuple):
         if not reads or not writes or len(walk) == MAX_RANK:
             return None
         is_small = source.layout.nbytes <= min(_STEPS.values())
+        most_nested = 1 if is_small else 2  # Axes along which a tile has spans of one array.
         for short, *span_bytes in _SMALL_CHOICES * is_small + _CHOICES:
             # An axis that is the fastest in both arrays is never worth cutting.
             most = max(short, walk[reads[0]].extent) if reads[0] == writes[0] else short
@@ -76,7 +77,7 @@ class SpanTiles(NamedTuple):
                 # Whole matrices, which may follow each other in both arrays.
                 more = [axis for axis in reads[len(read) :][:1] if axis in writes[len(read) :][:1]]
                 read, written = read + more, written + more
-            if len({*read} - {*written}) > 1 or len({*written} - {*read}) > 1:
+            if max(len({*read} - {*written}), len({*written} - {*read})) > most_nested:
                 continue
             whole = {axis: walk[axis].extent for axis in read[:-1] + written[:-1]}
             if given < walk[0].extent and (0 not in whole or read != written):
@@ -93,13 +94,19 @@ class SpanTiles(NamedTuple):
         places, tile_bytes = dict(self.places), _THREADS * self.wanted_steps * VECTOR_BYTES
         span_bytes = {SOURCE: source_bytes, OUT: out_bytes}
         free = {self.read[-1], self.written[-1]} - places.keys()
-        for done, axis in enumerate(sorted(free, key=lambda axis: self.walk[axis].extent)):
-            extent = self.walk[axis].extent
+
+        def side_of(axis: int) -> int:
             sides = [side for side in (OUT, SOURCE) if axis in self.span(side)]
-            side = min(sides, key=lambda side: self.stride_bytes(axis, side))
+            return min(sides, key=lambda side: self.stride_bytes(axis, side))
+
+        steps = {axis: self.walk[axis].strides[side_of(axis)] for axis in free}
+        for axis in sorted(free, key=lambda axis: self.walk[axis].extent):
+            extent, side = self.walk[axis].extent, side_of(axis)
             stride = self.stride_bytes(axis, side)
             room = tile_bytes / (self.size(SOURCE) * math.prod(places.values()))
-            wanted = int(max(room ** (1 / (len(free) - done)), span_bytes[side] / stride, 1))
+            # Two spans that are still to be cut get as many elements each.
+            elements = (room * math.prod(steps.values())) ** (1 / len(steps))
+            wanted = int(max(elements / steps.pop(axis), span_bytes[side] / stride, 1))
             # Whole sectors, or better lines of the cache, if so few places make them.
             unit = SECTOR_BYTES // math.gcd(SECTOR_BYTES, stride)
             unit = unit if unit <= wanted else 1
@@ -143,13 +150,17 @@ class SpanTiles(NamedTuple):
     def span(self, side: int) -> list[int]:
         return self.read if side == SOURCE else self.written
 
-    def lines(self, side: int) -> int | None:
-        """The axis along which a tile has several spans of this array."""
-        return next(iter(self.places.keys() - self.span(side)), None)
+    def lines(self, side: int) -> tuple[int | None, int | None]:
+        """The inner and the outer axis along which a tile has several spans of this array."""
+        other = self.span(OUT if side == SOURCE else SOURCE)
+        *_, inner, outer = None, None, *(axis for axis in other if axis not in self.span(side))
+        return inner, outer
+
+    def places_along(self, axis: int | None) -> int:
+        return 1 if axis is None else self.places[axis]
 
     def span_count(self, side: int) -> int:
-        axis = self.lines(side)
-        return 1 if axis is None else self.places[axis]
+        return math.prod(map(self.places_along, self.lines(side)))
 
     def length(self, side: int) -> int:
         reach = sum((self.places[n] - 1) * self.walk[n].strides[side] for n in self.span(side))
@@ -202,15 +213,15 @@ class SpanTiles(NamedTuple):
     def threads(self) -> int:
         return round_up(ceil_div(self.source_chunks * self.span_count(SOURCE), self.steps), _WAVE)
 
-    @property
-    def shared_pitch(self) -> int:
-        """No chunk holds parts of two spans."""
-        drift = self.stride_bytes(self.lines(SOURCE), SOURCE) % VECTOR_BYTES
-        return (self.source_chunks | 1) * VECTOR_BYTES + drift
-
     def shared_stride(self, axis: int | None) -> int:
-        is_across = axis is not None and axis not in self.read
-        return self.shared_pitch if is_across else self.stride_bytes(axis, SOURCE)
+        """No chunk holds parts of two spans."""
+        if axis is None or axis in self.read:
+            return self.stride_bytes(axis, SOURCE)
+        inner, outer = self.lines(SOURCE)
+        chunks = self.source_chunks
+        if axis == outer and inner is not None:
+            chunks = ceil_div(self.places[inner] * self.shared_stride(inner), VECTOR_BYTES)
+        return (chunks | 1) * VECTOR_BYTES + self.stride_bytes(axis, SOURCE) % VECTOR_BYTES
 
     @property
     def carries(self) -> list[tuple[int, int]]:
@@ -225,7 +236,9 @@ class SpanTiles(NamedTuple):
 
     def gap_shift(self) -> int:
         """The one with which the first lanes meet the fewest bank conflicts."""
-        spans, per_span = self.span_count(OUT), self.shared_stride(self.lines(OUT))
+        inner, outer = self.lines(OUT)
+        along = outer if inner is None else inner
+        spans, per_span = self.places_along(along), self.shared_stride(along)
         per_element, carries = self.shared_stride(self.written[0]), self.carries
         read = []
         for lane in range(_BANKS):
@@ -241,7 +254,9 @@ class SpanTiles(NamedTuple):
         return min(_GAP_SHIFTS, key=conflicts)
 
     def shared_bytes(self, gap_shift: int) -> int:
-        used = self.span_count(SOURCE) * self.shared_pitch + VECTOR_BYTES
+        _, outer = self.lines(SOURCE)
+        pitch = self.shared_stride(outer) or (self.source_chunks | 1) * VECTOR_BYTES
+        used = self.places_along(outer) * pitch + VECTOR_BYTES
         return round_up(used + (used >> gap_shift) * VECTOR_BYTES, VECTOR_BYTES)
 
     def launch(self, recipe: Recipe, types: Sequence[DType], conversion: Field, fill: int) -> str:
@@ -263,11 +278,14 @@ class SpanTiles(NamedTuple):
 
         def array(side: int) -> Field:
             last, lines = self.span(side)[-1], self.lines(side)
+            inner = self.places_along(lines[0])
             between = [listed[axis].strides[side] * self.step(axis) for axis in reversed(order)]
             return record(
                 tiles=strided(self.array(side).address, between),
-                pitch=i64(self.stride_bytes(lines, side) // self.size(side)),
-                spans=count(lines, self.span_count(side), 1),
+                pitches=i64(*(self.stride_bytes(axis, side) // self.size(side) for axis in lines)),
+                shared_pitches=i32(*map(self.shared_stride, lines)),
+                inner=divisor(inner),
+                spans=count(lines[1], self.span_count(side), inner),
                 length=count(last, self.length(side), walk[last].strides[side]),
             )
 
@@ -292,8 +310,6 @@ class SpanTiles(NamedTuple):
             out_spans=divisor(self.span_count(OUT)),
             threads=i32(self.threads),
             slack=i32(self.slack),
-            shared_pitch=i32(self.shared_pitch),
-            per_span=i32(self.shared_stride(self.lines(OUT))),
             per_element=i32(self.shared_stride(self.written[0])),
             carries=Record(carries or [i32(0, 0)]),
             gap_shift=i32(gap_shift),
@@ -311,6 +327,7 @@ class SpanTiles(NamedTuple):
             self.steps,
             self.padding > 0,
             self.together,
+            any(self.lines(side)[0] is not None for side in (SOURCE, OUT)),
         )
         shared_bytes = self.shared_bytes(gap_shift)
         launch_in_slices(recipe, kernel, params, math.prod(counts), self.threads, shared_bytes)

@@ -15,6 +15,7 @@ from .walk import Axis, Fit, fit, index_bits, walked
 
 TILE_ROWS = 128
 _THREADS, _ROW_BYTES = 512, 256
+_LEAST_SIDE, _MOST_ROWS = 32, 256
 # Threads, rows and columns that do better on a misaligned result, by the two sizes and the extra.
 _MISALIGNED_TILES = {
     (1, 2, "Scale"): (128, 128, 32),
@@ -34,6 +35,13 @@ def by_tiles(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
     aligned = copy.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
     extra = copy.effects.extra(walk[0], copy.width, aligned)
     threads, rows, columns = _tile_shape(in_size, out_size, extra, out_fit == Fit.MISALIGNED)
+    # A narrow matrix would leave most of such a tile empty.
+    while rows >= 2 * max(walk[1].extent, _LEAST_SIDE) and columns < walk[0].extent:
+        rows, columns = rows // 2, columns * 2
+    # The lines that a thread stores must start alike, which limits a tile's rows.
+    most_rows = min(_MOST_ROWS, threads if threads >= 2 * height**2 else 8 * height)
+    while columns >= 2 * max(walk[0].extent, _LEAST_SIDE) and rows < min(walk[1].extent, most_rows):
+        rows, columns = rows * 2, columns // 2
     # As xk::StagingTile's, unless a quarter of the rows would then be read twice.
     overlap = 2 * height if out_fit == Fit.MISALIGNED and 8 * height < rows else 0
     down = ceil_div(max(1, walk[1].extent - overlap), rows - overlap)

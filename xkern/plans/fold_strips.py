@@ -18,7 +18,8 @@ def launch_strips(
 ) -> None:
     walk = Walk.of(lines, work.length)
     strips = strips_of(team, work)
-    posted = work.margin + team.per_block * team.width
+    margin = work.margin or 0
+    posted = margin + team.per_block * team.width
     blocks = work.lines // work.side_by_side * strips * team.parts
     layouts = (walk.x, walk.elements, walk.results)
     params = record(
@@ -42,7 +43,7 @@ def launch_strips(
         team.threads,
         TILES_PER_UNIT,
         team.per_block,
-        work.margin,
+        margin,
         prelude=f"#include <{fold.header}>",
     )
     recipe.launch(kernel, params, blocks, team.threads, shared_bytes(team, work, target))

@@ -23,7 +23,7 @@ _UNIT_THREADS = 768  # What 80 registers each allow.
 _FEWER_UNIT_THREADS = 512
 # Bytes a second that one block keeps up with. Faster units need two, though registers get tight.
 _LONE_BLOCK_BANDWIDTH = 16e9
-_FAR_MORE_COLUMNS = 4
+_FAR_MORE = 4
 _WASTED_TILES = 6  # For each unit.
 
 
@@ -122,7 +122,8 @@ class Tiles(NamedTuple):
         down, across = self.sides(fits)
         counts = [ceil_div(rows, down), ceil_div(columns, across)]
         # A sector's other part should be written soon, so the tile below must not be far behind.
-        goes_down = self.shares_sectors and counts[0] * _FAR_MORE_COLUMNS < counts[1]
+        has_both, is_wide = bool(straight and transposed), counts[1] > _FAR_MORE * counts[0]
+        goes_down = has_both and not aligned and self.shares_sectors and is_wide
         counts = outer + counts[:: -1 if goes_down else 1]
         params = record(
             x=x.field,
@@ -135,7 +136,7 @@ class Tiles(NamedTuple):
         )
         (out,) = {each.data.layout.dtype for each in (straight, transposed) if each}
         threads = down * across // (_PATCH_ROWS * width)
-        has_many_seams = (down == across or bool(straight and transposed)) and (
+        has_many_seams = (down == across or has_both) and (
             Fit.MISALIGNED in fits or self.shares_sectors
         )
         unit_threads = _FEWER_UNIT_THREADS if has_many_seams else _UNIT_THREADS

@@ -13,7 +13,7 @@ import math
 from ..layout import SECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, round_up
-from .teams import Team, Work, candidates, resident_threads, shared_pitch, strips_of
+from .teams import TILES_PER_UNIT, Team, Work, candidates, resident_threads, shared_pitch, strips_of
 
 # Instructions of one thread, beside the fold's own.
 _START = 290.0
@@ -40,6 +40,7 @@ _COLUMN_STRETCH_BYTES = 12.0
 _WIDE_BYTES, _WIDE_STRETCH_BYTES = 64, 6.0
 _SHARED_SECTOR_BYTES = 20.0  # More again, if neighbouring blocks each write a part of a sector.
 _PART_OF_SECTOR = 0.18  # What each further store into one sector adds.
+_STRADDLED_STORES = 1.5  # As many of those, if a team's stores keep meeting halves of two sectors.
 # What a state costs, in its own bytes: to reach the second launch, and for each run that reads it.
 _PASSED_STATES = 4.9
 _REREAD_STATES = 0.2
@@ -50,8 +51,10 @@ _RELAY_BANDWIDTH_SHARE = 0.84
 _RELAY_HELD, _RELAY_LOST = 0.1, 0.4
 
 _STRIPS_START_SECONDS = 4.5e-6
-_STRIPS_BANDWIDTH_SHARE = 0.80
-_PER_PART = 0.003  # Of the time, for each block of a strip.
+_STRIPS_BANDWIDTH_SHARE = 0.79
+# The share of the time that is added, if the blocks that wait for each other fill the chip. With no
+# margins, a strip waits as if for this many.
+_WAITING, _LONE_STRIP = 0.9, 1.5
 _PER_TILE = 1.0  # A block's own costs, in chunks of each thread.
 _EMPTY_COLUMNS = 0.7  # Those of a strip that is part filled cost too, by this power.
 
@@ -143,7 +146,8 @@ def _relay_seconds(work: Work, target: Target) -> float:
 def _strips_seconds(team: Team, work: Work, target: Target) -> float:
     moved = work.lines * work.length * (work.element_bytes + work.written_bytes)
     filled = work.side_by_side / (strips_of(team, work) * team.per_block * team.width)
-    overhead = (1 + _PER_PART * team.parts) * (1 + _PER_TILE / team.stashed)
+    waiting = (3 if work.margin else _LONE_STRIP) * team.parts / (TILES_PER_UNIT * target.units)
+    overhead = (1 + _WAITING * waiting**2) * (1 + _PER_TILE / team.stashed)
     rate: float = _STRIPS_BANDWIDTH_SHARE * target.bandwidth * filled**_EMPTY_COLUMNS
     return _STRIPS_START_SECONDS + moved * overhead / rate
 
@@ -251,4 +255,7 @@ def _bytes_moved(team: Team, work: Work, runs: int) -> float:
         extra = _ROW_STRETCH_BYTES
     stretch = elements * work.element_bytes
     partial = max(0, SECTOR_BYTES / (elements * work.written_bytes or SECTOR_BYTES) - 1)
+    starts_in_sectors = work.length * work.written_bytes % SECTOR_BYTES > 0
+    if starts_in_sectors and not team.across and team.width > 1 and 3 * elements < work.length:
+        partial += _STRADDLED_STORES * (elements * work.written_bytes == SECTOR_BYTES)
     return moved * (1 + extra / stretch + _PART_OF_SECTOR * partial)

@@ -43,7 +43,7 @@ class Work(NamedTuple):
     side_by_side: int  # How many lines are contiguous neighbours, if `across`.
     whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
     # If columns can go by strips, as xk::FoldStrips takes them: its margin.
-    margin: int = 0
+    margin: int | None = None
     transposes: bool = False  # Whether the array that is written has another fastest axis.
     cluster_members: int = MAX_RUN  # The most in a team that streams its lines over a cluster.
 
@@ -167,15 +167,16 @@ def stash_chunks(team: Team, work: Work) -> int:
 
 def _strip_state_bytes(team: Team, work: Work, target: Target) -> int:
     """As FoldStrips::Shared."""
-    posted = work.margin + team.per_block * team.width
-    collected = posted + 2 * work.margin
+    margin = work.margin or 0
+    posted = margin + team.per_block * team.width
+    collected = posted + 2 * margin
     states = team.threads // target.lanes * posted + max(1, team.threads // collected) * collected
     return round_up(states * work.state_bytes + 4, CACHE_LINE_BYTES)
 
 
 def strips_of(team: Team, work: Work) -> int:
     """Of a matrix that goes by strips."""
-    return ceil_div(work.side_by_side + work.margin - 1, team.per_block * team.width)
+    return ceil_div(work.side_by_side + (work.margin or 1) - 1, team.per_block * team.width)
 
 
 def reserved_bytes(target: Target) -> int:
@@ -197,7 +198,7 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
     if work.keeps_lines and work.width > 1:
         yield from _stashing_teams(work, target)
         yield from _relayed_teams(work, target)
-    if work.margin and work.keeps_lines:
+    if work.margin is not None and work.keeps_lines:
         yield from _strip_teams(work, target)
     if work.packed_pitch is not None:
         yield from _packed_teams(work, target)
@@ -293,18 +294,22 @@ def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
         return  # Registers would not suffice.
     room = target.unit_shared_bytes // TILES_PER_UNIT - reserved_bytes(target)
     # Rows that are `margin` apart are misaligned alike, and a wave must have only such rows.
-    multiple = ceil_div(work.margin, _USUAL_THREADS // target.lanes)
+    margin = work.margin or 1
+    multiple = ceil_div(margin, _USUAL_THREADS // target.lanes)
     for per_block in (8, 16):
         team = Team(True, width, 0, _USUAL_THREADS // per_block, per_block, parts=1)
         most = (room - _strip_state_bytes(team, work, target)) // (VECTOR_BYTES * team.threads)
         most -= most % 4  # A stash goes in rounds of four.
-        if most <= 0 or work.margin > per_block * width:
+        if most <= 0 or margin > per_block * width:
             continue
         parts = round_up(ceil_div(work.length, team.members * most), multiple)
         team = team._replace(parts=parts, stashed=ceil_div(work.length, team.members * parts))
         blocks = work.lines // work.side_by_side * strips_of(team, work) * parts
-        # The three strips that wait for each other should fit on the chip together.
-        if 0 < 3 * parts <= TILES_PER_UNIT * target.units and blocks < _MOST_BLOCKS:
+        # The strips that wait for each other should fit on the chip together, or else two.
+        if (
+            0 < (3 if work.margin else 2) * parts <= TILES_PER_UNIT * target.units
+            and blocks < _MOST_BLOCKS
+        ):
             yield team
 
 

@@ -6,6 +6,7 @@ The constants were fitted to some 3,000 timings of 130 shapes on an H100.
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -31,7 +32,7 @@ _START = 400.0
 _PER_TURN = 190.0  # For each pass over a part of a line.
 _PER_RUNG = 20.0
 _PER_ELEMENT = 1.1  # In each pass, beside the fold's own.
-_PER_BANK_PASS = 2.5
+_PER_BANK_PASS = 4.0
 _PER_CHUNK = 26.0
 _PER_EDGE = 6.4
 _PER_MERGED_BYTE = 0.56
@@ -64,12 +65,12 @@ class Passes(NamedTuple):
 
 
 def fastest(grid: Grid, target: Target) -> Passes | None:
-    options = [_fastest(_whole_tilings(grid, target), target, passes=2)]
+    options = [_fastest(whole_tilings(grid, target), target, passes=2)]
     assert grid.elements
     least = (2 * grid.x.nbytes + grid.elements.nbytes) / target.bandwidth + _MERGE_SECONDS
     if not options[0] or options[0].seconds > least:
         first, last = (
-            _fastest(_partial_tilings(each, target), target, passes=1)
+            _fastest(partial_tilings(each, target), target, passes=1)
             for each in (grid._replace(elements=None), grid)
         )
         if first and last:
@@ -88,7 +89,11 @@ def _fastest(tilings: Iterator[Tiling], target: Target, passes: int) -> Passes |
         if (manned := _manned(tiling, threads, passes)).offsets[-1] <= target.shared_bytes
     )
     best = min(options, key=lambda each: each[0], default=None)
-    return best and Passes(best[0], [_with_few_conflicts(best[1], target, passes)])
+    if not best:
+        return None
+    # Bank conflicts take too long to count for each.
+    chosen = _with_few_conflicts(best[1], target, passes)
+    return Passes(_seconds(chosen, target, passes, _conflicts(chosen, passes)), [chosen])
 
 
 def _widths(lines: int) -> list[int]:
@@ -111,34 +116,41 @@ def _with_any_overlap(grid: Grid, sizes: Shape, cluster: int = 1) -> list[Tiling
     return [each for each in (tiling, tiling and tiling.overlapped()) if each]
 
 
-def _whole_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
+def _sections(grid: Grid) -> list[tuple[int, int]]:
+    """The lines and the groups that a tile may have. Few lines make short rows without groups."""
+    _, lines, groups = grid.shape[:3]
+    depths = _widths(groups) if lines * grid.x.dtype.size < CACHE_LINE_BYTES else []
+    return [(width, 1) for width in _widths(lines)] + [
+        (lines, depth) for depth in depths if 1 < depth <= _MOST_LINES // lines
+    ]
+
+
+def whole_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
     length, lines, groups = grid.shape[:3]
     sector, most = SECTOR_BYTES // grid.x.dtype.size, _elements_that_fit(grid, target, 2)
+    sections = _sections(grid)
+    fits = (_elements_that_fit(grid, target, each) // (length * lines) for each in _TILES_PER_UNIT)
+    matrices = [
+        (lines, depth) for each in fits if (depth := min(each, groups, _MOST_LINES // lines))
+    ]
     for cluster in powers(1, target.cluster):
         places = ceil_div(length, cluster)
         if cluster > 1 and ceil_div(length, round_up(places, sector)) == cluster:
             places = round_up(places, sector)
-        for width in _widths(lines):
-            depths, size = {1}, places * width
-            if cluster == 1 and width == lines:
-                fits = (_elements_that_fit(grid, target, each) // size for each in _TILES_PER_UNIT)
-                depths |= {max(1, min(each, groups, _MOST_LINES // width)) for each in fits}
-            elif size * grid.x.dtype.size < _LEAST_TILE_BYTES:
-                continue
-            for depth in sorted(depths) if size <= most else ():
+        for width, depth in sections if cluster > 1 else sorted({*sections, *matrices}):
+            if _LEAST_TILE_BYTES // grid.x.dtype.size <= places * width * depth <= most:
                 tilings = _with_any_overlap(grid, (places, width, depth), cluster)
                 yield from (each for each in tilings if each.counts[PLACES] == cluster)
 
 
-def _partial_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
-    length, lines = grid.shape[:2]
+def partial_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
+    length = grid.shape[PLACES]
     least = 1 if grid.elements else min(length, _LEAST_FOLDED_PLACES)
-    for tiles in _TILES_PER_UNIT:
-        for width in _widths(lines):
-            places = _elements_that_fit(grid, target, tiles) // width
-            places = min(length, places - places % SECTOR_BYTES)
-            if places >= least:
-                yield from _with_any_overlap(grid, (places, width, 1))
+    for tiles, (width, depth) in itertools.product(_TILES_PER_UNIT, _sections(grid)):
+        places = _elements_that_fit(grid, target, tiles) // (width * depth)
+        places = min(length, places - places % SECTOR_BYTES)
+        if places >= least:
+            yield from _with_any_overlap(grid, (places, width, depth))
 
 
 def _manned(tiling: Tiling, threads: int, passes: int, lanes: int = 0) -> Tiling:
@@ -189,9 +201,10 @@ def _bytes_moved(tiling: Tiling) -> float:
     return read + of(out, _SHARED_SECTOR_BYTES * shared)
 
 
-def _seconds(tiling: Tiling, target: Target, passes: int) -> float:
+def _seconds(tiling: Tiling, target: Target, passes: int, conflicts: float = 0) -> float:
     grid, blocks, is_clustered = tiling.grid, math.prod(tiling.counts), tiling.cluster > 1
     instructions = _START + _folding_instructions(tiling, passes) + _moving_instructions(tiling)
+    instructions += conflicts
     units = target.units * (1 - _STRANDED_UNITS * (tiling.cluster - 1))
     by_room = target.unit_shared_bytes // (tiling.offsets[-1] + reserved_bytes(target))
     unit_threads = _WIDE_UNIT_THREADS if grid.state_bytes > 8 else _UNIT_THREADS
@@ -214,10 +227,7 @@ def _with_few_conflicts(tiling: Tiling, target: Target, passes: int) -> Tiling:
     """With the lanes and pitches that take the fewest instructions and passes over the banks."""
 
     def cost(tiling: Tiling) -> float:
-        conflicts = passes * _bank_passes(tiling, tiling.x)
-        conflicts += _bank_passes(tiling, tiling.elements) if tiling.elements else 0
-        per_thread = math.prod(tiling.sizes) / tiling.threads
-        return _folding_instructions(tiling, passes) + _PER_BANK_PASS * conflicts * per_thread
+        return _folding_instructions(tiling, passes) + _conflicts(tiling, passes)
 
     def with_best_pitches(tiling: Tiling) -> Tiling:
         def best(side: Side) -> Side:
@@ -228,6 +238,13 @@ def _with_few_conflicts(tiling: Tiling, target: Target, passes: int) -> Tiling:
     teams = (_manned(tiling, tiling.threads, passes, lanes) for lanes in powers(1, _BANKS))
     options = [tiling, *map(with_best_pitches, teams)]
     return min((each for each in options if each.offsets[-1] <= target.shared_bytes), key=cost)
+
+
+def _conflicts(tiling: Tiling, passes: int) -> float:
+    """What they cost a thread, in instructions."""
+    extra = passes * (_bank_passes(tiling, tiling.x) - 1)
+    extra += _bank_passes(tiling, tiling.elements) - 1 if tiling.elements else 0
+    return _PER_BANK_PASS * extra * math.prod(tiling.sizes) / tiling.threads
 
 
 def _bank_passes(tiling: Tiling, side: Side) -> int:

@@ -55,6 +55,7 @@ def line_problems() -> Iterator[tuple[str, Hashable]]:
             continue
         pitch = columns + one_of([0, 0, 0, 1])
         x = Layout((rows, columns), (pitch, 1), one_of(lines.FLOAT_TYPES))
+        x = x.swapped if one_of([False, False, False, True]) else x
         flags = [bool(flag) for flag in random.random(3) < (0.9, 0.3, 0.3)]
         yield "softmax", softmax.resolve(x, None, axis, *flags).problem
         x, op = x._replace(dtype=one_of([*lines.FLOAT_TYPES, int32])), one_of(lines.OPERATORS)

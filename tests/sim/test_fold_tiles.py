@@ -1,0 +1,130 @@
+"""Folds through tiles in shared memory, which only large arrays get unasked."""
+
+import numpy as np
+import pytest
+
+import xkern as xk
+from tests.stress.steering import planned_by, tiles, with_facts
+from tests.sweeps import sweep
+from xkern.plans.fold_tiling import GROUPS, LINES, PLACES
+from xkern.testing import (
+    TIGHT,
+    assert_same_bits,
+    check_allreduce,
+    check_softmax,
+    integers,
+    normal,
+    place,
+)
+from xkern.testing.suite import device_fixture
+from xkern.testing.suite.test_quantize import quantize, varied
+from xkern.testing.suite.test_reduce import DENSE, allreduce
+from xkern.testing.suite.test_softmax import mostly_masked, softmax
+
+device = device_fixture(*sweep(["sim:gfx950", "sim:gfx1100"], always=["sim:gfx1100"]))
+
+TURNED = TIGHT._replace(order=(-1, -2))
+VIEWS = {
+    "dense": TIGHT,
+    "turned": TURNED,
+    "sliced": TIGHT._replace(pitch="odd", offset=3),
+    "backwards": TIGHT._replace(steps=(-1, 1)),
+}
+# With so little room, small arrays have several tiles along each axis.
+IN_PARTS = with_facts(tiles(whole_lines=False), unit_shared_bytes=2**16, shared_bytes=2**15)
+each_pass = pytest.mark.parametrize("planner", [tiles(), IN_PARTS], ids=["whole", "in-parts"])
+
+
+def spoilt(shape, axis, dtype):
+    """With one line that is all masked, and one that has a NaN."""
+    x = mostly_masked(shape, axis).astype(normal((), dtype).dtype)
+    lines = np.moveaxis(x, axis, -1)
+    lines[..., 0, :], lines[..., -1, 1] = -np.inf, np.nan
+    return x
+
+
+@each_pass
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("axis", [-2, -1])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((301, 131), "bfloat16"), ((451, 5), "float32"), ((2, 21, 601), "float32")],
+    ids=str,
+)
+def test_softmax(device, planner, shape, dtype, axis, view):
+    with planned_by(planner):
+        softmax(device, spoilt(shape, axis, dtype), view, DENSE._replace(offset=1), axis=axis)
+
+
+@each_pass
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [("float16", {"softcap": 3}), ("float32", {"log": True, "scale": -2.0}), ("float64", {})],
+)
+def test_softmaxes_of_other_kinds(device, planner, dtype, options):
+    with planned_by(planner):
+        softmax(device, spoilt((70, 301), -1, dtype), TURNED, TIGHT, **options)
+
+
+@pytest.mark.parametrize("whole_lines", [True, False])
+@pytest.mark.parametrize("offset", [0, 5])
+def test_tiles_that_share_lines(device, whole_lines, offset):
+    with planned_by(tiles(lambda each: each.overlaps[LINES], whole_lines)):
+        softmax(
+            device, spoilt((45, 2101), 0, "float16"), TURNED, DENSE._replace(offset=offset), axis=0
+        )
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+def test_tiles_that_share_places(device, offset):
+    with planned_by(tiles(lambda each: each.overlaps[PLACES], whole_lines=False)):
+        softmax(device, spoilt((45, 2101), 1, "float16"), TURNED, DENSE._replace(offset=offset))
+
+
+@pytest.mark.parametrize("whole_lines", [True, False])
+def test_tiles_that_overlap_give_the_same_bits_in_place(device, whole_lines):
+    x = normal((45, 2101), "bfloat16")
+    planner = tiles(lambda each: each.overlaps[LINES], whole_lines)
+    array = place(x, device, DENSE)
+    with planned_by(planner):
+        expected = xk.softmax(array, axis=0).numpy()
+    check_softmax(expected, x, axis=0)
+    with planned_by(planner):
+        assert_same_bits(xk.softmax(array, axis=0, out=array).numpy(), expected)
+
+
+@pytest.mark.parametrize("whole_lines", [True, False])
+@pytest.mark.parametrize("view", [TIGHT, TURNED], ids=["dense", "turned"])
+def test_small_matrices_share_a_tile(device, whole_lines, view):
+    with planned_by(tiles(lambda each: each.sizes[GROUPS] > 1, whole_lines)):
+        softmax(device, spoilt((101, 19, 7), 1, "float32"), view, TIGHT, axis=1)
+
+
+@each_pass
+@pytest.mark.parametrize("block", [(1, None), (None, 1), (1, 100)], ids=str)
+def test_quantization_of_a_transposed_array(device, planner, block):
+    with planned_by(planner):
+        quantize(device, varied((301, 331)), block, TURNED, TIGHT)
+
+
+@each_pass
+@pytest.mark.parametrize(
+    ("dtype", "op"), [("int32", "min"), ("float32", "sum"), ("bfloat16", "max")]
+)
+@pytest.mark.parametrize("width", [None, 64])
+def test_allreduce_of_a_transposed_array(device, planner, dtype, op, width):
+    with planned_by(planner):
+        allreduce(device, integers((75, 331), dtype), op, width, TURNED, TIGHT)
+
+
+def test_sums_that_are_wider_than_their_terms(device):
+    x = integers((75, 331), "int32")
+    with planned_by(tiles()):
+        check_allreduce(xk.allreduce(place(x, device, TURNED)).numpy(), x)
+
+
+def test_lines_that_are_the_fastest_axis_of_neither_array_are_copied_first(device, monkeypatch):
+    monkeypatch.setattr("xkern.plans.fold._FEW_ELEMENTS", 0)
+    x = spoilt((21, 35, 40), 0, "float32")
+    assert "then" in xk.explain(xk.softmax, place(x, device, TURNED), axis=0).plan.summary
+    softmax(device, x, TURNED, TIGHT, axis=0)
