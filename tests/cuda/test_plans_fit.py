@@ -1,4 +1,4 @@
-"""No plan asks for more shared memory than its chip has. Nothing here is compiled."""
+"""Plans keep to the memory that they may have. Nothing here is compiled."""
 
 import itertools
 import random
@@ -38,3 +38,15 @@ def test_transposes_and_columns(name):
         require_fit("copy", [x], name)
         if dtype != "uint8":
             require_fit("softmax", [x], name, axis=-1)
+
+
+def test_short_lines_of_matrices_that_lie_apart_need_no_scratch(name):
+    x = Layout.dense((100000, 8, 70), DTYPES["bfloat16"])
+    sliced = x.with_axes([(100000, 560), (69, 1), (8, 70)])
+    assert plan_call("softmax", [sliced], find_target(name)).scratch_bytes == 0
+
+
+def test_a_quantization_that_transposes_long_sides_goes_through_shared_memory(name):
+    x = Layout.dense((8, 4096, 4096), DTYPES["bfloat16"]).swapped
+    plan = plan_call("quantize", [x], find_target(name), {"block": (None, 1, 1)})
+    assert "tiles" in plan.summary

@@ -28,11 +28,16 @@ def standard_cases(large: bool) -> list[Case]:
         reductions.softmax_case((16384, 4096), 0),
         reductions.softmax_case((128, 512, 1023), 1),
         reductions.softmax_case((4096, 4095), 0, float32),
+        reductions.softmax_case((65536, 1021), 1, view="transposed"),
+        reductions.softmax_case((4099, 16001), 1, view="transposed"),
+        reductions.softmax_case((1000003, 67), 0),
+        reductions.softmax_case((20011, 49, 49), 1),
         with_gaps(reductions.softmax_case((1048576, 67), 1), (1048576, 67), 80),
         with_gaps(reductions.reduce_case((2097152, 67), 1), (2097152, 67), 80),
         reductions.reduce_case((8192, 4096), 0),
         reductions.reduce_case((2000001, 30), 0),
         copies.transpose_case(odd),
+        copies.transpose_case((401, 13, 197, 65), axes=(1, 3)),
         copies.pad_case((20000000, 3), (20000000, 4)),
         copies.masked_case((100003, 1101)),
         copies.dequantize_case((1000003, 101), (1, None)),
@@ -42,6 +47,7 @@ def standard_cases(large: bool) -> list[Case]:
         copies.quantize_case((16384, 7168), (None, 1)),
         copies.quantize_case(odd, (None, 1)),
         copies.with_transpose_case(odd),
+        copies.with_transpose_case((1000003, 61)),
     ]
     return [beside_a_copy(case) for case in cases]
 

@@ -18,7 +18,7 @@ struct FoldRelay {
 
   using State = typename Fold::State;
   static constexpr int Width = PerChunk<typename Fold::In>, Stride = Threads * Width;
-  // The cache gives up a line once it is reread, so no two waves should share one.
+  // Runs start at cache lines: the cache gives one up once it is reread, so waves must share none.
   static_assert(CacheLine <= Threads, "each thread takes one element of a run's ends");
   using Lines = FoldLines<Fold, Pass::Finish, false, Width, Steps, Threads>;
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from .arguments import (
     round_up,
     strided,
 )
+from .banks import BANK_BYTES, BANKS, bank_passes
 from .copy_effects import OUT, SOURCE
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices, tile_axes
@@ -40,7 +40,6 @@ _SMALL_CHOICES = (64, 64, 64), (136, 64, 64)  # Tried first on small arrays, for
 _LEAST_SPAN_BYTES, _LEAST_TILE_BYTES = 48, 2048
 _MOST_RANK = 4
 _GROUP = 8  # As in the kernel.
-_BANKS, _BANK_BYTES = 32, 4
 _GAP_SHIFTS = (31, *range(13, 6, -1))
 
 
@@ -173,7 +172,7 @@ class SpanTiles(NamedTuple):
     @property
     def together(self) -> int:
         """As the kernel's Together. Each chunk of the result must then start such a group."""
-        count = max(1, _BANK_BYTES // self.size(SOURCE))
+        count = max(1, BANK_BYTES // self.size(SOURCE))
         line = self.walk[0]
         is_aligned = self.starts_in(OUT, VECTOR_BYTES) % (count * self.size(OUT)) == 0
         are_whole = line.extent % count == 0 and line.strides[SOURCE] == 1 and is_aligned
@@ -241,15 +240,14 @@ class SpanTiles(NamedTuple):
         spans, per_span = self.places_along(along), self.shared_stride(along)
         per_element, carries = self.shared_stride(self.written[0]), self.carries
         read = []
-        for lane in range(_BANKS):
+        for lane in range(BANKS):
             group, member = divmod(lane, _GROUP)
             place = (group // spans * _GROUP + member) * VECTOR_BYTES // self.size(OUT)
             carried = sum(place // period * nbytes for period, nbytes in carries)
             read.append(group % spans * per_span + place * per_element + carried)
 
         def conflicts(shift: int) -> int:
-            words = {(byte + (byte >> shift) * VECTOR_BYTES) // _BANK_BYTES for byte in read}
-            return max(Counter(word % _BANKS for word in words).values())
+            return bank_passes(byte + (byte >> shift) * VECTOR_BYTES for byte in read)
 
         return min(_GAP_SHIFTS, key=conflicts)
 

@@ -33,7 +33,7 @@ def launch_tiles(recipe: Recipe, fold: Fold, lines: Lines, tiling: Tiling, stage
             adds_rows=i32(*(axis == side.row_axis for axis in TILE_AXES)),
             adds_length=i32(*side.span_strides),
             shared_strides=i32(*side.shared_strides),
-            member_bytes=i32(members * side.shared_strides[PLACES] * side.size),
+            member_bytes=i32(members * side.shared_strides[PLACES] * side.element_bytes),
         )
 
     def per_line(operand: Operand | None, strides: Shape) -> Field:

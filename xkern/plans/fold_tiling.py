@@ -64,7 +64,7 @@ class Grid(NamedTuple):
 class Side(NamedTuple):
     """A whole tile of one array: one span of memory, or a row at each place of one axis."""
 
-    size: int  # Of an element.
+    element_bytes: int
     span_strides: Shape  # Of the axes within a row, and 0 for the others.
     length: int
     row_axis: int | None = None
@@ -102,7 +102,7 @@ class Side(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        return span_bytes(((self.rows - 1) * self.shared_pitch + self.length) * self.size)
+        return span_bytes(((self.rows - 1) * self.shared_pitch + self.length) * self.element_bytes)
 
     @property
     def padded(self) -> Side:
@@ -111,7 +111,7 @@ class Side(NamedTuple):
 
     def is_ragged(self, nbytes: int) -> bool:
         """Whether rows start or end between two multiples of `nbytes`."""
-        return math.gcd(self.pitch, self.length) * self.size % nbytes > 0
+        return math.gcd(self.pitch, self.length) * self.element_bytes % nbytes > 0
 
 
 class Tiling(NamedTuple):
@@ -144,7 +144,7 @@ class Tiling(NamedTuple):
             return None
         axis = side.span_strides.index(max(side.span_strides))
         is_ragged = side.is_ragged(SECTOR_BYTES) or out.alignment < VECTOR_BYTES
-        overlap = ceil_div(SECTOR_BYTES, side.span_strides[axis] * side.size)
+        overlap = ceil_div(SECTOR_BYTES, side.span_strides[axis] * side.element_bytes)
         size = self.sizes[axis] + overlap * (axis == PLACES and self.cluster > 1)
         if not is_ragged or axis == GROUPS or not 3 * overlap <= size < out.shape[axis]:
             return None

@@ -74,7 +74,6 @@ def _both_by_one_scale(
     x, (first,) = _simplified(x, results[:1])
     multiplier = _find_multipliers(recipe, x, first, list(range(x.layout.ndim)), target)
     copy_into(recipe, results[0].scales, results[1].scales)
-    recipe.summary += "; then "
     tiles._replace(multiplier=multiplier.address).launch(recipe, target)
     return True
 
@@ -133,7 +132,7 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
         fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
         lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
         job, has_grid = work(fold, lines, block[along]), Grid.of(fold, lines) is not None
-        if _folds_best(job, tiles, has_grid, _joins_rows(x, result, target), target):
+        if _folds_best(job, x, result, tiles, has_grid, target):
             return fold_lines(recipe, fold, lines, target, block[along])
     if tiles and not tiles.are_wasted(target):
         return tiles.launch(recipe, target)
@@ -157,10 +156,10 @@ def _with_narrow_rows_joined(x: Operand, result: Result) -> tuple[Operand, Resul
 
 
 def _folds_best(
-    job: teams.Work, tiles: Tiles | None, has_grid: bool, joins_rows: bool, target: Target
+    job: teams.Work, x: Operand, result: Result, tiles: Tiles | None, has_grid: bool, target: Target
 ) -> bool:
     """With a grid, a fold can go by tiles of its own where it cannot go by chunks."""
-    if joins_rows:  # Two reads of chunks beat one by element.
+    if _joins_rows(x, result, target):  # Two reads of chunks beat one by element.
         return team_costs.fastest(job, target).parts > 0
     if tiles and tiles.are_full:
         # On shorter lines a fold's threads have too little to do.
@@ -168,7 +167,8 @@ def _folds_best(
         return is_long and job.width > 1 and not job.across
     if job.width == 1 and has_grid:
         return True
-    if job.transposes and min(job.length, job.lines) >= LEAST_TRANSPOSED:
+    sides = (each.layout.shape[each.layout.fastest_axis] for each in (x, result.data))
+    if job.transposes and min(sides) >= LEAST_TRANSPOSED:
         return False
     # A fold that reads twice takes fewer launches than _in_two_reads, but streams less well.
     streams = _streams(job.lines * job.length * job.element_bytes, target)
@@ -180,7 +180,7 @@ def _in_two_reads(
 ) -> None:
     multipliers = _find_multipliers(recipe, x, result, blocked, target)
     scales = Scales(multipliers, result.block, reciprocal=False)
-    recipe.summary += f"; then {copy_into(recipe, x, result.data, Effects(scales=scales), target)}"
+    recipe.add_to_summary(copy_into(recipe, x, result.data, Effects(scales=scales), target))
 
 
 def _find_multipliers(

@@ -72,4 +72,4 @@ def launch_flat(recipe: Recipe, x: Operand, data: Operand, scales: Operand, leng
     launch_in_slices(
         recipe, kernel, params, ceil_div(rows * runs, per_block), _THREADS, shared_bytes
     )
-    recipe.summary += f"{per_block} runs of {length} for a block, as one line"
+    recipe.add_to_summary(f"{per_block} runs of {length} for a block, as one line")

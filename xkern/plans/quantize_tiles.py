@@ -91,9 +91,9 @@ class Tiles(NamedTuple):
         return min(rows, columns) < LEAST_TRANSPOSED and count > _WASTED_TILES * target.units
 
     def sides(self, fits: Sequence[Fit]) -> tuple[int, int]:
-        """Of a tile, which is long in the direction of a lone result whose lines are misaligned.
+        """Of a tile, which is long along a narrow matrix, or along a lone misaligned result.
 
-        Fewer sectors are then written partly by one block and partly by the next, which is slow.
+        Fewer of that result's sectors are then written partly by one block and partly by the next.
         """
         rows, columns = self.x.layout.shape[-2:]
         for side in _SHORT_SIDES:  # A narrow matrix would leave most of a square empty.
@@ -159,7 +159,7 @@ class Tiles(NamedTuple):
         if transposed or not aligned:
             shared_bytes += down * across + max(down // _PATCH_ROWS, across // width) * VECTOR_BYTES
         launch_in_slices(recipe, kernel, params, math.prod(counts), threads, shared_bytes)
-        recipe.summary += f"{'aligned' if aligned else 'ragged'} tiles of {down}x{across}"
+        recipe.add_to_summary(f"{'aligned' if aligned else 'ragged'} tiles of {down}x{across}")
         recipe.tile = down, across
 
     def blocks_of(self, result: Result | None, down: int, across: int) -> str:

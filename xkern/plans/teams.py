@@ -42,7 +42,7 @@ class Work(NamedTuple):
     in_place: bool  # Whether what is written can take the input's place there.
     side_by_side: int  # How many lines are contiguous neighbours, if `across`.
     whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
-    # If columns can go by strips, as xk::FoldStrips takes them: its margin.
+    # The margin of xk::FoldStrips, which is 0 for aligned rows. None if it cannot take the job.
     margin: int | None = None
     transposes: bool = False  # Whether the array that is written has another fastest axis.
     cluster_members: int = MAX_RUN  # The most in a team that streams its lines over a cluster.

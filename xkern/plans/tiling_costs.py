@@ -5,7 +5,6 @@ The constants were fitted to some 3,000 timings of 130 shapes on an H100.
 
 from __future__ import annotations
 
-import collections
 import itertools
 import math
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from ..layout import CACHE_LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, Shape
 from ..plugin import Target
 from .arguments import ceil_div, round_up
+from .banks import BANKS, bank_passes
 from .fold_tiling import LINES, PLACES, Grid, Side, Tiling
 from .team_costs import UNIT_ISSUE_RATE
 from .teams import powers, reserved_bytes
@@ -25,7 +25,6 @@ _LEAST_TILE_BYTES = 2048
 _MOST_LINES = 2048
 _LEAST_FOLDED_PLACES = 96  # This keeps the states of a first pass small.
 _ROUND = 8  # As FoldTiles::Steps.
-_BANKS, _BANK_BYTES = 32, 4
 
 # Instructions of one thread.
 _START = 400.0
@@ -68,7 +67,8 @@ def fastest(grid: Grid, target: Target) -> Passes | None:
     options = [_fastest(whole_tilings(grid, target), target, passes=2)]
     assert grid.elements
     least = (2 * grid.x.nbytes + grid.elements.nbytes) / target.bandwidth + _MERGE_SECONDS
-    if not options[0] or options[0].seconds > least:
+    is_long = grid.shape[PLACES] >= _LEAST_FOLDED_PLACES  # Else states would rival x in size.
+    if not options[0] or (is_long and options[0].seconds > least):
         first, last = (
             _fastest(partial_tilings(each, target), target, passes=1)
             for each in (grid._replace(elements=None), grid)
@@ -85,7 +85,7 @@ def _fastest(tilings: Iterator[Tiling], target: Target, passes: int) -> Passes |
         (_seconds(manned, target, passes), manned)
         for tiling in tilings
         for threads in _THREADS
-        if not tiling.elements or threads >= (VECTOR_BYTES // tiling.elements.size) ** 2
+        if not tiling.elements or threads >= (VECTOR_BYTES // tiling.elements.element_bytes) ** 2
         if (manned := _manned(tiling, threads, passes)).offsets[-1] <= target.shared_bytes
     )
     best = min(options, key=lambda each: each[0], default=None)
@@ -138,7 +138,10 @@ def whole_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
         if cluster > 1 and ceil_div(length, round_up(places, sector)) == cluster:
             places = round_up(places, sector)
         for width, depth in sections if cluster > 1 else sorted({*sections, *matrices}):
-            if _LEAST_TILE_BYTES // grid.x.dtype.size <= places * width * depth <= most:
+            # Matrices that lie apart may each need a tile, however small they are.
+            is_matrix = (cluster, width, depth) == (1, lines, 1)
+            least = 1 if is_matrix else _LEAST_TILE_BYTES // grid.x.dtype.size
+            if least <= places * width * depth <= most:
                 tilings = _with_any_overlap(grid, (places, width, depth), cluster)
                 yield from (each for each in tilings if each.counts[PLACES] == cluster)
 
@@ -155,7 +158,7 @@ def partial_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
 
 def _manned(tiling: Tiling, threads: int, passes: int, lanes: int = 0) -> Tiling:
     """With the teams that take the fewest instructions. By default few lines get many lanes."""
-    lanes = lanes or (_BANKS if tiling.lines * _BANKS <= threads else 1)
+    lanes = lanes or (BANKS if tiling.lines * BANKS <= threads else 1)
     counts = {max(1, turns * threads // (tiling.lines * lanes)) for turns in (1, 2)}
     options = [
         tiling._replace(threads=threads, lanes=lanes, layers=each) for each in sorted(counts)
@@ -176,11 +179,11 @@ def _folding_instructions(tiling: Tiling, passes: int) -> float:
 def _moving_instructions(tiling: Tiling) -> float:
     sides = [side for side in (tiling.x, tiling.elements) if side and side.rows > 1]
     total = _PER_CHUNK * sum(
-        side.rows * (side.length * side.size / VECTOR_BYTES + 1) for side in sides
+        side.rows * (side.length * side.element_bytes / VECTOR_BYTES + 1) for side in sides
     )
     out = tiling.elements
     if out and out.rows > 1 and out.is_ragged(VECTOR_BYTES) and not any(tiling.overlaps):
-        total += _PER_EDGE * out.rows * VECTOR_BYTES / out.size
+        total += _PER_EDGE * out.rows * VECTOR_BYTES / out.element_bytes
     return total / tiling.threads
 
 
@@ -189,10 +192,10 @@ def _bytes_moved(tiling: Tiling) -> float:
 
     def of(side: Side, row_bytes: float) -> float:
         row_bytes += _STRADDLING_ROW_BYTES * side.is_ragged(CACHE_LINE_BYTES)
-        return side.size + row_bytes / side.length
+        return side.element_bytes + row_bytes / side.length
 
     x, out = tiling.x, tiling.elements
-    read = of(x, _READ_ROW_BYTES + _UNREAD_BYTE * max(0, _BURST_BYTES - x.length * x.size))
+    read = of(x, _READ_ROW_BYTES + _UNREAD_BYTE * max(0, _BURST_BYTES - x.length * x.element_bytes))
     if not out:
         return read + _PASSED_STATES * tiling.grid.state_bytes / tiling.sizes[PLACES]
     # Of tiles that overlap, only the outermost share sectors with others.
@@ -231,11 +234,13 @@ def _with_few_conflicts(tiling: Tiling, target: Target, passes: int) -> Tiling:
 
     def with_best_pitches(tiling: Tiling) -> Tiling:
         def best(side: Side) -> Side:
+            if not side.pitch_step:
+                return side
             return min(side, side.padded, key=lambda each: _bank_passes(tiling, each))
 
         return tiling._replace(x=best(tiling.x), elements=tiling.elements and best(tiling.elements))
 
-    teams = (_manned(tiling, tiling.threads, passes, lanes) for lanes in powers(1, _BANKS))
+    teams = (_manned(tiling, tiling.threads, passes, lanes) for lanes in powers(1, BANKS))
     options = [tiling, *map(with_best_pitches, teams)]
     return min((each for each in options if each.offsets[-1] <= target.shared_bytes), key=cost)
 
@@ -249,12 +254,13 @@ def _conflicts(tiling: Tiling, passes: int) -> float:
 
 def _bank_passes(tiling: Tiling, side: Side) -> int:
     """How many the first lanes need, for an element each."""
-    (per_place, per_line, per_group), words = side.shared_strides, set()
-    for index in range(_BANKS):
-        layer, number = divmod(index // tiling.lanes, tiling.lines)
+    (per_place, per_line, per_group), lines = side.shared_strides, tiling.lines
+    offsets = []
+    for index in range(BANKS):
+        layer, number = divmod(index // tiling.lanes, lines)
         group, line = divmod(number, tiling.sizes[LINES])
         place = layer * tiling.lanes + index % tiling.lanes
-        words.add(
-            (place * per_place + line * per_line + group * per_group) * side.size // _BANK_BYTES
+        offsets.append(
+            (place * per_place + line * per_line + group * per_group) * side.element_bytes
         )
-    return max(collections.Counter(word % _BANKS for word in words).values())
+    return bank_passes(offsets)
