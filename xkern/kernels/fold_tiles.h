@@ -23,6 +23,7 @@ struct FoldTiles {
   using Element = typename Fold::Element;
   using Result = typename Fold::Result;
   static constexpr int Steps = 8;
+  static constexpr bool KeepsType = IsSame<In, Element>;  // Only then can they share memory.
 
   enum Axis { Places, Lines, Groups, Rank };
 
@@ -98,7 +99,7 @@ struct FoldTiles {
         if (cut.size > cut.step) follows = coordinates[axis] > 0, precedes = rest > cut.size;
       }
       // In place, the next tile may have overwritten what they share.
-      if (static_cast<void*>(x) == elements) follows = precedes = false;
+      if (KeepsType && static_cast<void*>(x) == elements) follows = precedes = false;
     }
   };
 
@@ -246,7 +247,7 @@ struct FoldTiles {
     const Tile tile(params, pass == Pass::Finish ? params.last_block - block : block);
     const Fold fold(params.fold);
     In* x = placed_like(tile.x, shared_memory() + params.x_offset);
-    Element* elements = params.elements_offset == params.x_offset
+    Element* elements = KeepsType && params.elements_offset == params.x_offset
                             ? reinterpret_cast<Element*>(x)
                             : placed_like(tile.elements, shared_memory() + params.elements_offset);
     wait_for_earlier_kernels();
