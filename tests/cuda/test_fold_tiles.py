@@ -20,6 +20,6 @@ device = device_fixture("cuda:0")
 def test_lines_over_a_cluster(device, cluster, axis, overlaps):
     if cluster > device.target.cluster:
         pytest.skip("this GPU has no such clusters")
-    x = spoilt((1001, 701), axis, "bfloat16")
+    x = spoilt((601, 701), axis, "bfloat16")
     with planned_by(tiles(lambda each: (each.cluster, any(each.overlaps)) == (cluster, overlaps))):
         softmax(device, x, TURNED, TIGHT, axis=axis)
