@@ -57,6 +57,16 @@ def test_a_transposed_array_goes_by_tiles_with_little_scratch(target, shape, axi
     assert plan.scratch_bytes <= x.nbytes // 20
 
 
+@pytest.mark.parametrize("length", [2, 3, 9, 17, 40, 77])
+@pytest.mark.parametrize(
+    ("op", "options"), [("softmax", {"axis": 1}), ("quantize", {"block": (None, 1)})]
+)
+def test_short_columns_of_an_odd_width_leave_few_threads_idle(target, op, options, length):
+    x = parse_array(f"{9000 // length}x{length}x12001", bfloat16)
+    (step,) = plan_call(op, [x], target, options).steps
+    assert step.geometry.grid[0] * step.geometry.block[0] <= x.size // 8
+
+
 def test_a_small_array_takes_one_launch_however_its_axes_lie(target):
     plan = plan_call("reduce", [parse_array("8x64x8x18", bfloat16)], target, {"axis": (0, 3)})
     assert (len(plan.steps), plan.scratch_bytes) == (1, 0)

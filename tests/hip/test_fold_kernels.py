@@ -7,11 +7,13 @@ import pytest
 
 from tests.hip.test_compile import WIDE_LOADS
 from tests.hip.toolchains import BUILDS, target_for
+from xkern.commands.inspect import parse_array, plan_call
+from xkern.dtypes import float64
 from xkern.runtime.choice import choose_plan
 from xkern.runtime.devices import find_target
 from xkern.testing.coverage import instance, line_kernels, line_problems
 
-BY_ELEMENT = re.compile(r"(true|false), 1, \d+, \d+>$")
+BY_ELEMENT = re.compile(r"(true|false), 1, \d+, \d+>$|FoldColumns")
 
 
 @pytest.mark.parametrize("arch", BUILDS)
@@ -26,6 +28,16 @@ def test_kernels_load_chunks_and_have_no_scratch(arch):
         reads_x = "Finish" not in name or "Softmax" in name
         if reads_x and not BY_ELEMENT.search(name):
             assert WIDE_LOADS & report.instructions.keys(), name
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+@pytest.mark.parametrize("options", [{}, {"log": True}, {"softcap": 3.0}], ids=str)
+def test_tiles_of_doubles_have_no_scratch(arch, options):
+    """They are the nearest to running out of scalar registers."""
+    target, x = target_for(arch), parse_array("100000x23.T", float64)
+    (step,) = plan_call("softmax", [x], target, {"axis": 0, **options}).steps
+    assert "FoldTiles" in instance(step.kernel)
+    assert not step.kernel.inspect(target).scratch_bytes
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "gfx928"])

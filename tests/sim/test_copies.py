@@ -17,7 +17,7 @@ from xkern.testing.suite import (
     device_fixture,
 )
 from xkern.testing.suite.test_copy import ODD, ODD_COLUMNS, coins, copy, counted
-from xkern.testing.suite.test_quantize import varied
+from xkern.testing.suite.test_quantize import dequantized, varied
 
 __all__ = [
     "TestConvert",
@@ -82,6 +82,27 @@ def test_lines_that_are_joined_under_what_their_columns_share(device, monkeypatc
     x, multiplier = normal(shape, "float16"), normal(shape[-1:], "float32", seed=1)
     result = xk.convert(xk.asarray(x), "float32", multiplier=xk.asarray(multiplier))
     assert_same_bits(result, x * multiplier)
+
+
+@pytest.mark.parametrize("columns", [272, 261])
+@pytest.mark.parametrize("transposes", [False, True])
+def test_scales_that_are_relaid_along_the_lines(device, monkeypatch, columns, transposes):
+    """Only arrays of megabytes get them."""
+    monkeypatch.setattr("xkern.plans.copy._LEAST_RELAID_ELEMENTS", 0)
+    with xk.use("cpu"):
+        q = xk.quantize(varied((2, 150, columns)), block=(64, 1))
+    given = xk.Quantized(place(q.data, device, TIGHT), place(q.scale, device, ODD_COLUMNS), q.block)
+    given, q = (each.mT if transposes else each for each in (given, q))
+    assert xk.explain(xk.dequantize, given).plan.scratch_bytes == q.scale.nbytes
+    assert_same_bits(xk.dequantize(given), dequantized(q))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_transposes_of_tall_matrices_that_go_across_first(device, monkeypatch, dtype):
+    monkeypatch.setattr("xkern.plans.copy_spans._FAR_MORE", 1)
+    src, turned = counted((2, 391, 901), dtype), TIGHT._replace(order=(-1, -2))
+    assert "spans" in xk.explain(xk.copy, place(src, device, turned)).plan.summary
+    copy(device, src, None, turned, TIGHT)
 
 
 @pytest.mark.parametrize("shape", [(144, 272), (131, 261), (70, 3, 90)], ids=str)

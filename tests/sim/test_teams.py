@@ -1,5 +1,6 @@
 """Teams that the cost model might pick on another chip or at another size give right results."""
 
+import functools
 import random
 
 import numpy as np
@@ -30,6 +31,7 @@ def a_few_of_each_kind(candidates, count):
             team.stashed > 0,
             team.relayed,
             team.parts > 0,
+            team.columns > 0,
         )
         kind = (team.width, team.steps, team.cluster, *ways)
         kinds.setdefault(kind, []).append(team)
@@ -173,6 +175,52 @@ class TestStrips:
         x = varied((704, 203))
         x[:, 1].view(f"i{x.itemsize}")[:] = -1
         in_strips(lambda: quantize(device, x, (None, 1), TIGHT, TIGHT))
+
+
+@pytest.mark.parametrize(
+    "view", [TIGHT, DENSE._replace(pitch="odd", offset=3)], ids=["dense", "odd"]
+)
+class TestOddColumns:
+    # The last block has a part of one thread's columns, or of all of them.
+    each_short_shape = pytest.mark.parametrize(
+        "shape", [(2, 2, 801), (3, 1023), (2, 11, 129)], ids=str
+    )
+
+    @pytest.fixture
+    def several_for_a_thread(self, with_each_team):
+        return lambda call: with_each_team(call, lambda team: team.columns)
+
+    @each_short_shape
+    def test_short_ones_in_each_fold(self, device, several_for_a_thread, shape, view):
+        x = mostly_masked(shape, -2).astype(bfloat16.numpy)
+        x[..., 0], x[..., 1, -1] = -np.inf, np.nan
+        several_for_a_thread(lambda: softmax(device, x, view, view, axis=-2))
+        several_for_a_thread(lambda: reduce(device, integers(shape, "int32"), "min", -2, view))
+
+    @pytest.mark.parametrize(("dtype", "softcap"), [("bfloat16", 3), ("float64", None)])
+    def test_short_ones_that_keep_values(self, device, several_for_a_thread, dtype, softcap, view):
+        x = mostly_masked((3, 701), 0).astype(DTYPES[dtype].numpy)
+        several_for_a_thread(lambda: softmax(device, x, view, view, axis=0, softcap=softcap))
+
+    @pytest.mark.parametrize("block", [(None, 1), (3, 1)], ids=str)
+    def test_short_ones_that_are_quantized(self, device, several_for_a_thread, block, view):
+        several_for_a_thread(lambda: quantize(device, varied((2, 6, 601)), block, view, view, view))
+
+    @pytest.mark.parametrize("dtype", ["float16", "int32", "float64"])
+    @pytest.mark.parametrize("shape", [(150, 9), (3, 37, 71), (1, 2, 17)], ids=str)
+    def test_reductions_that_read_chunks(self, device, with_each_team, shape, dtype, view):
+        """Their neighbours in a chunk are NaN, or outside the allocation."""
+        x = integers(shape, dtype)
+        with_each_team(lambda: reduce(device, x, "max", -2, view), lambda team: team.width > 1)
+
+
+@pytest.mark.parametrize("pitch", ["dense", "odd"])
+def test_short_rows_whose_results_lie_in_another_order(device, with_each_team, pitch):
+    x, view = integers((31, 45, 21), "float16"), TIGHT._replace(order=(-2, -3, -1), pitch=pitch)
+    with_each_team(lambda: reduce(device, x, "sum", 2, view), lambda team: team.packed_lines)
+    y, scales = varied((31, 45, 21)), TIGHT._replace(order=(-2, -3, -1))
+    quantized = functools.partial(quantize, device, y, (1, None), TIGHT._replace(pitch=pitch))
+    with_each_team(lambda: quantized(TIGHT, scales), lambda team: team.packed_lines)
 
 
 def test_columns_that_are_quantized_from_shared_memory(device, with_each_team):

@@ -210,6 +210,8 @@ FOLDS = {
     "ragged rows": Case(summed((5, 1001), dtype=BF16, op="absmax")),
     "a few odd axes": Case(summed((5, 3, 7, 9), (0, 2))),
     "odd axes over a cluster": Case(summed((301, 2, 67), (0, 2))),
+    "ragged chunks of columns": Case(summed((300, 21), 0), team(lambda each: each.width > 1)),
+    "short columns": Case(softened((2, 3, 601), axis=1), team(lambda each: each.columns)),
     "odd columns": Case(summed((300, 7), 0, "int32", op="max")),
     "joined rows": Case(summed((4099, 3), 0, "float16"), with_facts(cache_bytes=0)),
     "runs": Case(shared((2, 9001), 4000)),
@@ -303,6 +305,8 @@ COPIES = {
     "ragged tiles both ways": Case(both_ways((132, 260))),
     "odd tiles both ways": Case(both_ways((131, 261)), loads_padding=True),
     "one scale both ways": Case(both_ways((144, 272), block=None), with_facts(cache_bytes=2**16)),
+    "clusters of tiles both ways": Case(both_ways((900, 252)), with_facts(cache_bytes=0)),
+    "clusters of aligned tiles": Case(both_ways((900, 256)), with_facts(cache_bytes=0)),
     "scales first": Case(scaled((40, 70), (3, 5))),
 }
 

@@ -70,6 +70,7 @@ struct SpanCopy {
     const u8 *begin, *end;  // The memory from the source's lowest element to its highest.
     Axes<u32> tiles;
     Cut cuts[2];
+    int goes_across;  // Whether neighbouring blocks have neighbouring tiles along the second cut.
     Divisor<u32> source_chunks;  // The most that a span meets.
     Divisor<u32> out_spans;      // In a whole tile.
     int threads;
@@ -175,12 +176,19 @@ struct SpanCopy {
     return bit_cast<Vector<Out, Few<Out>>>(gathered<Few<Out>, 1>(params, origin, place))[0];
   }
 
+  XK_DEVICE static u32 tile_of(const Params& params, u32 block) {
+    if (!params.goes_across) return block;
+    const auto &first = params.tiles.extents[0], &second = params.tiles.extents[1];
+    const u32 along_second = second.take(block), along_first = first.take(block);
+    return (block * second.value + along_second) * first.value + along_first;
+  }
+
   XK_DEVICE static void run(const Params& params) {
     const In* source = params.source.tiles.data;
     Out* out = params.out.tiles.data;
     int places[2] = {};
     bool follows = false, precedes = false;  // A tile that it overlaps.
-    params.tiles.locate(params.first_block + block_index(), [&](int axis, i64 at) {
+    params.tiles.locate(tile_of(params, params.first_block + block_index()), [&](int axis, i64 at) {
       source += at * params.source.tiles.strides[axis];
       out += at * params.out.tiles.strides[axis];
       if (axis > 1) return;

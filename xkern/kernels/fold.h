@@ -155,7 +155,8 @@ struct Share {
                                                                           : AtOnce / Run;
 
   // What a fold that keeps its values needs in place of the pieces, once they are added.
-  using Kept = Vector<Value, Keeps ? Steps * Width : 1>;
+  using Kept =
+      Vector<Value, Keeps ? (Steps * Width + 1) / 2 * 2 : 1>;  // A Vector of 3 has no alignment.
 
   Piece pieces[Steps];
   Kept kept;
@@ -176,7 +177,15 @@ struct Share {
     });
   }
 
-  // From shared memory.
+  // Pieces that start anywhere, of which the first `lines` elements count. See read_runs.
+  XK_DEVICE void load_ragged(const In* source, i64 stride, int lines, bool are_flanked) {
+    Chunk runs[Steps];
+    read_runs<In, Width, false>(runs, source, 1, stride, count, 0, are_flanked ? Width : lines,
+                                are_flanked);
+    take(runs, 1);
+  }
+
+  // From shared memory or registers.
   XK_DEVICE void take(const Piece* source, int stride) {
     load_each([&](int step) { return source[step * stride]; });
   }

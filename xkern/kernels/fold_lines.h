@@ -3,6 +3,8 @@
 // A team of threads takes a line: one thread, some lanes, some waves, a block or a cluster. Its
 // members are neighbours, and read neighbouring pieces. If instead the lines lie side by side in
 // memory (Across), neighbouring threads are in different teams, and a team takes Width lines.
+// Those are Ragged unless they are an aligned chunk at every place. Nothing is then written for
+// their elements, and the last team of a row may have fewer.
 #pragma once
 
 #include <kernels/fold_stash.h>
@@ -20,7 +22,7 @@ enum class Pass {
   Finish,  // Merges the states of a line's runs, and writes its own run.
 };
 
-template <class Fold, Pass pass, bool Across, int Width, int Steps, int MaxThreads>
+template <class Fold, Pass pass, bool Ragged, bool Across, int Width, int Steps, int MaxThreads>
 struct FoldLines {
   static constexpr int Threads = MaxThreads;
   static constexpr int BlocksPerUnit = 1;
@@ -44,6 +46,7 @@ struct FoldLines {
   static constexpr bool WritesResults = !WritesStates && !IsSame<Result, Nothing>;
   static constexpr bool Stashes = pass == Pass::Stash;
   static constexpr bool KeepsLine = pass != Pass::Finish && WritesElements && Fold::Rereads;
+  static_assert(!Ragged || (Lines > 1 && pass == Pass::Whole && !WritesElements));
 
   // The strides go from team to team: along each of `axes`, and last along the outermost axis,
   // which takes no division and is often the only one. Steps go along a line.
@@ -59,6 +62,8 @@ struct FoldLines {
     Axes<u64, Outermost> axes;
     i64 teams;
     i64 short_place;  // The lines at this place along `short_axis` have `short_length`.
+    i64 side_by_side;
+    const In *lowest, *highest;  // Ragged pieces that start from here to there are flanked by x.
     int length, short_axis, short_length;
     int members;
     int runs;                                     // The states that Finish merges.
@@ -79,6 +84,7 @@ struct FoldLines {
     int member, members;
     int first, steps;  // Where this member's first piece is, and how many it has.
     int edge = -1;     // Where its element of the head or tail is.
+    int lines = Lines;
 
     XK_DEVICE Line(const Params& params, u32 block, u32 alignment = VectorBytes)
         : x(params.x.data),
@@ -98,6 +104,9 @@ struct FoldLines {
       int length = params.length;
       const auto advance = [&](int axis, i64 at) {
         if (axis == params.short_axis && at == params.short_place) length = params.short_length;
+        if (Ragged && (axis == 0 || params.axes.rank == 0)) {
+          lines = lesser<i64>(params.side_by_side - at * Lines, Lines);
+        }
         x += at * params.x.strides[axis];
         elements += at * params.elements.strides[axis];
         results += at * params.results.strides[axis];
@@ -135,12 +144,16 @@ struct FoldLines {
   }
 
   template <class T>
-  XK_DEVICE static void store_for_lines(T* target, i64 stride, const Vector<T, Lines>& values) {
-    if (Lines > 1 && stride == 1 && misalignment(target) % alignof(Vector<T, Lines>) == 0) {
+  XK_DEVICE static void store_for_lines(T* target, i64 stride, const Vector<T, Lines>& values,
+                                        int lines) {
+    const bool is_aligned = misalignment(target) % alignof(Vector<T, Lines>) == 0;
+    if (Lines > 1 && lines == Lines && stride == 1 && is_aligned) {
       return store_vector(target, values);
     }
 #pragma unroll
-    for (int index = 0; index < Lines; ++index) target[index * stride] = values[index];
+    for (int index = 0; index < Lines; ++index) {
+      if (index < lines) target[index * stride] = values[index];
+    }
   }
 
   XK_DEVICE static void climb(const Params& params, const Fold& fold, State (&states)[Lines],
@@ -196,7 +209,13 @@ struct FoldLines {
       body.count = line.steps;
 #pragma unroll 1
       for (const In* next = source;; next += Steps * x_stride, body.count -= Steps) {
-        body.load(next, x_stride);
+        if constexpr (Ragged) {
+          const In* last = next + (lesser(body.count, Steps) - 1) * x_stride;
+          body.load_ragged(next, x_stride, line.lines,
+                           next >= params.lowest && last <= params.highest);
+        } else {
+          body.load(next, x_stride);
+        }
         if constexpr (Stashes) stash.start_filling(source + Steps * x_stride, x_stride);
         if (KeepsLine && !Across)
           sample(fold, body.pieces[0], body.count > 0, (1 << params.member_shift) - 1);
@@ -233,7 +252,7 @@ struct FoldLines {
       Vector<Result, Lines> results;
 #pragma unroll
       for (int index = 0; index < Lines; ++index) results[index] = fold.result(summaries[index]);
-      if (leads) store_for_lines(line.results, params.result_gap, results);
+      if (leads) store_for_lines(line.results, params.result_gap, results, line.lines);
     }
     if constexpr (WritesElements) {
       edge.store(line.elements + line.edge, 0, summaries, fold);

@@ -27,6 +27,7 @@ struct FoldPacked {
   using Result = typename Fold::Result;
   static constexpr bool HasShortRuns = spacing == Spacing::ShortRuns;
   static constexpr bool WritesElements = !IsSame<Element, Nothing>;
+  static constexpr bool HasRows = HasShortRuns || !IsSame<Result, Nothing>;
 
   struct Params {
     u32 first_block;
@@ -50,9 +51,11 @@ struct FoldPacked {
 
     XK_DEVICE Place(const Params& params, u32 first_run, u32 line)
         : run(first_run + line), start(line * params.length), length(params.length) {
-      if constexpr (HasShortRuns) {
+      if constexpr (HasRows) {
         row = run;
         run = params.runs.take(row);
+      }
+      if constexpr (HasShortRuns) {
         start -= row * params.lacking;
         if (run + 1 == params.runs.value) length -= params.lacking;
       }
@@ -63,8 +66,8 @@ struct FoldPacked {
     const u64 first_line = u64{params.first_block + block_index()} * params.lines_per_block;
     const int lines = lesser<i64>(params.lines_per_block, params.lines - first_line);
     u64 first_row = first_line;
-    const u32 first_run = HasShortRuns ? params.long_runs.take(first_row) : 0;
-    const i64 start = first_line * params.length - first_row * params.lacking;
+    const u32 first_run = HasRows ? params.long_runs.take(first_row) : 0;
+    const i64 start = first_line * params.length - HasShortRuns * first_row * params.lacking;
     const int count = Place(params, first_run, lines).start;
     const int pitch = params.rows.shared_pitch;
     In* first_read = params.x + (HasShortRuns ? start : i64(first_line) * params.rows.pitch);

@@ -20,7 +20,7 @@ struct FoldRelay {
   static constexpr int Width = PerChunk<typename Fold::In>, Stride = Threads * Width;
   // Runs start at cache lines: the cache gives one up once it is reread, so waves must share none.
   static_assert(CacheLine <= Threads, "each thread takes one element of a run's ends");
-  using Lines = FoldLines<Fold, Pass::Finish, false, Width, Steps, Threads>;
+  using Lines = FoldLines<Fold, Pass::Finish, false, false, Width, Steps, Threads>;
 
   // A launch ahead of this one sets every bit of the counter and of the states.
   struct Params {

@@ -244,7 +244,10 @@ struct FoldTiles {
     State* slots = exchange.slots + (exchange.blocks > 1 ? exchange.blocks * exchange.count : 0);
     // Finish starts at the end, which the cache may still hold.
     const u32 block = params.first_block + block_index();
-    const Tile tile(params, pass == Pass::Finish ? params.last_block - block : block);
+    const u32 number = pass == Pass::Finish ? params.last_block - block : block;
+    // The constants of a double's exponential leave AMD's scalar registers no room for a tile.
+    constexpr bool IsCrowded = sizeof(State) > 8;
+    const Tile tile(params, IsCrowded ? afresh(i64{number}) : number);
     const Fold fold(params.fold);
     In* x = placed_like(tile.x, shared_memory() + params.x_offset);
     Element* elements = KeepsType && params.elements_offset == params.x_offset
@@ -279,7 +282,11 @@ struct FoldTiles {
     });
     if constexpr (pass != Pass::Fold) {
       sync_block();
-      store(params.elements, tile, elements);
+      if constexpr (IsCrowded) {
+        store(params.elements, Tile(params, afresh(i64{number})), elements);
+      } else {
+        store(params.elements, tile, elements);
+      }
     }
   }
 

@@ -7,71 +7,114 @@
 namespace xk {
 
 // Lanes that fill it are Period lines apart. All Threads store it, after a sync_block().
-template <class T, u32 Lines, u32 Length, u32 Period, u32 Threads>
+//
+// A sector of memory that two blocks write parts of is slow. If it Relays, the tiles along the
+// lines are those of a cluster, and each leaves the start of its lines' last sectors to the next.
+template <class T, u32 Lines, u32 Length, u32 Period, u32 Threads, bool Relays>
 class QuantizedLines {
  public:
-  static constexpr u32 Span = VectorBytes;
-  static constexpr int Bytes = Lines * Length + Lines / Period * Span;
+  static constexpr int Span = VectorBytes, Sector = 2 * Span;
+  static constexpr u32 Received = Relays ? Sector : 0;  // The places before a line's first.
+  static constexpr int Bytes = Lines * (Received + Length) + Lines / Period * Span;
+  static constexpr int ReceivedBytes = Lines * Received;
   static_assert(sizeof(T) == 1);
 
-  XK_DEVICE explicit QuantizedLines(u8* shared) : elements(reinterpret_cast<T*>(shared)) {}
+  XK_DEVICE explicit QuantizedLines(u8* shared)
+      : elements(reinterpret_cast<T*>(shared) + Received) {}
 
   // At one place of the lines from `top` on, which is a multiple of Period.
   template <class Words>
   XK_DEVICE void put(u32 top, u32 place, const Words (&runs)[Period]) const {
 #pragma unroll
     for (u32 line = 0; line < Period; ++line) {
-      *reinterpret_cast<Words*>(at(top, place) + line * Length) = runs[line];
+      *reinterpret_cast<Words*>(at(top, place) + line * Pitch) = runs[line];
+    }
+  }
+
+  // The end of each line, to before its start in another block of the cluster.
+  XK_DEVICE void send(u32 rank, u64* inbox) const {
+    if constexpr (Relays) {
+#pragma unroll
+      for (u32 done = 0; done < 2 * Lines; done += Threads) {
+        const u32 chunk = done + own_thread();
+        if (chunk >= 2 * Lines) break;
+        Chunk* place = reinterpret_cast<Chunk*>(at(chunk / 2, -Sector)) + chunk % 2;
+        send_to_block(rank, inbox, place, place[Length / Span]);
+      }
     }
   }
 
   XK_DEVICE void store(const TileTarget<T>& target) const {
-    // With its range known, the lines of a thread are at fixed offsets in shared memory.
-    const u32 thread = u32(thread_index()) % Threads, lines = target.lines, length = target.length;
-    if (target.fit == Fit::Strided) {
+    const u32 thread = own_thread();
+    if (!Relays && target.fit == Fit::Strided) {
       return store_by_element<Length, Threads>(
           target, [&](u32 line, u32 place) { return *at(line, place); });
     }
-    const auto head_of = [&](const T* first) -> u32 {
-      return target.fit == Fit::Aligned ? 0 : -misalignment(first) & (Span - 1);
-    };
-    {
-      constexpr u32 PerLine = Length / Span, AtOnce = Threads / PerLine;
-      const u32 top = thread / PerLine, start = thread % PerLine * Span;
-      T* first = target.origin + top * target.pitch + start;
-      const u32 first_head = head_of(first);
-#pragma unroll
-      for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
-        const u32 head = done % Span ? head_of(first) : first_head;
-        if (top + done >= lines || start + head + Span > length) continue;
-        const Chunk* chunks = reinterpret_cast<const Chunk*>(at(top + done, start));
-        store_global(reinterpret_cast<Chunk*>(first + head), realign(chunks[0], chunks[1], head));
-      }
-    }
-    if (target.fit == Fit::Aligned && length % Span == 0) return;
+    store_chunks(target, thread);
+    const bool has_edges = Relays ? !(target.follows && target.precedes)
+                                  : target.fit != Fit::Aligned || target.length % Span;
+    if (has_edges) store_edges(target, thread);
+  }
 
-    // Neighbouring lanes take neighbouring elements, so that a head and a tail are one access.
-    // All the lines of one thread have the same head.
-    constexpr u32 AtOnce = Threads / Span;
+ private:
+  static constexpr u32 Pitch = Received + Length;
+  static constexpr u32 Alike = Relays ? Sector : Span;  // Lines so far apart start alike.
+
+  // With its range known, the lines of a thread are at fixed offsets in shared memory.
+  XK_DEVICE static u32 own_thread() { return u32(thread_index()) % Threads; }
+
+  // Where the first whole chunk starts that this tile stores of a line.
+  XK_DEVICE static int head_of(const TileTarget<T>& target, const T* line) {
+    if (Relays && target.follows) return -int(reinterpret_cast<u64>(line) % Sector);
+    return target.fit == Fit::Aligned ? 0 : -misalignment(line) & (Span - 1);
+  }
+
+  XK_DEVICE static int end_of(const TileTarget<T>& target, const T* line) {
+    return target.length - (Relays && target.precedes ? reinterpret_cast<u64>(line) % Sector : 0);
+  }
+
+  XK_DEVICE void store_chunks(const TileTarget<T>& target, u32 thread) const {
+    constexpr u32 PerLine = Length / Span, AtOnce = Threads / PerLine;
+    const u32 top = thread / PerLine, start = thread % PerLine * Span;
+    T* const first = target.origin + top * target.pitch;
+    T* line = first;
+#pragma unroll
+    for (u32 done = 0; done < Lines; done += AtOnce, line += AtOnce * target.pitch) {
+      const T* alike = done % Alike ? line : first;
+      const int head = head_of(target, alike), place = start + head;
+      if (top + done >= u32(target.lines) || place + Span > end_of(target, alike)) continue;
+      const int chunk = start + (Relays ? head & -Span : 0);
+      const Chunk* chunks = reinterpret_cast<const Chunk*>(at(top + done, chunk));
+      store_global(reinterpret_cast<Chunk*>(line + place),
+                   realign(chunks[0], chunks[1], head & (Span - 1)));
+    }
+  }
+
+  // Neighbouring lanes take neighbouring elements, so that a head and a tail are one access.
+  XK_DEVICE void store_edges(const TileTarget<T>& target, u32 thread) const {
+    constexpr u32 AtOnce = Threads / Span, Apart = greater(AtOnce, Alike);
     static_assert(AtOnce % Span == 0);
-    const u32 top = thread / Span;
-    T* line = target.origin + top * target.pitch;
-    const u32 head = lesser(head_of(line), length), in_chunks = (length - head) / Span * Span;
+#pragma unroll
+    for (u32 round = 0; round < Apart; round += AtOnce) {
+      const u32 top = round + thread / Span;
+      T* line = target.origin + top * target.pitch;
+      const int end = end_of(target, line), head = lesser(head_of(target, line), end);
+      const int in_chunks = lesser(u32(end - head) / Span * Span, Length);
 #pragma unroll 1
-    for (u32 edge = thread % Span; edge < length - in_chunks; edge += Span) {
-      const u32 place = edge < head ? edge : edge + in_chunks;
-      T* first = line + place;
+      for (int edge = lesser(head, 0) + thread % Span; edge < end - in_chunks; edge += Span) {
+        const int place = edge < head ? edge : edge + in_chunks;
+        T* first = line + place;
 #pragma unroll 8
-      for (u32 done = 0; done < Lines; done += AtOnce, first += AtOnce * target.pitch) {
-        if (top + done < lines) *first = at(top, place)[at(done, 0) - elements];
+        for (u32 done = 0; done < Lines; done += Apart, first += Apart * target.pitch) {
+          if (top + done < u32(target.lines)) *first = at(top, place)[at(done, 0) - elements];
+        }
       }
     }
   }
 
- private:
   // The gap puts the lanes that fill it in different banks.
-  XK_DEVICE T* at(u32 line, u32 place) const {
-    return elements + line * Length + line / Period * Span + place;
+  XK_DEVICE T* at(u32 line, int place) const {
+    return elements + int(line * Pitch + line / Period * Span) + place;
   }
 
   T* elements;

@@ -15,28 +15,44 @@ struct BlocksOf {
   static constexpr u32 Rows = BlockRows, Columns = BlockColumns;
 };
 
+template <class Blocks, u32 Rows, u32 Columns>
+constexpr u32 BlocksIn = 1;
+template <u32 BlockRows, u32 BlockColumns, u32 Rows, u32 Columns>
+constexpr u32 BlocksIn<BlocksOf<BlockRows, BlockColumns>, Rows, Columns> =
+    Rows / BlockRows * (Columns / BlockColumns);
+
 // In place of BlocksOf: the result's `scales` is its one multiplier, which was found beforehand.
 struct KnownScale {};
 
-// Straight and Transposed are the BlocksOf each result, or Nothing if there is no such result.
+// Straight and Transposed are the BlocksOf each result, or Nothing if there is no such result. A
+// cluster has ClusterRows x ClusterColumns tiles: see QuantizedLines. If Aligned, x and the
+// straight result are whole, aligned runs, and so is the transposed one unless ClusterRows is more
+// than 1.
 template <class In, class Out, class Straight, class Transposed, bool Aligned, int Rows,
-          int Columns, int UnitThreads>
+          int Columns, int UnitThreads, u32 ClusterRows, u32 ClusterColumns>
 struct QuantizeTiles {
   // A thread holds a patch of Height x Width elements.
   static constexpr int Height = 8, Width = PerChunk<In>;
   static constexpr u32 PerRow = Columns / Width;
   static constexpr int Threads = Rows / Height * PerRow;
   static constexpr int BlocksPerUnit = UnitThreads / Threads;
-  static constexpr bool HasBoth = !IsSame<Straight, Nothing> && !IsSame<Transposed, Nothing>;
+  static constexpr bool HasStraight = !IsSame<Straight, Nothing>;
+  static constexpr bool HasTransposed = !IsSame<Transposed, Nothing>;
+  static constexpr bool HasBoth = HasStraight && HasTransposed;
   using Patch = Run<In, Width>[Height];
-  using StraightLines = QuantizedLines<Out, Rows, Columns, Height, Threads>;
-  using TransposedLines = QuantizedLines<Out, Columns, Rows, Width, Threads>;
+  using StraightLines = QuantizedLines<Out, Rows, Columns, Height, Threads, (ClusterColumns > 1)>;
+  using TransposedLines = QuantizedLines<Out, Columns, Rows, Width, Threads, (ClusterRows > 1)>;
+  static constexpr u32 Cluster = ClusterRows * ClusterColumns;
+  // In a cluster each result has lines of its own, since another block may fill them at any time.
+  static constexpr bool HasStraightLines = HasStraight && (!Aligned || ClusterColumns > 1);
+  static constexpr int TransposedOffset =
+      HasStraightLines && Cluster > 1 ? StraightLines::Bytes : 0;
 
   // Axis 0 runs along the rows of x, and axis 1 down its columns.
   struct Result {
     Strided<Out> data;
     Strided<float> scales;
-    Fit fit;
+    Fit fit;  // Of chunks.
   };
 
   struct Params {
@@ -45,6 +61,7 @@ struct QuantizeTiles {
     Result straight, transposed;
     Axes<u32> tiles;
     i64 rows, columns;
+    int has_aligned_runs;  // The straight result, in the rows of each patch.
     int shares_sectors;
     int goes_down;  // Whether the first two axes of `tiles` are exchanged.
   };
@@ -52,12 +69,16 @@ struct QuantizeTiles {
   // A cell is the part of a block that is in one row of a patch or, for blocks that are narrower
   // than a patch, in one column. Rows are padded so that threads on different rows don't collide.
   static constexpr int MostCells = Threads * Height + (Rows > Columns ? Rows : Columns);
+  static constexpr int MostBlocks =
+      greater(BlocksIn<Straight, Rows, Columns>, BlocksIn<Transposed, Rows, Columns>);
   struct Shared {
-    float absmax[MostCells];              // Of each cell.
-    float multipliers[Threads * Height];  // Of each block.
+    u64 inbox;
+    float absmax[MostCells];        // Of each cell.
+    float multipliers[MostBlocks];  // Of each block.
     float slots[Threads / 32];
     // A launch that does not use them may leave them out.
-    alignas(VectorBytes) u8 lines[greater(StraightLines::Bytes, TransposedLines::Bytes)];
+    alignas(VectorBytes)
+        u8 lines[greater(StraightLines::Bytes, TransposedOffset + TransposedLines::Bytes)];
   };
 
   struct Place {
@@ -102,7 +123,7 @@ struct QuantizeTiles {
     put_cells<Narrow>(cell_at(place.row, place.column), Pitch, patch);
     sync_block();
 
-    constexpr u32 Down = Rows / Blocks::Rows, Count = Down * (Columns / Blocks::Columns);
+    constexpr u32 Down = Rows / Blocks::Rows, Count = BlocksIn<Blocks, Rows, Columns>;
     constexpr u32 Team = greater<u32>(1, Threads / Count), Across = Blocks::Columns / CellColumns;
     constexpr u32 Cells = Blocks::Rows / CellRows * Across;
     const auto offset_of = [](u32 cell) { return cell / Across * Pitch + cell % Across; };
@@ -163,16 +184,26 @@ struct QuantizeTiles {
     }
   }
 
+  // The tile that writes the rest of each line's last sector may come much later. Part of a sector
+  // is slow to write unless the cache holds the whole.
+  XK_DEVICE static void prefetch_last_sectors(const TileTarget<Out>& target) {
+    if (target.precedes || thread_index() >= target.lines) return;
+    const Out* end = target.origin + thread_index() * target.pitch + target.length;
+    if (reinterpret_cast<u64>(end) % StraightLines::Sector) prefetch_global(end - 1);
+  }
+
   XK_DEVICE static void run(const Params& params) {
     const Result &straight = params.straight, &transposed = params.transposed;
     const In* x = params.x.data;
     Out *straight_data = straight.data.data, *transposed_data = transposed.data.data;
     float *straight_scales = straight.scales.data, *transposed_scales = transposed.scales.data;
-    const bool goes_down = HasBoth && !Aligned && params.goes_down;
+    const bool goes_down = (Cluster > 1 || (HasBoth && !Aligned)) && params.goes_down;
+    const u32 block = params.first_block + block_index(), rank = block % Cluster;
+    const u32 down = rank / ClusterColumns, across = rank % ClusterColumns;
     Place place{};
-    params.tiles.locate(params.first_block + block_index(), [&](int axis, i64 at) {
-      if (axis == goes_down) place.left = at * Columns;
-      if (axis == !goes_down) place.top = at * Rows;
+    params.tiles.locate(block / Cluster, [&](int axis, i64 at) {
+      if (axis == goes_down) place.left = (at * ClusterColumns + across) * Columns;
+      if (axis == !goes_down) place.top = (at * ClusterRows + down) * Rows;
       if (axis < 2) return;
       x += at * params.x.strides[axis];
       straight_data += at * straight.data.strides[axis];
@@ -180,12 +211,35 @@ struct QuantizeTiles {
       transposed_data += at * transposed.data.strides[axis];
       transposed_scales += at * transposed.scales.strides[axis];
     });
-    place.rows = lesser<i64>(params.rows - place.top, Rows);
-    place.columns = lesser<i64>(params.columns - place.left, Columns);
+    const i64 rows_left = params.rows - place.top, columns_left = params.columns - place.left;
+    place.rows = lesser<i64>(rows_left, Rows);
+    place.columns = lesser<i64>(columns_left, Columns);
     place.row = thread_index() / PerRow * Height;
     place.column = thread_index() % PerRow * Width;
     const i64 column = place.left + place.column, step = Aligned ? 1 : params.x.strides[0];
     x += (place.top + place.row) * params.x.strides[1] + column * step;
+
+    // These are made where they are needed, since registers have no room to keep them.
+    const auto straight_target = [&]() -> TileTarget<Out> {
+      const i64 pitch = straight.data.strides[1], stride = Aligned ? 1 : straight.data.strides[0];
+      const bool precedes = across + 1 < ClusterColumns && columns_left > Columns;
+      Out* origin = straight_data + place.top * pitch + place.left * stride;
+      return {origin, stride, pitch, straight.fit, place.rows, place.columns, across > 0, precedes};
+    };
+    const auto transposed_target = [&]() -> TileTarget<Out> {
+      const i64 pitch = transposed.data.strides[0],
+                stride = Aligned ? 1 : transposed.data.strides[1];
+      const bool precedes = down + 1 < ClusterRows && rows_left > Rows;
+      const Fit fit = Aligned && ClusterRows == 1 ? Fit::Aligned : transposed.fit;
+      Out* origin = transposed_data + place.left * pitch + place.top * stride;
+      return {origin, stride, pitch, fit, place.columns, place.rows, down > 0, precedes};
+    };
+    Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
+    if constexpr (Cluster > 1) {
+      if (rows_left <= 0 || columns_left <= 0) return;
+      open_inbox(&shared.inbox, (down > 0) * TransposedLines::ReceivedBytes +
+                                    (across > 0) * StraightLines::ReceivedBytes);
+    }
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
@@ -195,36 +249,33 @@ struct QuantizeTiles {
     read_runs<In, Width, Aligned>(patch, x, step, params.x.strides[1], place.rows - place.row,
                                   column, params.columns,
                                   is_dense && top > 0 && top + Height < params.rows);
-    // The tile below writes the rest of each line's last sector, much later. Part of a sector is
-    // slow to write unless the cache holds the whole.
-    if (!IsSame<Transposed, Nothing> && params.shares_sectors && thread_index() < place.columns) {
-      prefetch_global(transposed_data + (place.left + thread_index()) * transposed.data.strides[0] +
-                      place.top + place.rows - 1);
-    }
+    if (HasTransposed && params.shares_sectors & 1) prefetch_last_sectors(transposed_target());
+    if (ClusterColumns > 1 && params.shares_sectors & 2) prefetch_last_sectors(straight_target());
+    if constexpr (Cluster > 1) wait_for_open_inboxes();
 
-    Shared& shared = *reinterpret_cast<Shared*>(shared_memory());
-    if constexpr (!IsSame<Straight, Nothing>) {
-      const i64 pitch = straight.data.strides[1], stride = Aligned ? 1 : straight.data.strides[0];
-      Out* origin = straight_data + place.top * pitch + place.left * stride;
+    const StraightLines straight_lines(shared.lines);
+    const TransposedLines transposed_lines(shared.lines + TransposedOffset);
+    if constexpr (HasStraight) {
       Run<Out, Width> runs[Height];
       quantize<Straight, false>(runs, straight, straight_scales, place, patch, shared);
-      if (Aligned || (straight.fit == Fit::Aligned && place.columns % Width == 0)) {
-        Out* first = origin + place.row * pitch + place.column;
+      const TileTarget<Out> target = straight_target();
+      const bool has_whole_runs = params.has_aligned_runs && place.columns % Width == 0;
+      if (ClusterColumns == 1 && (Aligned || has_whole_runs)) {
+        Out* first = target.origin + place.row * target.pitch + place.column;
         const int rows = place.column < place.columns ? place.rows - place.row : 0;
 #pragma unroll
         for (int row = 0; row < Height; ++row) {
-          if (row < rows) store_run<Out, Width>(first + row * pitch, 1, runs[row], WholeRun<Width>);
+          if (row >= rows) continue;
+          store_run<Out, Width>(first + row * target.pitch, 1, runs[row], WholeRun<Width>);
         }
       } else {
-        const StraightLines lines(shared.lines);
-        lines.put(place.row, place.column, runs);
+        straight_lines.put(place.row, place.column, runs);
         sync_block();
-        lines.store({origin, stride, pitch, straight.fit, place.rows, place.columns});
+        if (target.precedes) straight_lines.send(rank + 1, &shared.inbox);
+        if (ClusterColumns == 1) straight_lines.store(target);
       }
     }
-    if constexpr (!IsSame<Transposed, Nothing>) {
-      const i64 pitch = transposed.data.strides[0],
-                stride = Aligned ? 1 : transposed.data.strides[1];
+    if constexpr (HasTransposed) {
       if constexpr (HasBoth) {
         // What the first result made of the patch is not worth the registers to keep it.
 #pragma unroll
@@ -233,14 +284,15 @@ struct QuantizeTiles {
           row = bit_cast<Chunk>(Vector<i64, 2>{afresh(halves[0]), afresh(halves[1])});
         }
       }
-      const TransposedLines lines(shared.lines);
       Run<Out, Height> runs[Width];
       quantize<Transposed, true>(runs, transposed, transposed_scales, place, patch, shared);
-      lines.put(place.column, place.row, runs);
+      transposed_lines.put(place.column, place.row, runs);
       sync_block();
-      lines.store({transposed_data + place.left * pitch + place.top * stride, stride, pitch,
-                   Aligned ? Fit::Aligned : transposed.fit, place.columns, place.rows});
+      if (transposed_target().precedes) transposed_lines.send(rank + ClusterColumns, &shared.inbox);
     }
+    if constexpr (Cluster > 1) wait_for_inbox(&shared.inbox);
+    if constexpr (ClusterColumns > 1) straight_lines.store(straight_target());
+    if constexpr (HasTransposed) transposed_lines.store(transposed_target());
   }
 };
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ..dtypes import float32
-from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, merge_axes
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, memory_order, merge_axes
 from ..plugin import Target
 from ..problems import CopyProblem
 from .arguments import Address, Scalar, round_up
@@ -22,6 +22,7 @@ from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, walked
 _FEW_ELEMENTS = 2**16  # The caches serve so few in any order, sooner than a ragged tile is made.
 _LARGE_BYTES = 2**22
 _MOST_GROWTH = 8
+_LEAST_RELAID_ELEMENTS, _LEAST_SHARING = 2**20, 32  # Elements in all, and for each scale.
 _LEAST_FILL = 0.75  # Of square tiles.
 _LEAST_JOINED_ELEMENTS, _MOST_JOINED_COLUMNS = 2**23, 2**16
 
@@ -64,6 +65,10 @@ def copy_into(
     copy = Copy(source, out, effects or Effects(), VECTOR_BYTES // sizes[0])
     walk = copy.walk()
     across = copy.transposed_axis(walk)
+    if target and _gathers_scales(copy, walk[across or 0]):
+        copy = copy._replace(effects=_with_relaid_scales(copy, recipe, across))
+        walk = copy.walk()
+        across = copy.transposed_axis(walk)
     if target and (spans := _span_tiles(copy, walk, across, target)):
         return spans.launch(recipe, copy.types, copy.conversion, copy.effects.fill or 0)
     if target and _has_odd_dense_lines(copy, walk):
@@ -81,6 +86,26 @@ def copy_into(
     if not copy.has_aligned_lines(walk):
         copy = copy._replace(width=VECTOR_BYTES // max(sizes))
     return by_lines(copy, recipe, walk)
+
+
+def _gathers_scales(copy: Copy, along: Axis) -> bool:
+    """Whether each element of a run has a scale far from its neighbour's, which many runs need."""
+    scales, size = copy.effects.scales, copy.out.layout.size
+    if not scales or abs(along.strides[SCALES]) <= 1 or size < _LEAST_RELAID_ELEMENTS:
+        return False
+    is_shared = scales.operand.layout.size * _LEAST_SHARING <= size
+    return is_shared and copy.effects.extra(along, copy.width, aligned=False) == "Scales"
+
+
+def _with_relaid_scales(copy: Copy, recipe: Recipe, across: int | None) -> Effects:
+    """In scratch, in the order of the array along whose lines the runs lie."""
+    scales, lines = copy.effects.scales, (copy.source if across else copy.out).layout
+    assert scales
+    shape, order = scales.operand.layout.shape, memory_order(lines, range(lines.ndim))
+    layout = Layout.in_order(shape, float32, order)
+    relaid = Operand(recipe.scratch(layout.nbytes), layout)
+    copy_into(recipe, scales.operand, relaid)
+    return copy.effects._replace(scales=scales._replace(operand=relaid))
 
 
 def _span_tiles(

@@ -39,6 +39,7 @@ _CHOICES = (320, 256, 256), (320, 256, 128), (320, 128, 128), (136, 256, 256), (
 _SMALL_CHOICES = (64, 64, 64), (136, 64, 64)  # Tried first on small arrays, for more tiles.
 _LEAST_SPAN_BYTES, _LEAST_TILE_BYTES = 48, 2048
 _MOST_RANK = 4
+_FAR_MORE = 8
 _GROUP = 8  # As in the kernel.
 _GAP_SHIFTS = (31, *range(13, 6, -1))
 
@@ -268,6 +269,10 @@ class SpanTiles(NamedTuple):
             max(1, ceil_div(listed[axis].extent - self.overlap * (axis == first), self.step(axis)))
             for axis in order
         ]
+        # Tiles that read parts of one cache line should be close in time, unless those that write
+        # parts of one sector must be.
+        is_tall = counts[0] > _FAR_MORE * counts[1] > _FAR_MORE
+        goes_across = is_tall and bool(self.overlap or not self.slack)
 
         def count(axis: int | None, whole: int, per_place: int) -> Field:
             """An xk::SpanCopy::Count that is `whole` in a whole tile."""
@@ -304,6 +309,7 @@ class SpanTiles(NamedTuple):
             end=Address(address.slot, address.offset + end),
             tiles=tile_axes(counts[::-1]),
             cuts=Record([cut(first), cut(second)]),
+            goes_across=i32(goes_across),
             source_chunks=divisor(self.source_chunks),
             out_spans=divisor(self.span_count(OUT)),
             threads=i32(self.threads),

@@ -38,15 +38,14 @@ def by_tiles(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
     # A narrow matrix would leave most of such a tile empty.
     while rows >= 2 * max(walk[1].extent, _LEAST_SIDE) and columns < walk[0].extent:
         rows, columns = rows // 2, columns * 2
-    # As xk::StagingTile's. A tile of up to four times as many rows would read too many twice.
-    overlap = 2 * height
-    few_rows = 4 * overlap
+    # StagingTile::Overlap. A tile of up to four times as many rows would read too many twice.
+    sector_rows = 2 * height
+    few_rows = 4 * sector_rows
     # The lines that a thread stores must start alike, which limits a tile's rows.
     most_rows = min(_MOST_ROWS, threads if threads >= 2 * height**2 else few_rows)
     while columns >= 2 * max(walk[0].extent, _LEAST_SIDE) and rows < min(walk[1].extent, most_rows):
         rows, columns = rows * 2, columns // 2
-    if out_fit != Fit.MISALIGNED or rows <= few_rows:
-        overlap = 0
+    overlap = sector_rows if out_fit == Fit.MISALIGNED and rows > few_rows else 0
     down = ceil_div(max(1, walk[1].extent - overlap), rows - overlap)
     counts = [ceil_div(walk[0].extent, columns), down]
     # Sectors that two blocks share are written much faster if the blocks are neighbours.

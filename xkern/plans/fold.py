@@ -9,6 +9,7 @@ from ..plugin import Target
 from . import team_costs, teams, tiling_costs
 from .arguments import ceil_div
 from .copy import copy_into
+from .fold_columns import launch_columns
 from .fold_packed import launch_packed
 from .fold_relay import launch_relay
 from .fold_strips import launch_strips
@@ -28,14 +29,15 @@ _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they 
 def fold_lines(
     recipe: Recipe, fold: Fold, lines: Lines, target: Target, run: int | None = None
 ) -> None:
-    """Fold each run of `run` elements of each line. By default a line is one run."""
+    """Fold each run of `run` elements of each line, and write them. By default a line is one."""
+    assert lines.elements
     length = lines.x.layout.shape[-1]
     run = min(run or length, length)
     job = work(fold, lines, run)
     team = team_costs.fastest(job, target)
-    if lines.elements and length and (run == length or team.is_by_element):
+    if length and (run == length or team.is_by_element):
         seconds = team_costs.seconds_beside_tiles(team, job, target)
-        whole_runs, *rest = _as_whole_runs(lines, run)
+        whole_runs, *rest = as_whole_runs(lines, run)
         if tilings := _better_tiles(
             fold, whole_runs, seconds - len(rest) * _LEAST_TILE_SECONDS, target
         ):
@@ -53,7 +55,7 @@ def fold_lines(
     if team.runs == 1:
         return launch(recipe, fold, lines, run, team, target)
     if run < length:
-        for whole_runs in _as_whole_runs(lines, run):
+        for whole_runs in as_whole_runs(lines, run):
             fold_lines(recipe, fold, whole_runs, target)
         return None
 
@@ -62,12 +64,9 @@ def fold_lines(
     layout = partials(lines.x.layout, runs, fold.state, team)
     states = Operand(recipe.scratch(layout.nbytes), layout)
     launch(recipe, fold, Lines(lines.x, states=states), run, team, target, "Fold")
-    x = lines.x
-    if not lines.elements:  # One team is enough to finish a line.
-        x, run, runs = with_last_axes(x, (1, 1)), 1, 1
     # Every run of a line reads all of its states, and writes its one result.
     results = lines.results and with_last_axes(lines.results, (runs, 0))
-    finish = Lines(x, lines.elements, results, with_last_axes(states, (runs, 0)))
+    finish = Lines(lines.x, lines.elements, results, with_last_axes(states, (runs, 0)))
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
 
 
@@ -117,6 +116,8 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         strides = [*steps, side_by_side, *x.strides[:-1], *elements.strides[:-1]]
         chunked = aligned and gap == elements.strides[-1] == 1
         chunked &= not any(stride % width for stride in strides)
+        if not (chunked or lines.elements or lines.states):
+            chunked = ragged = gap == 1 and steps[0] > 0 and side_by_side >= width
     else:
         # The lines of both may start anywhere in a piece, so long as it is at the same place.
         shifts = [a - b for a, b in zip(x.strides, elements.strides, strict=True)]
@@ -143,6 +144,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         side_by_side=side_by_side if across and abs(gap) == 1 else 1,
         whole_lines=run == lines.x.layout.shape[-1] and not overlap,
         margin=margin if run == lines.x.layout.shape[-1] else None,
+        in_rows=across and gap == elements.strides[-1] == 1 and not walk.short_length,
         transposes=len({each.layout.fastest_axis for each in lines[:2] if each}) > 1,
     )
 
@@ -176,12 +178,15 @@ def launch(
     job = work(fold, lines, run)
     if team.packed_lines:
         return launch_packed(recipe, fold, lines, job, team)
+    if team.columns:
+        return launch_columns(recipe, fold, lines, run, team)
     if team.relayed:
         return launch_relay(recipe, fold, lines, job, team, target)
     if team.parts:
         return launch_strips(recipe, fold, lines, job, team, target)
+    assert team.width in (1, job.width)
     ladder_bytes = team.ladder_bytes(fold.state_bytes, target.lanes)
-    blocks = ceil_div(job.lines // team.lines, team.per_block) * team.cluster
+    blocks = ceil_div(team.count(job), team.per_block) * team.cluster
     stash = teams.stash_chunks(team, job), ladder_bytes
     makes_way = not team_costs.crowds(team, job, target)
     params = lines_params(fold, lines, run, team, stash, state_axis, makes_way)
@@ -191,6 +196,7 @@ def launch(
         "xk::FoldLines",
         fold.type,
         f"xk::Pass::{'Stash' if team.stashed else stage}",
+        job.ragged and team.lines > 1,
         team.across,
         team.width,
         team.steps,
@@ -203,7 +209,7 @@ def launch(
     )
 
 
-def _as_whole_runs(lines: Lines, run: int) -> Iterator[Lines]:
+def as_whole_runs(lines: Lines, run: int) -> Iterator[Lines]:
     """Each run as a line of its own: the full ones, and then any that is short."""
     full, short = divmod(lines.x.layout.shape[-1], run)
 

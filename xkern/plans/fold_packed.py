@@ -15,7 +15,7 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
     walk = Walk.of(lines, run)
     spacing = "ShortRuns" if walk.short_length else "Even" if pitch == work.packed_pitch else "Gaps"
     x_bytes, element_bytes = packed_bytes(team, work)
-    runs = walk.x.shape[-1] if walk.short_length else 1
+    runs = walk.x.shape[-1] if walk.short_length or walk.x.ndim > 1 else 1
     result_strides = walk.results.strides if walk.results else (0,)
     params = record(
         x=lines.x.address,

@@ -6,8 +6,8 @@ import math
 from typing import NamedTuple
 
 from ..dtypes import DTYPES, DType
-from ..layout import MAX_RANK, Layout, in_memory_order, memory_order
-from .arguments import Constant, Field, axes, ceil_div, i32, i64, record, strided
+from ..layout import MAX_RANK, VECTOR_BYTES, Layout, Shape, in_memory_order, memory_order
+from .arguments import Address, Constant, Field, axes, ceil_div, i32, i64, record, strided
 from .recipe import Operand
 from .teams import MAX_RUN, Team
 
@@ -83,9 +83,15 @@ class Walk(NamedTuple):
             dense = ((runs - 1) * run + self.short_length, run)[-ndim:]
             is_last = runs <= MAX_RUN and self.short_axis == ndim - 1
             return run if is_last and x == dense and elements in (None, x) else None
-        if not run or ndim != 1 or elements not in (None, (run,)):
+        if not run or not 1 <= ndim <= (2 if self.results else 1):
             return None
-        return x[0]
+        runs = self.x.shape[-1]
+
+        def spaced_by(pitch: int) -> Shape:
+            return (runs * pitch, pitch)[-ndim:]
+
+        is_even = x == spaced_by(x[-1]) and elements in (None, spaced_by(run))
+        return x[-1] if is_even and (ndim == 1 or runs <= MAX_RUN) else None
 
 
 def with_last_axes(operand: Operand, *last: tuple[int, int], skip: int = 0) -> Operand:
@@ -112,8 +118,9 @@ def lines_params(
 ) -> Field:
     """Those of xk::FoldLines after the first. `stash` is its slots and where it starts."""
     walk = Walk.of(lines, run)
-    count = walk.x.size // team.lines
-    shape = [*walk.x.shape[:-1], count // math.prod(walk.x.shape[:-1])]
+    *shape, side_by_side = walk.x.shape or (1,)
+    shape.append(ceil_div(side_by_side, team.lines))
+    address, (begin, end) = lines.x.address, lines.x.layout.span
 
     def gap(layout: Layout | None) -> int:
         return layout.strides[-1] if layout and layout.ndim else 0
@@ -133,8 +140,11 @@ def lines_params(
         strides=i64(*(step * team.stride for step in steps)),
         gaps=i64(gap(walk.results), gap(walk.states)),
         axes=axes(shape[1:], capacity=MAX_RANK - 1),
-        teams=i64(count),
+        teams=i64(math.prod(shape)),
         short_place=i64(shape[short_axis] - 1 if walk.short_length else -1),
+        side_by_side=i64(side_by_side),
+        lowest=Address(address.slot, address.offset + begin + VECTOR_BYTES),
+        highest=Address(address.slot, address.offset + end - 2 * VECTOR_BYTES),
         length=i32(run),
         short_axis=i32(len(shape) - 1 - short_axis if short_axis else MAX_RANK - 1),
         short_length=i32(walk.short_length),

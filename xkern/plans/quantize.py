@@ -21,14 +21,16 @@ from .fold import fold_lines, work
 from .fold_tiling import Grid
 from .fold_walk import Fold, Lines
 from .quantize_flat import is_best_flat, launch_flat
-from .quantize_tiles import SIDE, Result, Tiles, with_axis_last
+from .quantize_tiles import launch_tiles
+from .quantize_tiling import SIDE, Result, Tiles, with_axis_last
 from .recipe import Operand, Recipe, instantiate
-from .reduce import reduce_into, reduction, rows_to_join
+from .reduce import reduce_runs_into, rows_to_join
 from .slices import launch_in_slices
 from .walk import LEAST_TRANSPOSED, Axis, merged
 
 _THREADS = 256
 _FOLDED_BYTES = 256
+_LEAST_FILL = 0.75  # Of tiles, beside a fold that fits its own to the array.
 _LEAST_SCALE_BITS = 1 << 23
 
 
@@ -46,7 +48,7 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
     elif len(results) == 1:
         _quantize(recipe, x, results[0], target)
     elif tiles := Tiles.of(*_simplified(x, results)):
-        tiles.launch(recipe, target)
+        launch_tiles(recipe, tiles, target)
     elif not _both_by_one_scale(recipe, x, results, target):
         first, second = results
         _quantize(recipe, x, first, target)
@@ -74,7 +76,7 @@ def _both_by_one_scale(
     x, (first,) = _simplified(x, results[:1])
     multiplier = _find_multipliers(recipe, x, first, list(range(x.layout.ndim)), target)
     copy_into(recipe, results[0].scales, results[1].scales)
-    tiles._replace(multiplier=multiplier.address).launch(recipe, target)
+    launch_tiles(recipe, tiles._replace(multiplier=multiplier.address), target)
     return True
 
 
@@ -135,7 +137,7 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
         if _folds_best(job, x, result, tiles, has_grid, target):
             return fold_lines(recipe, fold, lines, target, block[along])
     if tiles and not tiles.are_wasted(target):
-        return tiles.launch(recipe, target)
+        return launch_tiles(recipe, tiles, target)
     return _in_two_reads(recipe, x, result, blocked, target)
 
 
@@ -161,6 +163,8 @@ def _folds_best(
     """With a grid, a fold can go by tiles of its own where it cannot go by chunks."""
     if _joins_rows(x, result, target):  # Two reads of chunks beat one by element.
         return team_costs.fastest(job, target).parts > 0
+    if tiles and job.across and has_grid and tiles.filled_share < _LEAST_FILL:
+        return True
     if tiles and tiles.are_full:
         # On shorter lines a fold's threads have too little to do.
         is_long = job.length * job.element_bytes >= _FOLDED_BYTES * (2 if job.ragged else 1)
@@ -196,12 +200,7 @@ def _find_multipliers(
         layout = Layout.dense(shape, float32)
         parts = Operand(recipe.scratch(layout.nbytes), layout)
         source, results = with_axis_last(absmax, along), with_axis_last(parts, along)
-        if shape[along] == 1:
-            whole = Operand(results.address, results.layout.with_axes(results.layout.axes[:-1]))
-            reduce_into(recipe, source, whole, "absmax", float32, target)
-        else:
-            fold = reduction("absmax", source.layout.dtype, float32, float32, everywhere=False)
-            fold_lines(recipe, fold, Lines(source, results=results), target, block[along])
+        reduce_runs_into(recipe, source, results, "absmax", block[along], target)
         absmax = parts
 
     count = absmax.layout.size

@@ -3,176 +3,188 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from ..dtypes import float32
-from ..layout import SECTOR_BYTES, VECTOR_BYTES, Shape
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, Shape
 from ..plugin import Target
-from .arguments import Address, Field, ceil_div, i32, i64, record, round_up, strided
-from .recipe import Operand, Recipe, instantiate
+from .arguments import Field, ceil_div, i32, i64, record, round_up, strided
+from .quantize_tiling import PATCH_ROWS, SIDE, Result, Tiles
+from .recipe import Recipe, instantiate
 from .slices import launch_in_slices, tile_axes
-from .walk import LEAST_TRANSPOSED, Fit, fit
+from .teams import powers
+from .walk import Fit, fit
 
-SIDE, _PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
-_AREA = SIDE * SIDE  # Of any tile.
 _WIDE, _TALL = (64, 256), (512, 32)
-_SHORT_SIDES = (32, 64)
 _UNIT_THREADS = 768  # What 80 registers each allow.
 # With fewer blocks running, neighbours write their parts of a sector closer together in time.
 _FEWER_UNIT_THREADS = 512
 # Bytes a second that one block keeps up with. Faster units need two, though registers get tight.
 _LONE_BLOCK_BANDWIDTH = 16e9
 _FAR_MORE = 4
-_WASTED_TILES = 6  # For each unit.
+_CLUSTER = (4, 2)  # Tiles down and across. More wait for each other longer than they save.
+_CLUSTER_FILL = 0.88
+_LEAST_CLUSTERED_CACHE = 1 / 4  # The share of it that x must exceed.
+_INBOX_BYTES = 8
 
 
-class Result(NamedTuple):
-    data: Operand
-    scales: Operand
-    block: Shape
+def launch_tiles(recipe: Recipe, tiles: Tiles, target: Target) -> None:
+    _Launch(tiles, target).add_to(recipe)
 
 
-def with_axis_last(operand: Operand, *last: int) -> Operand:
-    listed = operand.layout.axes
-    order = [axis for axis in range(len(listed)) if axis not in last] + list(last)
-    return Operand(operand.address, operand.layout.with_axes([listed[axis] for axis in order]))
+class _Launch:
+    """Its pairs are for down and across, as are the transposed and the straight result's lines."""
 
+    def __init__(self, tiles: Tiles, target: Target) -> None:
+        self.tiles, self.target = tiles, target
+        x, straight, transposed, _ = tiles
+        self.has_both = bool(straight and transposed)
+        self.width = VECTOR_BYTES // x.layout.dtype.size  # Of a thread's patch.
+        self.lines = (
+            transposed.data.layout.swapped if transposed else None,
+            straight.data.layout if straight else None,
+        )
+        self.fits = _fit(self.lines[0], VECTOR_BYTES), _fit(self.lines[1], self.width)
+        self.shares_sectors = [_starts_in_sectors(each) for each in self.lines]
+        streams = x.layout.nbytes > _LEAST_CLUSTERED_CACHE * target.cache_bytes
+        self.may_cluster = streams and target.cluster >= math.prod(_CLUSTER)
+        self.sides = tiles.narrow_sides or self.choose_sides()
+        self.counts = list(map(ceil_div, x.layout.shape[-2:], self.sides))
+        self.threads = math.prod(self.sides) // (PATCH_ROWS * self.width)
+        self.cluster = self.choose_cluster()
+        self.is_clustered = max(self.cluster) > 1
+        self.aligned = (
+            x.layout.shape[-1] % self.width == 0
+            and fit(x.layout, self.width) == self.fits[1] == Fit.ALIGNED
+            and (self.fits[0] == Fit.ALIGNED or self.cluster[0] > 1)
+        )
 
-class Tiles(NamedTuple):
-    """The last two axes are the tile's."""
-
-    x: Operand
-    straight: Result | None
-    transposed: Result | None
-    multiplier: Address | None = None  # For all of both, whose scales are then left alone.
-
-    @classmethod
-    def of(cls, x: Operand, results: Sequence[Result]) -> Tiles | None:
-        """None if the kernel cannot make these results."""
-        shape, last = x.layout.shape, x.layout.ndim - 1
-        written = [result.data.layout.fastest_axis for result in results]
-        blocked = {axis for each in results for axis, size in enumerate(each.block) if size > 1}
-        others = {*written, *blocked} - {last}
-        if not last or len(others) > 1 or len(set(written)) < len(written):
-            return None
-        down = others.pop() if others else last - 1
-        placed: dict[bool, Result] = {}
-        for (data, scales, block), fastest in zip(results, written, strict=True):
-            # A block that takes in a whole axis may as well take in the whole tile.
-            rows, columns = (
-                max(block[axis], SIDE) if block[axis] == shape[axis] else block[axis]
-                for axis in (down, last)
-            )
-            fills_a_cell = rows >= _PATCH_ROWS or columns * x.layout.dtype.size >= VECTOR_BYTES
-            if SIDE % rows or SIDE % columns or not fills_a_cell:
-                return None
-            arrays = (with_axis_last(each, down, last) for each in (data, scales))
-            placed[fastest == last] = Result(next(arrays), next(arrays), (rows, columns))
-        return cls(with_axis_last(x, down, last), placed.get(True), placed.get(False))
-
-    @property
-    def are_full(self) -> bool:
-        return min(self.x.layout.shape[-2:]) >= SIDE // 2
-
-    @property
-    def shares_sectors(self) -> bool:
-        """Whether tiles that lie above each other write parts of one, in the transposed result."""
-        if not self.transposed:
-            return False
-        stride, pitch = self.transposed.data.layout.strides[-2:]
-        alignment = self.transposed.data.layout.alignment
-        return stride == 1 and (pitch % SECTOR_BYTES > 0 or alignment < VECTOR_BYTES)
-
-    def are_wasted(self, target: Target) -> bool:
-        """Whether they are so many, and so empty, that several launches are quicker."""
-        *outer, rows, columns = self.x.layout.shape
-        count = math.prod(outer) * ceil_div(rows, SIDE) * ceil_div(columns, SIDE)
-        return min(rows, columns) < LEAST_TRANSPOSED and count > _WASTED_TILES * target.units
-
-    def sides(self, fits: Sequence[Fit]) -> tuple[int, int]:
-        """Of a tile, which is long along a narrow matrix, or along a lone misaligned result.
-
-        Fewer of that result's sectors are then written partly by one block and partly by the next.
-        """
-        rows, columns = self.x.layout.shape[-2:]
-        for side in _SHORT_SIDES:  # A narrow matrix would leave most of a square empty.
-            if columns <= side < SIDE < rows:
-                return _AREA // side, side
-            if rows <= side < SIDE < columns:
-                return side, _AREA // side
-        result = self.straight or self.transposed
-        if result and Fit.MISALIGNED in fits and not (self.straight and self.transposed):
-            down, across = result.block
-            if self.straight and down <= _WIDE[0] and columns > SIDE:
+    def choose_sides(self) -> tuple[int, int]:
+        """A tile that is long along a lone misaligned result shares fewer sectors with others."""
+        x, straight, transposed, _ = self.tiles
+        rows, columns = x.layout.shape[-2:]
+        if Fit.MISALIGNED in self.fits and not self.has_both:
+            if straight and straight.block[0] <= _WIDE[0] and columns > SIDE:
                 return _WIDE
-            if self.transposed and across <= _TALL[1] and rows > _TALL[0]:
+            suits_tall = transposed and transposed.block[1] <= _TALL[1] and rows > _TALL[0]
+            if suits_tall and not self.may_cluster:
                 return _TALL
         return SIDE, SIDE
 
-    def launch(self, recipe: Recipe, target: Target) -> None:
-        x, straight, transposed, _ = self
+    def choose_cluster(self) -> list[int]:
+        """Its tiles, whose blocks hand each other the parts of the sectors that they share."""
+
+        def well_filled(count: int, most: int) -> int:
+            sizes = powers(1, most)
+            return max(size for size in sizes if count >= _CLUSTER_FILL * round_up(count, size))
+
+        down, across = map(well_filled, self.counts, _CLUSTER)
+        sizes = max(down, min(2, self.counts[0])), across
+        listed = zip(sizes, self.shares_sectors, strict=True)
+        return [size if shares and self.may_cluster else 1 for size, shares in listed]
+
+    @property
+    def goes_down(self) -> bool:
+        """A sector's other part should be written soon, so the tile below must not lag far."""
+        can = self.is_clustered or (self.has_both and not self.aligned)
+        return can and self.shares_sectors[0] and self.counts[1] > _FAR_MORE * self.counts[0]
+
+    @property
+    def prefetches(self) -> int:
+        return self.shares_sectors[0]
+
+    @property
+    def unit_threads(self) -> int:
+        has_seams = Fit.MISALIGNED in self.fits or self.shares_sectors[0]
+        has_many = has_seams and (self.sides == (SIDE, SIDE) or self.has_both)
+        threads = _FEWER_UNIT_THREADS if has_many and not self.is_clustered else _UNIT_THREADS
+        if self.target.bandwidth / self.target.units > _LONE_BLOCK_BANDWIDTH:
+            return max(threads, 2 * self.threads)
+        return threads
+
+    @property
+    def shared_bytes(self) -> int:
+        """As the kernel's Shared, less the lines that this launch has no use for."""
+        (down, across), (_, straight, transposed, _) = self.sides, self.tiles
+        least_block = min(math.prod(self.block_of(each)) for each in (straight, transposed))
+        cells = self.threads * PATCH_ROWS + max(down, across)
+        floats = cells + down * across // least_block + self.threads // 32
+        lines = [0]
+        if straight and (not self.aligned or self.cluster[1] > 1):
+            lines.append(_lines_bytes(down, across, PATCH_ROWS, self.cluster[1] > 1))
+        if transposed:
+            lines.append(_lines_bytes(across, down, self.width, self.cluster[0] > 1))
+        start = round_up(_INBOX_BYTES + floats * float32.size, VECTOR_BYTES)
+        return start + (sum(lines) if self.is_clustered else max(lines))
+
+    def block_of(self, result: Result | None) -> Shape:
+        """A block is larger than a tile only along an axis that the tile takes whole."""
+        if self.tiles.multiplier or not result:
+            return self.sides
+        return tuple(map(min, result.block, self.sides))
+
+    def blocks_type(self, result: Result | None) -> str:
+        if self.tiles.multiplier:
+            return "xk::KnownScale"
+        rows, columns = self.block_of(result)
+        return f"xk::BlocksOf<{rows}, {columns}>" if result else "xk::Nothing"
+
+    def result_params(self, result: Result | None, lines: Layout | None) -> Field:
+        data = scales = strided(i64(0), ())
+        if result:
+            data, multiplier = result.data.field, self.tiles.multiplier
+            scales = strided(multiplier, ()) if multiplier else result.scales.field
+        return record(data=data, scales=scales, fit=i32(_fit(lines, VECTOR_BYTES)))
+
+    def add_to(self, recipe: Recipe) -> None:
+        x, straight, transposed, _ = self.tiles
         *outer, rows, columns = x.layout.shape
-        width = VECTOR_BYTES // x.layout.dtype.size
-        fits = [
-            fit(straight.data.layout, width) if straight else Fit.ALIGNED,
-            fit(transposed.data.layout.swapped, VECTOR_BYTES) if transposed else Fit.ALIGNED,
-        ]
-        aligned = {fit(x.layout, width), *fits} == {Fit.ALIGNED} and columns % width == 0
-        down, across = self.sides(fits)
-        counts = [ceil_div(rows, down), ceil_div(columns, across)]
-        # A sector's other part should be written soon, so the tile below must not be far behind.
-        has_both, is_wide = bool(straight and transposed), counts[1] > _FAR_MORE * counts[0]
-        goes_down = has_both and not aligned and self.shares_sectors and is_wide
-        counts = outer + counts[:: -1 if goes_down else 1]
+        clusters = list(map(ceil_div, self.counts, self.cluster))
+        counts = outer + clusters[:: -1 if self.goes_down else 1]
         params = record(
             x=x.field,
-            straight=self.result_params(straight, fits[0]),
-            transposed=self.result_params(transposed, fits[1]),
+            straight=self.result_params(straight, self.lines[1]),
+            transposed=self.result_params(transposed, self.lines[0]),
             tiles=tile_axes(counts),
             extents=i64(rows, columns),
-            shares_sectors=i32(self.shares_sectors),
-            goes_down=i32(goes_down),
+            has_aligned_runs=i32(self.fits[1] == Fit.ALIGNED),
+            shares_sectors=i32(self.prefetches),
+            goes_down=i32(self.goes_down),
         )
-        (out,) = {each.data.layout.dtype for each in (straight, transposed) if each}
-        threads = down * across // (_PATCH_ROWS * width)
-        has_many_seams = (down == across or has_both) and (
-            Fit.MISALIGNED in fits or self.shares_sectors
-        )
-        unit_threads = _FEWER_UNIT_THREADS if has_many_seams else _UNIT_THREADS
-        if target.bandwidth / target.units > _LONE_BLOCK_BANDWIDTH:
-            unit_threads = max(unit_threads, 2 * threads)
+        (out,) = {each.dtype for each in self.lines if each}
         kernel = instantiate(
             "xk_quantize_tiles",
             "kernels/quantize_tiles.h",
             "xk::QuantizeTiles",
             x.layout.dtype,
             out,
-            *(self.blocks_of(each, down, across) for each in (straight, transposed)),
-            aligned,
-            down,
-            across,
-            unit_threads,
+            *map(self.blocks_type, (straight, transposed)),
+            self.aligned,
+            *self.sides,
+            self.unit_threads,
+            *self.cluster,
         )
-        floats = 2 * threads * _PATCH_ROWS + max(down, across) + threads // 32
-        shared_bytes = round_up(floats * float32.size, VECTOR_BYTES)
-        if transposed or not aligned:
-            shared_bytes += down * across + max(down // _PATCH_ROWS, across // width) * VECTOR_BYTES
-        launch_in_slices(recipe, kernel, params, math.prod(counts), threads, shared_bytes)
-        recipe.add_to_summary(f"{'aligned' if aligned else 'ragged'} tiles of {down}x{across}")
-        recipe.tile = down, across
+        cluster = math.prod(self.cluster)
+        blocks = math.prod(counts) * cluster
+        launch_in_slices(recipe, kernel, params, blocks, self.threads, self.shared_bytes, cluster)
+        summary = "{} tiles of {}x{}".format("aligned" if self.aligned else "ragged", *self.sides)
+        recipe.add_to_summary(
+            summary + " in clusters of {}x{}".format(*self.cluster) * self.is_clustered
+        )
+        recipe.tile = self.sides
 
-    def blocks_of(self, result: Result | None, down: int, across: int) -> str:
-        if self.multiplier:
-            return "xk::KnownScale"
-        if not result:
-            return "xk::Nothing"
-        # A block is larger than a tile only along an axis that the tile takes whole.
-        return f"xk::BlocksOf<{min(result.block[0], down)}, {min(result.block[1], across)}>"
 
-    def result_params(self, result: Result | None, lies: Fit) -> Field:
-        data = scales = strided(i64(0), ())
-        if result:
-            data = result.data.field
-            scales = strided(self.multiplier, ()) if self.multiplier else result.scales.field
-        return record(data=data, scales=scales, fit=i32(lies))
+def _fit(lines: Layout | None, width: int) -> Fit:
+    return fit(lines, width) if lines else Fit.ALIGNED
+
+
+def _starts_in_sectors(lines: Layout | None) -> bool:
+    """Whether they are contiguous, and any starts inside a sector."""
+    if not lines or lines.strides[-1] != 1:
+        return False
+    pitches = (pitch for extent, pitch in lines.axes[:-1] if extent > 1)
+    return math.gcd(*pitches) % SECTOR_BYTES > 0 or lines.alignment < VECTOR_BYTES
+
+
+def _lines_bytes(lines: int, length: int, period: int, relays: bool) -> int:
+    """Of xk::QuantizedLines."""
+    return lines * (length + SECTOR_BYTES * relays) + lines // period * VECTOR_BYTES

@@ -10,7 +10,7 @@ from ..plugin import Target
 from ..problems import ReduceProblem
 from . import team_costs
 from .arguments import Address, ceil_div
-from .fold import launch, work
+from .fold import as_whole_runs, launch, work
 from .fold_axes import launch_over_axes, small_team
 from .fold_walk import Fold, Lines, partials
 from .recipe import Operand, Recipe
@@ -86,6 +86,21 @@ def reduce_into(
     rest = (math.prod(layout.shape[len(kept) :]), layout.strides[-1])
     parts = Operand(parts.address, layout.with_axes([*layout.axes[: len(kept)], rest]))
     return reduce_into(recipe, parts, out, op, accumulator, target)
+
+
+def reduce_runs_into(
+    recipe: Recipe, x: Operand, out: Operand, op: str, run: int, target: Target
+) -> None:
+    """Reduce each `run` elements along the last axis, in the type of `out`."""
+    accumulator, lines = out.layout.dtype, Lines(x, results=out)
+    if run < x.layout.shape[-1]:
+        fold = reduction(op, x.layout.dtype, accumulator, accumulator, False)
+        team = team_costs.fastest(work(fold, lines, run), target)
+        if team.runs == 1:
+            return launch(recipe, fold, lines, run, team, target)
+    for source, _, results, _ in as_whole_runs(lines, min(run, x.layout.shape[-1])):
+        assert results
+        reduce_into(recipe, source, results.view(results.layout.axes[:-1]), op, accumulator, target)
 
 
 def rows_to_join(x: Layout, target: Target) -> int:

@@ -18,6 +18,8 @@ from .teams import TILES_PER_UNIT, Team, Work, candidates, resident_threads, sha
 # Instructions of one thread, beside the fold's own.
 _START = 290.0
 _PER_CHUNK = 4.7
+_PER_LONE_ELEMENT = 10.0
+_PER_REALIGNED_CHUNK = 20.0
 _PER_PACKED_LINE = 93.0
 _PER_BANK_CONFLICT = 3.9
 _PER_MERGED_BYTE = 4.1
@@ -44,6 +46,10 @@ _STRADDLED_STORES = 1.5  # As many of those, if a team's stores keep meeting hal
 # What a state costs, in its own bytes: to reach the second launch, and for each run that reads it.
 _PASSED_STATES = 4.9
 _REREAD_STATES = 0.2
+
+# A small array is not worth a kernel for its length.
+_COLUMNS_START_SECONDS = 2e-6
+_COLUMNS_BANDWIDTH_SHARE, _SPLIT_SECTORS_BANDWIDTH_SHARE = 0.87, 0.75
 
 _RELAY_START_SECONDS = 4.5e-6
 _RELAY_BANDWIDTH_SHARE = 0.84
@@ -92,13 +98,15 @@ def seconds(team: Team, work: Work, target: Target) -> float:
         return _relay_seconds(work, target)
     if team.parts:
         return _strips_seconds(team, work, target)
+    if team.columns:
+        return _columns_seconds(work, target)
     length = max(1, team.run_length(work.length))
     runs = ceil_div(work.length, length) or 1
     if team.packed_lines:
         blocks = ceil_div(work.lines, team.packed_lines)
         instructions, loads = _packed_instructions(team, work), 1.0
     else:
-        blocks = ceil_div(work.lines // team.lines * runs, team.per_block) * team.cluster
+        blocks = ceil_div(team.count(work) * runs, team.per_block) * team.cluster
         instructions, loads = _instructions_and_loads(team, work, target, length, runs)
     resident = resident_threads(team, work, target) // team.threads
     memory = _bytes_moved(team, work, runs) / (_BANDWIDTH_SHARE * target.bandwidth * blocks)
@@ -136,6 +144,14 @@ def seconds_beside_tiles(team: Team, work: Work, target: Target) -> float:
     return total
 
 
+def _columns_seconds(work: Work, target: Target) -> float:
+    elements, splits_sectors = work.lines * work.length, work.written_bytes > 0
+    share = _SPLIT_SECTORS_BANDWIDTH_SHARE if splits_sectors else _COLUMNS_BANDWIDTH_SHARE
+    memory = elements * (work.element_bytes + work.written_bytes) / (share * target.bandwidth)
+    issue = elements * (work.instructions + _PER_LONE_ELEMENT) / (UNIT_ISSUE_RATE * target.units)
+    return _COLUMNS_START_SECONDS + max(memory, issue)
+
+
 def _relay_seconds(work: Work, target: Target) -> float:
     line_bytes = work.length * work.element_bytes
     missed = max(0, line_bytes / target.cache_bytes - _RELAY_HELD) / _RELAY_LOST
@@ -144,7 +160,8 @@ def _relay_seconds(work: Work, target: Target) -> float:
 
 
 def _strips_seconds(team: Team, work: Work, target: Target) -> float:
-    moved = work.lines * work.length * (work.element_bytes + work.written_bytes)
+    rows = team.stride * team.stashed  # Those that tiles lack cost as much as those they have.
+    moved = work.lines * rows * (work.element_bytes + work.written_bytes)
     filled = work.side_by_side / (strips_of(team, work) * team.per_block * team.width)
     waiting = (3 if work.margin else _LONE_STRIP) * team.parts / (TILES_PER_UNIT * target.units)
     overhead = (1 + _WAITING * waiting**2) * (1 + _PER_TILE / team.stashed)
@@ -158,7 +175,7 @@ def crowds(team: Team, work: Work, target: Target) -> bool:
     Beside a few long-lived clusters there is room for all of it. Over a series of such launches
     the units' shares drift apart, and the fullest sets the time.
     """
-    blocks = ceil_div(work.lines // team.lines, team.per_block) * team.cluster
+    blocks = ceil_div(team.count(work), team.per_block) * team.cluster
     is_long = work.length >= _LONG_LIVED_LOADS * team.capacity
     has_room = 2 * blocks <= target.units * (resident_threads(team, work, target) // team.threads)
     return team.cluster > 2 and is_long and has_room
@@ -188,6 +205,7 @@ def _instructions_and_loads(
         pieces = round_up(pieces, min(team.steps, 8))
     loads: float = 1 if team.stashed else ceil_div(pieces, team.steps)
     access = _PER_CHUNK * (team.width > 1) * (1 + bool(work.written_bytes))
+    access += _PER_REALIGNED_CHUNK * (work.ragged and team.lines > 1)
     fixed = _START + _ladder(team, work, target)
     instructions = fixed + pieces * (team.width * work.instructions + access)
     if runs > 1 and work.written_bytes:  # Each run starts again, and merges the states of all.

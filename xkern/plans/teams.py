@@ -22,6 +22,7 @@ _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being
 _HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
 _LIGHT_INSTRUCTIONS = 42  # Those of a plain softmax of doubles.
 _LEAST_THREADS, _USUAL_THREADS = 128, 256
+_HELD_OF_COLUMNS, _HELD_OF_WRITTEN_COLUMNS = 24, 12  # Elements, by a thread of xk::FoldColumns.
 _PACKED_BYTES = (8192, 16384, 24576)
 
 
@@ -37,13 +38,14 @@ class Work(NamedTuple):
     keeps_values: bool  # As xk::KeepsValues.
     across: bool  # Whether neighbours in memory are in different lines.
     width: int  # The elements that one access can take.
-    ragged: bool  # Whether lines have elements before or after their whole chunks.
+    ragged: bool  # Whether lines, or if `across` their rows, start or end between two chunks.
     packed_pitch: int | None  # Of rows that are not whole chunks, if they can go by shared memory.
     in_place: bool  # Whether what is written can take the input's place there.
     side_by_side: int  # How many lines are contiguous neighbours, if `across`.
     whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
     # The margin of xk::FoldStrips, which is 0 for aligned rows. None if it cannot take the job.
     margin: int | None = None
+    in_rows: bool = False  # Whether lines of one length are contiguous neighbours in both arrays.
     transposes: bool = False  # Whether the array that is written has another fastest axis.
     cluster_members: int = MAX_RUN  # The most in a team that streams its lines over a cluster.
 
@@ -62,6 +64,7 @@ class Team(NamedTuple):
     stashed: int = 0  # The chunks that a member holds in shared memory, beside those.
     relayed: bool = False  # Whether it folds one run and writes another, as xk::FoldRelay does.
     parts: int = 0  # Any number of blocks that share columns, as in xk::FoldStrips.
+    columns: int = 0  # Those that a lone member takes, as in xk::FoldColumns.
 
     @property
     def threads(self) -> int:
@@ -69,7 +72,7 @@ class Team(NamedTuple):
 
     @property
     def is_by_element(self) -> bool:
-        return self.width == 1 and not self.packed_lines
+        return self.width == 1 and not (self.packed_lines or self.columns)
 
     @property
     def shifts(self) -> list[int]:
@@ -89,6 +92,10 @@ class Team(NamedTuple):
     def capacity(self) -> int:
         """The elements of one line that the team holds at once."""
         return self.stride * (self.steps + self.stashed)
+
+    def count(self, work: Work) -> int:
+        """How many such teams take a run of each line."""
+        return work.lines // work.side_by_side * ceil_div(work.side_by_side, self.lines)
 
     def run_length(self, length: int) -> int:
         return min(length, round_up(ceil_div(length, self.runs), self.capacity))
@@ -118,6 +125,8 @@ class Team(NamedTuple):
     def summary(self) -> str:
         if self.packed_lines:
             return f"{self.members} threads for a row, {self.packed_lines} rows in shared memory"
+        if self.columns:
+            return f"a thread for {self.columns} columns of {self.steps} elements"
         if self.relayed:
             return f"{self.members} threads for each {self.capacity} of a row, reread from cache"
         if self.parts:
@@ -202,11 +211,13 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
         yield from _strip_teams(work, target)
     if work.packed_pitch is not None:
         yield from _packed_teams(work, target)
+    if work.in_rows and (work.width == 1 or work.ragged):
+        yield from _column_teams(work)
     for width, steps in _classes(work):
         shape = Team(work.across, width, steps, 1, 1)
         most = shape.most_threads(work)
         # Each of the first members takes one element of a ragged line's head or tail.
-        fewest = 2 * width if work.ragged and width > 1 else 1
+        fewest = 2 * width if work.ragged and width > 1 and not work.across else 1
         for members in powers(fewest, most):
             least = max(members, _LEAST_THREADS)
             for threads in powers(least, most if work.across else least):
@@ -243,11 +254,14 @@ def _classes(work: Work) -> list[tuple[int, int]]:
         # Only teams that are held to few members need more of each on their way.
         if not work.keeps_lines and work.cluster_members == MAX_RUN:
             counts = (4,)
+        if work.keeps_lines and work.length <= 2:  # A step that is left empty costs nearly as much.
+            counts = (2,)
     if work.keeps_values and work.width != 4:
         counts = tuple(steps for steps in counts if steps <= 4)  # 32 floats, or 8 doubles.
     chunks = [(work.width, steps) for steps in counts]
     # A short ragged line has too few chunks for the members that its edges need.
-    return chunks + elements if work.ragged and work.length < 16 * work.width else chunks
+    is_short = work.length < 16 * work.width
+    return chunks + elements if work.ragged and (is_short or work.across) else chunks
 
 
 def powers(low: int, high: int) -> list[int]:
@@ -267,6 +281,12 @@ def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
         rounds = span // (teams * line_bytes)
         if rounds and share <= (16 if _is_wide(work) else 32):
             yield Team(False, 1, steps, members, teams, packed_lines=rounds * teams)
+
+
+def _column_teams(work: Work) -> Iterator[Team]:
+    held = _HELD_OF_WRITTEN_COLUMNS if work.written_bytes else _HELD_OF_COLUMNS
+    if 0 < work.length <= held and work.side_by_side >= _LEAST_THREADS:
+        yield Team(True, 1, work.length, 1, _LEAST_THREADS, columns=held // work.length)
 
 
 def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
@@ -358,7 +378,7 @@ def _spacing_fits(team: Team, work: Work) -> bool:
 
 
 def _over_runs(team: Team, work: Work, target: Target) -> Iterator[Team]:
-    blocks = ceil_div(work.lines // team.lines, team.per_block)
+    blocks = ceil_div(team.count(work), team.per_block)
     most = min(ceil_div(work.length, team.capacity), _MOST_RUNS)
     fewest = max(2, ceil_div(2 * work.length, MAX_RUN))
     filling = target.units * resident_threads(team, work, target) // team.threads
@@ -369,6 +389,7 @@ def _over_runs(team: Team, work: Work, target: Target) -> Iterator[Team]:
 def resident_threads(team: Team, work: Work, target: Target) -> int:
     """On a unit, by an estimate of the registers that the kernel needs."""
     held = team.steps * (team.width if work.keeps_values else 4 if team.width > 1 else 1)
+    held *= 3 if work.ragged and team.lines > 1 else 1  # Each comes as two, with an address.
     registers = 24 + held + team.lines * work.state_bytes // 2 + 32 * (work.state_bytes > 8)
     most = 65536 // team.most_threads(work) // 8 * 8
     registers = most if team.stashed else min(round_up(registers, 8), most)

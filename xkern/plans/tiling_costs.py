@@ -236,7 +236,7 @@ def _with_few_conflicts(tiling: Tiling, target: Target, passes: int) -> Tiling:
         def best(side: Side) -> Side:
             if not side.pitch_step:
                 return side
-            return min(side, side.padded, key=lambda each: _bank_passes(tiling, each))
+            return min(side, side.padded, key=lambda each: _first_lanes_passes(tiling, each))
 
         return tiling._replace(x=best(tiling.x), elements=tiling.elements and best(tiling.elements))
 
@@ -247,12 +247,12 @@ def _with_few_conflicts(tiling: Tiling, target: Target, passes: int) -> Tiling:
 
 def _conflicts(tiling: Tiling, passes: int) -> float:
     """What they cost a thread, in instructions."""
-    extra = passes * (_bank_passes(tiling, tiling.x) - 1)
-    extra += _bank_passes(tiling, tiling.elements) - 1 if tiling.elements else 0
+    extra = passes * (_first_lanes_passes(tiling, tiling.x) - 1)
+    extra += _first_lanes_passes(tiling, tiling.elements) - 1 if tiling.elements else 0
     return _PER_BANK_PASS * extra * math.prod(tiling.sizes) / tiling.threads
 
 
-def _bank_passes(tiling: Tiling, side: Side) -> int:
+def _first_lanes_passes(tiling: Tiling, side: Side) -> int:
     """How many the first lanes need, for an element each."""
     (per_place, per_line, per_group), lines = side.shared_strides, tiling.lines
     offsets = []

@@ -35,6 +35,9 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("quantize_with_transpose", "23x65536", {}),
     ("quantize_with_transpose", "65536x4096", {"block": None}),
     ("quantize_with_transpose", "{}:float32", {}),
+    ("quantize_with_transpose", "16383x7167", {}),
+    ("quantize_with_transpose", "16383x7168", {}),
+    ("quantize", "16383x7167", {"block": (128, 128)}),
 ]
 
 

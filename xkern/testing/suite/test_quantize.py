@@ -87,6 +87,19 @@ class TestQuantize:
         quantize(device, x, block, view=view)
         quantize(device, x, block, out=view, scales=view)
 
+    @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+    @pytest.mark.parametrize("pitch", [164, 168, 176])
+    def test_ragged_results_whose_lines_are_aligned_to_less_than_a_sector(
+        self, device, pitch, dtype
+    ):
+        for x in (varied((161, 161), dtype), varied((160, 160), dtype)):
+            for turn in (lambda array: array, lambda array: array.T):
+                wide = xk.asarray(np.zeros((len(x), pitch), E4M3))
+                scale = xk.asarray(np.zeros((2, 2), np.float32))
+                out = xk.Quantized(turn(wide[:, : len(x)]), scale, (128, 128))
+                check_quantized(xk.quantize(xk.asarray(x), out=out), x)
+                assert not wide.numpy()[:, len(x) :].view(np.uint8).any()
+
     @each_block([(1, None), (128, 128), (16, 1)])
     @pytest.mark.parametrize(
         "types", [("float32", "int8"), ("float16", "float8_e5m2fnuz")], ids=str

@@ -1,0 +1,89 @@
+"""Which quantizations can be made from tiles of x, and how well those suit them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..layout import VECTOR_BYTES, Shape
+from ..plugin import Target
+from .arguments import Address, ceil_div, round_up
+from .recipe import Operand
+from .walk import LEAST_TRANSPOSED
+
+SIDE, PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
+_AREA = SIDE * SIDE  # Of any tile.
+_SHORT_SIDES = (32, 64)
+_WASTED_TILES = 6  # For each unit.
+
+
+class Result(NamedTuple):
+    data: Operand
+    scales: Operand
+    block: Shape
+
+
+def with_axis_last(operand: Operand, *last: int) -> Operand:
+    listed = operand.layout.axes
+    order = [axis for axis in range(len(listed)) if axis not in last] + list(last)
+    return Operand(operand.address, operand.layout.with_axes([listed[axis] for axis in order]))
+
+
+class Tiles(NamedTuple):
+    """The last two axes are the tile's."""
+
+    x: Operand
+    straight: Result | None
+    transposed: Result | None
+    multiplier: Address | None = None  # For all of both, whose scales are then left alone.
+
+    @classmethod
+    def of(cls, x: Operand, results: Sequence[Result]) -> Tiles | None:
+        """None if the kernel cannot make these results."""
+        shape, last = x.layout.shape, x.layout.ndim - 1
+        written = [result.data.layout.fastest_axis for result in results]
+        blocked = {axis for each in results for axis, size in enumerate(each.block) if size > 1}
+        others = {*written, *blocked} - {last}
+        if not last or len(others) > 1 or len(set(written)) < len(written):
+            return None
+        down = others.pop() if others else last - 1
+        placed: dict[bool, Result] = {}
+        for (data, scales, block), fastest in zip(results, written, strict=True):
+            # A block that takes in a whole axis may as well take in the whole tile.
+            rows, columns = (
+                max(block[axis], SIDE) if block[axis] == shape[axis] else block[axis]
+                for axis in (down, last)
+            )
+            fills_a_cell = rows >= PATCH_ROWS or columns * x.layout.dtype.size >= VECTOR_BYTES
+            if SIDE % rows or SIDE % columns or not fills_a_cell:
+                return None
+            arrays = (with_axis_last(each, down, last) for each in (data, scales))
+            placed[fastest == last] = Result(next(arrays), next(arrays), (rows, columns))
+        return cls(with_axis_last(x, down, last), placed.get(True), placed.get(False))
+
+    @property
+    def are_full(self) -> bool:
+        return min(self.x.layout.shape[-2:]) >= SIDE // 2
+
+    @property
+    def filled_share(self) -> float:
+        extents = zip(self.x.layout.shape[-2:], self.narrow_sides or (SIDE, SIDE), strict=True)
+        return math.prod(extent / round_up(extent, side) for extent, side in extents)
+
+    def are_wasted(self, target: Target) -> bool:
+        """Whether they are so many, and so empty, that several launches are quicker."""
+        *outer, rows, columns = self.x.layout.shape
+        count = math.prod(outer) * ceil_div(rows, SIDE) * ceil_div(columns, SIDE)
+        return min(rows, columns) < LEAST_TRANSPOSED and count > _WASTED_TILES * target.units
+
+    @property
+    def narrow_sides(self) -> tuple[int, int] | None:
+        """Of a tile that is long along a matrix which would leave most of a square empty."""
+        rows, columns = self.x.layout.shape[-2:]
+        for side in _SHORT_SIDES:
+            if columns <= side < SIDE < rows:
+                return _AREA // side, side
+            if rows <= side < SIDE < columns:
+                return side, _AREA // side
+        return None
