@@ -13,7 +13,7 @@ from xkern.runtime.choice import choose_plan
 from xkern.runtime.devices import find_target
 from xkern.testing.coverage import instance, line_kernels, line_problems
 
-BY_ELEMENT = re.compile(r"(true|false), 1, \d+, \d+>$|FoldColumns")
+BY_ELEMENT = re.compile(r"(true|false), 1, \d+, \d+>$|FoldShort")
 
 
 @pytest.mark.parametrize("arch", BUILDS)

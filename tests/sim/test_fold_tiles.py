@@ -1,5 +1,7 @@
 """Folds through tiles in shared memory, which only large arrays get unasked."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -98,6 +100,30 @@ def test_tiles_that_overlap_give_the_same_bits_in_place(device, whole_lines):
 def test_small_matrices_share_a_tile(device, whole_lines, view):
     with planned_by(tiles(lambda each: each.sizes[GROUPS] > 1, whole_lines)):
         softmax(device, spoilt((101, 19, 7), 1, "float32"), view, TIGHT, axis=1)
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2, 2, 4801), 1), ((15, 601), 0), ((901, 3, 7), 1), ((3, 2901, 3), 2)],
+    ids=str,
+)
+def test_short_lines_in_each_fold(device, shape, axis, view):
+    in_short_tiles = tiles(lambda each: each.is_short)
+    with planned_by(in_short_tiles):
+        softmax(device, spoilt(shape, axis, "bfloat16"), view, DENSE._replace(offset=1), axis=axis)
+    block = tuple(None if each == axis else 1 for each in range(len(shape)))
+    with planned_by(in_short_tiles), mock.patch("xkern.plans.quantize._folds_best"):
+        quantize(device, varied(shape), block, view, TIGHT)
+
+
+@pytest.mark.parametrize(("dtype", "softcap"), [("bfloat16", 3), ("float64", None)])
+def test_short_lines_that_keep_their_values_in_place(device, dtype, softcap):
+    x = spoilt((3, 4701), 0, dtype)
+    array = place(x, device, DENSE)
+    with planned_by(tiles(lambda each: each.is_short)):
+        xk.softmax(array, axis=0, softcap=softcap, out=array)
+    check_softmax(array.numpy(), x, axis=0, softcap=softcap)
 
 
 @each_pass

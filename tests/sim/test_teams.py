@@ -31,7 +31,7 @@ def a_few_of_each_kind(candidates, count):
             team.stashed > 0,
             team.relayed,
             team.parts > 0,
-            team.columns > 0,
+            team.short_lines > 0,
         )
         kind = (team.width, team.steps, team.cluster, *ways)
         kinds.setdefault(kind, []).append(team)
@@ -180,31 +180,21 @@ class TestStrips:
 @pytest.mark.parametrize(
     "view", [TIGHT, DENSE._replace(pitch="odd", offset=3)], ids=["dense", "odd"]
 )
-class TestOddColumns:
-    # The last block has a part of one thread's columns, or of all of them.
-    each_short_shape = pytest.mark.parametrize(
-        "shape", [(2, 2, 801), (3, 1023), (2, 11, 129)], ids=str
+class TestOddReductions:
+    @pytest.mark.parametrize(
+        ("shape", "axis"),
+        [((2, 2, 801), 1), ((23, 131), 0), ((3, 5, 70, 3, 7), 3), ((41, 45, 3), 2), ((3,), 0)],
+        ids=str,
     )
+    def test_short_lines_of_which_a_thread_takes_several(
+        self, device, with_each_team, shape, axis, view
+    ):
+        x = integers(shape, "int32")
+        with_each_team(lambda: reduce(device, x, "min", axis, view), lambda team: team.short_lines)
 
-    @pytest.fixture
-    def several_for_a_thread(self, with_each_team):
-        return lambda call: with_each_team(call, lambda team: team.columns)
-
-    @each_short_shape
-    def test_short_ones_in_each_fold(self, device, several_for_a_thread, shape, view):
-        x = mostly_masked(shape, -2).astype(bfloat16.numpy)
-        x[..., 0], x[..., 1, -1] = -np.inf, np.nan
-        several_for_a_thread(lambda: softmax(device, x, view, view, axis=-2))
-        several_for_a_thread(lambda: reduce(device, integers(shape, "int32"), "min", -2, view))
-
-    @pytest.mark.parametrize(("dtype", "softcap"), [("bfloat16", 3), ("float64", None)])
-    def test_short_ones_that_keep_values(self, device, several_for_a_thread, dtype, softcap, view):
-        x = mostly_masked((3, 701), 0).astype(DTYPES[dtype].numpy)
-        several_for_a_thread(lambda: softmax(device, x, view, view, axis=0, softcap=softcap))
-
-    @pytest.mark.parametrize("block", [(None, 1), (3, 1)], ids=str)
-    def test_short_ones_that_are_quantized(self, device, several_for_a_thread, block, view):
-        several_for_a_thread(lambda: quantize(device, varied((2, 6, 601)), block, view, view, view))
+    def test_short_runs_that_are_reduced_for_their_scales(self, device, with_each_team, view):
+        x = varied((40, 603))
+        with_each_team(lambda: quantize(device, x, (5, 3), view), lambda team: team.short_lines)
 
     @pytest.mark.parametrize("dtype", ["float16", "int32", "float64"])
     @pytest.mark.parametrize("shape", [(150, 9), (3, 37, 71), (1, 2, 17)], ids=str)

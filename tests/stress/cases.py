@@ -211,7 +211,7 @@ FOLDS = {
     "a few odd axes": Case(summed((5, 3, 7, 9), (0, 2))),
     "odd axes over a cluster": Case(summed((301, 2, 67), (0, 2))),
     "ragged chunks of columns": Case(summed((300, 21), 0), team(lambda each: each.width > 1)),
-    "short columns": Case(softened((2, 3, 601), axis=1), team(lambda each: each.columns)),
+    "short columns": Case(summed((2, 3, 601), 1), team(lambda each: each.short_lines)),
     "odd columns": Case(summed((300, 7), 0, "int32", op="max")),
     "joined rows": Case(summed((4099, 3), 0, "float16"), with_facts(cache_bytes=0)),
     "runs": Case(shared((2, 9001), 4000)),
@@ -235,6 +235,7 @@ FOLDS = {
     "packed runs": Case(shared((9, 301), 45), PACKED),
     "aligned strips": Case(softened((1100, 144), axis=0), IN_STRIPS),
     "tiles of whole matrices": Case(softened((90, 19, 19), axis=1), tiles()),
+    "tiles of short lines": Case(softened((2, 3, 4601), axis=1), tiles()),
     "tiles that overlap": Case(
         softened((45, 701), view=TURNED, axis=0), tiles(lambda each: any(each.overlaps))
     ),

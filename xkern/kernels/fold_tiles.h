@@ -12,7 +12,8 @@
 
 namespace xk {
 
-template <class Fold, Pass pass, int BlockThreads>
+// Unless ShortLength is 0, the lines have so many places, and one thread takes each.
+template <class Fold, Pass pass, int BlockThreads, int ShortLength>
 struct FoldTiles {
   static constexpr int Threads = BlockThreads;
   static constexpr int BlocksPerUnit = (sizeof(typename Fold::State) > 8 ? 512 : 1024) / Threads;
@@ -223,6 +224,51 @@ struct FoldTiles {
     }
   }
 
+  XK_DEVICE static void fold_short_lines(const Params& params, const Tile& tile, const In* x,
+                                         Element* elements, const Fold& fold) {
+    const u32 count = tile.sizes[Groups] * params.group_lines.value;
+#pragma unroll 1
+    for (u32 index = thread_index(); index < count; index += Threads) {
+      u32 group = index;
+      const u32 line = params.group_lines.take(group);
+      if (line >= tile.sizes[Lines]) continue;
+      const auto &read = params.x.shared_strides, &written = params.elements.shared_strides;
+      Share<Fold, 1, ShortLength, false, ShortLength> share;
+      share.count = ShortLength;
+      share.take(x + int(line * read[Lines] + group * read[Groups]), read[Places]);
+      State state = share.start(fold);
+      share.survey(&state, fold);
+      share.add_to(&state, fold);
+      const Summary summary = share.summarize(state, state, fold);
+      if constexpr (!IsSame<Result, Nothing>) {
+        const i64 at = line * params.results.line_stride + group * params.results.group_stride;
+        if (line < tile.own[Lines]) tile.results[at] = fold.result(summary);
+      }
+      Element* first = elements + int(line * written[Lines] + group * written[Groups]);
+      share.store(first, written[Places], &summary, fold);
+    }
+  }
+
+  XK_DEVICE static void fold_lines(const Params& params, const Tile& tile, const In* x,
+                                   Element* elements, const Fold& fold, State* slots,
+                                   const ClusterExchange<State>& exchange) {
+    const bool is_in_lanes = pass != Pass::Finish && params.layers == 1 && exchange.blocks == 1;
+    if (pass != Pass::Finish && !is_in_lanes) {
+      for_each_part(params, tile, [&](const Part& part) {
+        const State state = folded(params, tile, part, x, fold);
+        const bool leads = part.member == part.layer << params.lane_shift;
+        if (leads && part.layer < params.layers)
+          slots[part.layer * params.lines.value + part.number] = state;
+      });
+      merge_layers(slots, params.lines.value, params.layers, Threads, MergeOf<Fold>{fold},
+                   exchange);
+    }
+    for_each_part(params, tile, [&](const Part& part) {
+      const State state = is_in_lanes ? folded(params, tile, part, x, fold) : slots[part.number];
+      finish(params, tile, part, x, elements, state, fold);
+    });
+  }
+
   XK_DEVICE static void load(const Array<In>& array, const Tile& tile, In* shared) {
     const int rows = reach(tile.sizes, array.adds_rows),
               length = reach(tile.sizes, array.adds_length);
@@ -264,22 +310,11 @@ struct FoldTiles {
     }
     load(params.x, tile, x);
     sync_block();
-
-    const bool is_in_lanes = pass != Pass::Finish && params.layers == 1 && exchange.blocks == 1;
-    if (pass != Pass::Finish && !is_in_lanes) {
-      for_each_part(params, tile, [&](const Part& part) {
-        const State state = folded(params, tile, part, x, fold);
-        const bool leads = part.member == part.layer << params.lane_shift;
-        if (leads && part.layer < params.layers)
-          slots[part.layer * params.lines.value + part.number] = state;
-      });
-      merge_layers(slots, params.lines.value, params.layers, Threads, MergeOf<Fold>{fold},
-                   exchange);
+    if constexpr (ShortLength > 0) {
+      fold_short_lines(params, tile, x, elements, fold);
+    } else {
+      fold_lines(params, tile, x, elements, fold, slots, exchange);
     }
-    for_each_part(params, tile, [&](const Part& part) {
-      const State state = is_in_lanes ? folded(params, tile, part, x, fold) : slots[part.number];
-      finish(params, tile, part, x, elements, state, fold);
-    });
     if constexpr (pass != Pass::Fold) {
       sync_block();
       if constexpr (IsCrowded) {

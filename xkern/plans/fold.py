@@ -9,9 +9,9 @@ from ..plugin import Target
 from . import team_costs, teams, tiling_costs
 from .arguments import ceil_div
 from .copy import copy_into
-from .fold_columns import launch_columns
 from .fold_packed import launch_packed
 from .fold_relay import launch_relay
+from .fold_short import launch_short, sheet_lines
 from .fold_strips import launch_strips
 from .fold_tiles import launch_tiles
 from .fold_tiling import PLACES, Grid, Tiling
@@ -144,7 +144,7 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         side_by_side=side_by_side if across and abs(gap) == 1 else 1,
         whole_lines=run == lines.x.layout.shape[-1] and not overlap,
         margin=margin if run == lines.x.layout.shape[-1] else None,
-        in_rows=across and gap == elements.strides[-1] == 1 and not walk.short_length,
+        sheet_lines=sheet_lines(walk),
         transposes=len({each.layout.fastest_axis for each in lines[:2] if each}) > 1,
     )
 
@@ -178,8 +178,8 @@ def launch(
     job = work(fold, lines, run)
     if team.packed_lines:
         return launch_packed(recipe, fold, lines, job, team)
-    if team.columns:
-        return launch_columns(recipe, fold, lines, run, team)
+    if team.short_lines:
+        return launch_short(recipe, fold, lines, run, team)
     if team.relayed:
         return launch_relay(recipe, fold, lines, job, team, target)
     if team.parts:

@@ -72,6 +72,7 @@ def launch_tiles(recipe: Recipe, fold: Fold, lines: Lines, tiling: Tiling, stage
         fold.type,
         f"xk::Pass::{stage}",
         tiling.threads,
+        tiling.sizes[PLACES] * tiling.is_short,
         prelude=f"#include <{fold.header}>",
     )
     recipe.add_to_summary(tiling.summary)

@@ -125,6 +125,7 @@ class Tiling(NamedTuple):
     # A line's team has this many neighbouring lanes, in each of this many layers.
     lanes: int = 1
     layers: int = 1
+    is_short: bool = False  # Whether a thread takes a whole line, in a kernel for its length.
 
     @classmethod
     def of(
@@ -171,6 +172,7 @@ class Tiling(NamedTuple):
     def offsets(self) -> tuple[int, int, int]:
         """In shared memory: of x, of the elements, and of its end."""
         states = self.lines * (self.layers + (self.cluster if self.cluster > 1 else 0))
+        states *= not self.is_short
         start = round_up(INBOX_BYTES + states * self.grid.state_bytes, CACHE_LINE_BYTES)
         end = start + self.x.shared_bytes
         if not self.elements or self.grid.shares_room:

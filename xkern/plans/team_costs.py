@@ -18,7 +18,7 @@ from .teams import TILES_PER_UNIT, Team, Work, candidates, resident_threads, sha
 # Instructions of one thread, beside the fold's own.
 _START = 290.0
 _PER_CHUNK = 4.7
-_PER_LONE_ELEMENT = 10.0
+_PER_SHORT_LINE, _PER_SHORT_ELEMENT = 25.0, 3.0
 _PER_REALIGNED_CHUNK = 20.0
 _PER_PACKED_LINE = 93.0
 _PER_BANK_CONFLICT = 3.9
@@ -48,8 +48,8 @@ _PASSED_STATES = 4.9
 _REREAD_STATES = 0.2
 
 # A small array is not worth a kernel for its length.
-_COLUMNS_START_SECONDS = 2e-6
-_COLUMNS_BANDWIDTH_SHARE, _SPLIT_SECTORS_BANDWIDTH_SHARE = 0.87, 0.75
+_SHORT_START_SECONDS = 2e-6
+_SHORT_BANDWIDTH_SHARE = 0.87
 
 _RELAY_START_SECONDS = 4.5e-6
 _RELAY_BANDWIDTH_SHARE = 0.84
@@ -98,8 +98,8 @@ def seconds(team: Team, work: Work, target: Target) -> float:
         return _relay_seconds(work, target)
     if team.parts:
         return _strips_seconds(team, work, target)
-    if team.columns:
-        return _columns_seconds(work, target)
+    if team.short_lines:
+        return _short_seconds(team, work, target)
     length = max(1, team.run_length(work.length))
     runs = ceil_div(work.length, length) or 1
     if team.packed_lines:
@@ -144,12 +144,12 @@ def seconds_beside_tiles(team: Team, work: Work, target: Target) -> float:
     return total
 
 
-def _columns_seconds(work: Work, target: Target) -> float:
-    elements, splits_sectors = work.lines * work.length, work.written_bytes > 0
-    share = _SPLIT_SECTORS_BANDWIDTH_SHARE if splits_sectors else _COLUMNS_BANDWIDTH_SHARE
-    memory = elements * (work.element_bytes + work.written_bytes) / (share * target.bandwidth)
-    issue = elements * (work.instructions + _PER_LONE_ELEMENT) / (UNIT_ISSUE_RATE * target.units)
-    return _COLUMNS_START_SECONDS + max(memory, issue)
+def _short_seconds(team: Team, work: Work, target: Target) -> float:
+    taken = round_up(work.sheet_lines, team.threads * team.short_lines) / work.sheet_lines
+    memory = work.length * work.element_bytes / (_SHORT_BANDWIDTH_SHARE * target.bandwidth)
+    instructions = _PER_SHORT_LINE + work.length * (work.instructions + _PER_SHORT_ELEMENT)
+    issue = taken * instructions / (UNIT_ISSUE_RATE * target.units)
+    return _SHORT_START_SECONDS + work.lines * max(memory, issue)
 
 
 def _relay_seconds(work: Work, target: Target) -> float:

@@ -22,7 +22,7 @@ _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being
 _HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
 _LIGHT_INSTRUCTIONS = 42  # Those of a plain softmax of doubles.
 _LEAST_THREADS, _USUAL_THREADS = 128, 256
-_HELD_OF_COLUMNS, _HELD_OF_WRITTEN_COLUMNS = 24, 12  # Elements, by a thread of xk::FoldColumns.
+_HELD_OF_SHORT_LINES = 24  # Elements, by a thread of xk::FoldShort.
 _PACKED_BYTES = (8192, 16384, 24576)
 
 
@@ -45,7 +45,7 @@ class Work(NamedTuple):
     whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
     # The margin of xk::FoldStrips, which is 0 for aligned rows. None if it cannot take the job.
     margin: int | None = None
-    in_rows: bool = False  # Whether lines of one length are contiguous neighbours in both arrays.
+    sheet_lines: int = 0  # Of xk::FoldShort, if it can take the job.
     transposes: bool = False  # Whether the array that is written has another fastest axis.
     cluster_members: int = MAX_RUN  # The most in a team that streams its lines over a cluster.
 
@@ -64,7 +64,7 @@ class Team(NamedTuple):
     stashed: int = 0  # The chunks that a member holds in shared memory, beside those.
     relayed: bool = False  # Whether it folds one run and writes another, as xk::FoldRelay does.
     parts: int = 0  # Any number of blocks that share columns, as in xk::FoldStrips.
-    columns: int = 0  # Those that a lone member takes, as in xk::FoldColumns.
+    short_lines: int = 0  # Those that a lone member takes, as in xk::FoldShort.
 
     @property
     def threads(self) -> int:
@@ -72,7 +72,7 @@ class Team(NamedTuple):
 
     @property
     def is_by_element(self) -> bool:
-        return self.width == 1 and not (self.packed_lines or self.columns)
+        return self.width == 1 and not self.packed_lines
 
     @property
     def shifts(self) -> list[int]:
@@ -125,8 +125,8 @@ class Team(NamedTuple):
     def summary(self) -> str:
         if self.packed_lines:
             return f"{self.members} threads for a row, {self.packed_lines} rows in shared memory"
-        if self.columns:
-            return f"a thread for {self.columns} columns of {self.steps} elements"
+        if self.short_lines:
+            return f"a thread for {self.short_lines} lines of {self.steps} elements"
         if self.relayed:
             return f"{self.members} threads for each {self.capacity} of a row, reread from cache"
         if self.parts:
@@ -211,8 +211,8 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
         yield from _strip_teams(work, target)
     if work.packed_pitch is not None:
         yield from _packed_teams(work, target)
-    if work.in_rows and (work.width == 1 or work.ragged):
-        yield from _column_teams(work)
+    if work.sheet_lines and (work.width == 1 or work.ragged):
+        yield from _short_teams(work)
     for width, steps in _classes(work):
         shape = Team(work.across, width, steps, 1, 1)
         most = shape.most_threads(work)
@@ -283,10 +283,12 @@ def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
             yield Team(False, 1, steps, members, teams, packed_lines=rounds * teams)
 
 
-def _column_teams(work: Work) -> Iterator[Team]:
-    held = _HELD_OF_WRITTEN_COLUMNS if work.written_bytes else _HELD_OF_COLUMNS
-    if 0 < work.length <= held and work.side_by_side >= _LEAST_THREADS:
-        yield Team(True, 1, work.length, 1, _LEAST_THREADS, columns=held // work.length)
+def _short_teams(work: Work) -> Iterator[Team]:
+    # Each load of a wave would otherwise meet many lines of the cache.
+    is_close = work.across or work.length * work.element_bytes <= VECTOR_BYTES
+    if is_close and 0 < work.length <= _HELD_OF_SHORT_LINES:
+        count = _HELD_OF_SHORT_LINES // work.length
+        yield Team(work.across, 1, work.length, 1, _LEAST_THREADS, short_lines=count)
 
 
 def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:

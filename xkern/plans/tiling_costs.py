@@ -24,11 +24,13 @@ _TILES_PER_UNIT = (8, 4, 3)  # Tried where the lines do not settle a tile's size
 _LEAST_TILE_BYTES = 2048
 _MOST_LINES = 2048
 _LEAST_FOLDED_PLACES = 96  # This keeps the states of a first pass small.
+_MOST_SHORT_PLACES = 15
 _ROUND = 8  # As FoldTiles::Steps.
 
 # Instructions of one thread.
 _START = 400.0
 _PER_TURN = 190.0  # For each pass over a part of a line.
+_PER_SHORT_LINE = 40.0
 _PER_RUNG = 20.0
 _PER_ELEMENT = 1.1  # In each pass, beside the fold's own.
 _PER_BANK_PASS = 4.0
@@ -143,7 +145,10 @@ def whole_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
             least = 1 if is_matrix else _LEAST_TILE_BYTES // grid.x.dtype.size
             if least <= places * width * depth <= most:
                 tilings = _with_any_overlap(grid, (places, width, depth), cluster)
-                yield from (each for each in tilings if each.counts[PLACES] == cluster)
+                is_short = cluster == 1 and length <= _MOST_SHORT_PLACES
+                for each in tilings:
+                    if each.counts[PLACES] == cluster:
+                        yield each._replace(is_short=is_short)
 
 
 def partial_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
@@ -158,6 +163,8 @@ def partial_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
 
 def _manned(tiling: Tiling, threads: int, passes: int, lanes: int = 0) -> Tiling:
     """With the teams that take the fewest instructions. By default few lines get many lanes."""
+    if tiling.is_short:
+        return tiling._replace(threads=threads)
     lanes = lanes or (BANKS if tiling.lines * BANKS <= threads else 1)
     counts = {max(1, turns * threads // (tiling.lines * lanes)) for turns in (1, 2)}
     options = [
@@ -168,6 +175,9 @@ def _manned(tiling: Tiling, threads: int, passes: int, lanes: int = 0) -> Tiling
 
 def _folding_instructions(tiling: Tiling, passes: int) -> float:
     members, grid = tiling.lanes * tiling.layers, tiling.grid
+    if tiling.is_short:
+        line = _PER_SHORT_LINE + tiling.sizes[PLACES] * (passes * _PER_ELEMENT + grid.instructions)
+        return ceil_div(tiling.lines, tiling.threads) * line
     merged = tiling.layers * (tiling.layers > 1) + 2 * tiling.cluster * (tiling.cluster > 1)
     share = round_up(ceil_div(tiling.sizes[PLACES], members), _ROUND)
     turn = _PER_TURN * (passes if merged else 1) + _PER_RUNG * math.log2(tiling.lanes)
