@@ -84,6 +84,53 @@ def test_lines_that_are_joined_under_what_their_columns_share(device, monkeypatc
     assert_same_bits(result, x * multiplier)
 
 
+@pytest.mark.parametrize(
+    ("shape", "block"),
+    [
+        ((7, 5001, 2), (None, 1)),
+        ((35001, 2), (1, None)),
+        ((2, 3, 301, 51), (128, 1)),
+        ((3301, 21), (3, 5)),
+    ],
+    ids=str,
+)
+def test_short_dense_lines_whose_elements_each_look_up_a_scale(device, shape, block):
+    x = varied(shape)
+    with xk.use("cpu"):
+        q = xk.quantize(x, block=block)
+    scale = place(q.scale, device, TIGHT)
+    given = xk.Quantized(place(q.data, device, TIGHT), scale, block)
+    assert "one line" in xk.explain(xk.dequantize, given).plan.summary
+    assert_same_bits(xk.dequantize(given), dequantized(q))
+    assert_same_bits(xk.quantize(place(x, device, TIGHT), block=block, scale=scale).data, q.data)
+
+
+@pytest.mark.parametrize(
+    ("given", "padded"),
+    [
+        ((1001, 2), (1008, 2)),
+        ((2, 999, 2, 3), (3, 1000, 2, 3)),
+        ((1, 3), (999, 3)),
+        ((5, 1, 2), (6, 9, 2)),
+    ],
+    ids=str,
+)
+def test_whole_lines_of_padding_are_the_end_of_one_line(device, given, padded):
+    for view in (TIGHT, ODD, TIGHT._replace(steps=(-1, -1)), TIGHT._replace(order=(-1, -2))):
+        copy(device, counted(given), padded, view, view, fill=7)
+    (step,) = xk.explain(xk.copy, counted(given), shape=padded).plan.steps
+    assert step.geometry.grid[0] <= 1 + np.prod(padded) // 1000
+
+
+@pytest.mark.parametrize("shape", [(20001, 3), (3, 20001)], ids=str)
+def test_both_results_of_a_matrix_that_would_leave_tiles_empty(device, monkeypatch, shape):
+    monkeypatch.setattr("xkern.plans.quantize_tiling._WASTED_TILES", 0)
+    x = varied(shape)
+    assert "then" in xk.explain(xk.quantize_with_transpose, x).plan.summary
+    for result, values in zip(xk.quantize_with_transpose(x), (x, x.T), strict=True):
+        check_quantized(result, values)
+
+
 @pytest.mark.parametrize("columns", [272, 261])
 @pytest.mark.parametrize("transposes", [False, True])
 def test_scales_that_are_relaid_along_the_lines(device, monkeypatch, columns, transposes):

@@ -292,6 +292,7 @@ COPIES = {
     "a scale for a run": Case(unscaled((9, 304), (1, 128))),
     "scaled lines as one": Case(unscaled((517, 129), (1, 128))),
     "a scale for each element": Case(unscaled((9, 301), (None, 1))),
+    "short scaled lines as one": Case(unscaled((3301, 21), (3, 5))),
     "quantized rows": Case(scaled((5, 1001), (1, None))),
     "relayed quantized rows": Case(scaled((3, 20001), (1, None)), RELAYED),
     "flat quantized runs": Case(scaled((70, 301), (1, 32))),

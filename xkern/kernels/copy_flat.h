@@ -127,4 +127,41 @@ class FlatScales : public OverPieces<BlockScales<Width, Index, 2>, Width, Index,
   }
 };
 
+// For blocks or lines that are shorter than a run.
+template <int Width, class Index, class Flat>
+class FlatScalesByElement {
+ public:
+  using Params = typename FlatScales<Width, Index, Flat>::Params;
+
+  XK_DEVICE static bool divides(const Params& params) { return params.effect.reciprocal; }
+  XK_DEVICE void begin(const Params&) {}
+  XK_DEVICE void move(const Params&, int, Index) {}
+
+  XK_DEVICE void start(const Params& params, Index place, u32 wanted) {
+#pragma unroll
+    for (int index = 0; index < Width; ++index) {
+      const float* scale = params.effect.scales.data;
+      Index rest = place + index;
+#pragma unroll
+      for (int axis = 0; axis <= Flat::Rank; ++axis) {
+        Index at = axis < Flat::Rank ? params.extents[axis % Flat::Rank].take(rest) : rest;
+        params.effect.blocks[axis].take(at);
+        scale += at * params.effect.scales.strides[axis];
+      }
+      scales[index] = wanted >> index & 1 ? *scale : 1;
+    }
+  }
+
+  XK_DEVICE Vector<float, Width> finish(const Params& params) const {
+    Vector<float, Width> factors = scales;
+    if (!params.effect.reciprocal) return factors;
+#pragma unroll
+    for (float& factor : factors.values) factor = 1 / factor;
+    return factors;
+  }
+
+ private:
+  Vector<float, Width> scales;
+};
+
 }  // namespace xk

@@ -46,8 +46,9 @@ class CopySource {
   static constexpr int MostBlocks = extra == Extra::Scales ? Width : Aligned ? 1 : 2;
   using Masking =
       Select<IsFlat, FlatMask<Width, Index, MaskVaries, Flat>, Mask<Width, Index, MaskVaries>>;
-  using Scaling =
-      Select<IsFlat, FlatScales<Width, Index, Flat>, BlockScales<Width, Index, MostBlocks>>;
+  using FlatScaling = Select<extra == Extra::Scales, FlatScalesByElement<Width, Index, Flat>,
+                             FlatScales<Width, Index, Flat>>;
+  using Scaling = Select<IsFlat, FlatScaling, BlockScales<Width, Index, MostBlocks>>;
   using Added = Select<Masked, Masking, Select<Scaled, Scaling, Plain>>;
 
   struct Params {

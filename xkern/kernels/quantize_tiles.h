@@ -189,7 +189,7 @@ struct QuantizeTiles {
   XK_DEVICE static void prefetch_last_sectors(const TileTarget<Out>& target) {
     if (target.precedes || thread_index() >= target.lines) return;
     const Out* end = target.origin + thread_index() * target.pitch + target.length;
-    if (reinterpret_cast<u64>(end) % StraightLines::Sector) prefetch_global(end - 1);
+    if (reinterpret_cast<u64>(end) % TransposedLines::Sector) prefetch_global(end - 1);
   }
 
   XK_DEVICE static void run(const Params& params) {
@@ -249,8 +249,7 @@ struct QuantizeTiles {
     read_runs<In, Width, Aligned>(patch, x, step, params.x.strides[1], place.rows - place.row,
                                   column, params.columns,
                                   is_dense && top > 0 && top + Height < params.rows);
-    if (HasTransposed && params.shares_sectors & 1) prefetch_last_sectors(transposed_target());
-    if (ClusterColumns > 1 && params.shares_sectors & 2) prefetch_last_sectors(straight_target());
+    if (HasTransposed && params.shares_sectors) prefetch_last_sectors(transposed_target());
     if constexpr (Cluster > 1) wait_for_open_inboxes();
 
     const StraightLines straight_lines(shared.lines);

@@ -23,6 +23,7 @@ _FEW_ELEMENTS = 2**16  # The caches serve so few in any order, sooner than a rag
 _LARGE_BYTES = 2**22
 _MOST_GROWTH = 8
 _LEAST_RELAID_ELEMENTS, _LEAST_SHARING = 2**20, 32  # Elements in all, and for each scale.
+_SHORT_SCALED_LINE = 64  # Shorter ones are mostly ends, which go by element.
 _LEAST_FILL = 0.75  # Of square tiles.
 _LEAST_JOINED_ELEMENTS, _MOST_JOINED_COLUMNS = 2**23, 2**16
 
@@ -60,6 +61,8 @@ def copy_into(
     """
     if not out.layout.size:
         return "nothing to copy"
+    if not (effects and (effects.is_masked or effects.scales)):
+        source, out = _with_padded_axes_merged(source, out)
     # A lane reads a chunk, and so writes several if the type widens. Only aligned lines allow that.
     sizes = source.layout.dtype.size, out.layout.dtype.size
     copy = Copy(source, out, effects or Effects(), VECTOR_BYTES // sizes[0])
@@ -76,6 +79,9 @@ def copy_into(
             return _by_joined_lines(copy, recipe, walk)
         if pieces := flat_pieces(copy, walk):
             return as_one_line(copy, recipe, walk, pieces)
+        width, length = VECTOR_BYTES // max(sizes), walk[0].extent
+        if copy.effects.scales and length < _SHORT_SCALED_LINE and length % width:
+            return as_one_line(copy._replace(width=width), recipe, walk, pieces=width)
     if across is not None:
         if narrow := _narrow_tiles(copy, walk, across):
             return narrow.launch(recipe, source, out)
@@ -86,6 +92,27 @@ def copy_into(
     if not copy.has_aligned_lines(walk):
         copy = copy._replace(width=VECTOR_BYTES // max(sizes))
     return by_lines(copy, recipe, walk)
+
+
+def _with_padded_axes_merged(source: Operand, out: Operand) -> tuple[Operand, Operand]:
+    """Further whole lines are padding at the end of one long line, if both arrays are dense."""
+    if source.layout.shape == out.layout.shape or not source.layout.size:
+        return source, out
+    reads: list[tuple[int, int]] = []
+    writes: list[tuple[int, int]] = []
+    for number in reversed(memory_order(out.layout, range(out.layout.ndim))):
+        read, written = source.layout.axes[number], out.layout.axes[number]
+        if reads and reads[-1][0] == writes[-1][0]:
+            (extent, read_stride), (_, written_stride) = reads[-1], writes[-1]
+            if (read[1], written[1]) == (extent * read_stride, extent * written_stride):
+                read, written = (
+                    (read[0] * extent, read_stride),
+                    (written[0] * extent, written_stride),
+                )
+                del reads[-1], writes[-1]
+        reads.append(read)
+        writes.append(written)
+    return source.view(reads[::-1]), out.view(writes[::-1])
 
 
 def _gathers_scales(copy: Copy, along: Axis) -> bool:

@@ -14,7 +14,9 @@ from .walk import Axis, Fit, fit, index_bits, walked
 
 # Threads in a block, and runs for each. The slower a run starts, the more must be in flight.
 _ALIGNED_BLOCK, _RAGGED_BLOCK, _MASKED_LINES_BLOCK = (256, 1), (128, 2), (128, 4)
-_FLAT_BLOCKS = {"Mask": (128, 4), "Masks": (128, 2), "Scale": (128, 2)}  # For two pieces.
+# For two pieces.
+_FLAT_BLOCKS = {"Mask": (128, 4), "Masks": (128, 2), "Scale": (128, 2)}
+_BY_ELEMENT_BLOCK = (128, 4)
 _MOST_PIECES = 6
 
 
@@ -44,6 +46,7 @@ def flat_pieces(copy: Copy, walk: Sequence[Axis]) -> int:
 
 
 def as_one_line(copy: Copy, recipe: Recipe, walk: Sequence[Axis], pieces: int) -> str:
+    """With as many `pieces` as a run has elements, each looks up a scale of its own."""
     size = copy.out.layout.size
     line, runs, bits = contiguous(size), ceil_div(size, copy.width), index_bits(size)
     added = record(
@@ -51,8 +54,11 @@ def as_one_line(copy: Copy, recipe: Recipe, walk: Sequence[Axis], pieces: int) -
         extents=Record([divisor(axis.extent, bits) for axis in walk[:-1]]),
     )
     extra = copy.effects.extra(walk[0], copy.width, aligned=False)
-    threads, steps = _FLAT_BLOCKS[extra]
-    steps = max(1, 2 * steps // pieces)
+    if copy.effects.scales and pieces == copy.width:
+        extra, (threads, steps) = "Scales", _BY_ELEMENT_BLOCK
+    else:
+        threads, steps = _FLAT_BLOCKS[extra]
+        steps = max(1, 2 * steps // pieces)
     flat = f"xk::FlatOf<{pieces}, {len(walk) - 1}>"
     kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, True, extra, flat)
     params = _params(copy, [line], [runs], added, bits)

@@ -47,7 +47,7 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
             copy_into(recipe, nothing, scales, Effects(fill=_LEAST_SCALE_BITS))
     elif len(results) == 1:
         _quantize(recipe, x, results[0], target)
-    elif tiles := Tiles.of(*_simplified(x, results)):
+    elif (tiles := Tiles.of(*_simplified(x, results))) and not tiles.are_wasted(target):
         launch_tiles(recipe, tiles, target)
     elif not _both_by_one_scale(recipe, x, results, target):
         first, second = results

@@ -89,10 +89,6 @@ class _Launch:
         return can and self.shares_sectors[0] and self.counts[1] > _FAR_MORE * self.counts[0]
 
     @property
-    def prefetches(self) -> int:
-        return self.shares_sectors[0]
-
-    @property
     def unit_threads(self) -> int:
         has_seams = Fit.MISALIGNED in self.fits or self.shares_sectors[0]
         has_many = has_seams and (self.sides == (SIDE, SIDE) or self.has_both)
@@ -147,7 +143,7 @@ class _Launch:
             tiles=tile_axes(counts),
             extents=i64(rows, columns),
             has_aligned_runs=i32(self.fits[1] == Fit.ALIGNED),
-            shares_sectors=i32(self.prefetches),
+            shares_sectors=i32(self.shares_sectors[0]),
             goes_down=i32(self.goes_down),
         )
         (out,) = {each.dtype for each in self.lines if each}

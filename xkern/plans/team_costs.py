@@ -77,6 +77,7 @@ _FEW_BLOCKS = 0.18  # Over the blocks of a unit, if they read columns by element
 _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 
 _IN_CHUNKS = 0.95  # Such teams do a little better beside tiles than the two models say.
+_IN_PART_OF_A_ROUND = 1.2  # Packed rows that are shorter than their class do worse.
 # What writing by element adds to any team, and to one that takes runs.
 _BY_ELEMENT, _BY_ELEMENT_IN_RUNS = 1.18, 1.6
 # The bytes that an element costs, if each lane reads or writes it in another line of the cache.
@@ -134,6 +135,8 @@ def seconds(team: Team, work: Work, target: Target) -> float:
 def seconds_beside_tiles(team: Team, work: Work, target: Target) -> float:
     """With costs that all teams by element have alike, and so do not decide between them."""
     total = seconds(team, work, target)
+    if team.packed_lines and work.length < team.steps:
+        return total * _IN_PART_OF_A_ROUND
     if not team.is_by_element:
         return total * _IN_CHUNKS
     total *= _BY_ELEMENT_IN_RUNS if team.runs > 1 else _BY_ELEMENT

@@ -22,9 +22,9 @@ _THREADS = (128, 256)
 _UNIT_THREADS, _WIDE_UNIT_THREADS = 1536, 512  # What registers allow, if states are wide or not.
 _TILES_PER_UNIT = (8, 4, 3)  # Tried where the lines do not settle a tile's size.
 _LEAST_TILE_BYTES = 2048
-_MOST_LINES = 2048
+_MOST_LINES, _MOST_SHORT_LINES = 2048, 8192  # The latter keep no states in shared memory.
 _LEAST_FOLDED_PLACES = 96  # This keeps the states of a first pass small.
-_MOST_SHORT_PLACES = 15
+_SHORT_LINE_BYTES = 128  # Of the values that a thread has registers for.
 _ROUND = 8  # As FoldTiles::Steps.
 
 # Instructions of one thread.
@@ -98,11 +98,17 @@ def _fastest(tilings: Iterator[Tiling], target: Target, passes: int) -> Passes |
     return Passes(_seconds(chosen, target, passes, _conflicts(chosen, passes)), [chosen])
 
 
-def _widths(lines: int) -> list[int]:
+def _is_short(grid: Grid) -> bool:
+    return (
+        grid.shape[PLACES] * max(4, grid.state_bytes // 2, grid.x.dtype.size) <= _SHORT_LINE_BYTES
+    )
+
+
+def _widths(lines: int, most_lines: int) -> list[int]:
     """How many lines a tile may have. A few tiles share them evenly, in whole sectors."""
     even = (
         round_up(ceil_div(lines, ceil_div(lines, most)), min(most, SECTOR_BYTES))
-        for most in powers(1, _MOST_LINES)
+        for most in powers(1, most_lines)
     )
     return sorted({min(lines, each) for each in even})
 
@@ -118,24 +124,26 @@ def _with_any_overlap(grid: Grid, sizes: Shape, cluster: int = 1) -> list[Tiling
     return [each for each in (tiling, tiling and tiling.overlapped()) if each]
 
 
-def _sections(grid: Grid) -> list[tuple[int, int]]:
+def _sections(grid: Grid, most_lines: int = _MOST_LINES) -> list[tuple[int, int]]:
     """The lines and the groups that a tile may have. Few lines make short rows without groups."""
     _, lines, groups = grid.shape[:3]
-    depths = _widths(groups) if lines * grid.x.dtype.size < CACHE_LINE_BYTES else []
-    return [(width, 1) for width in _widths(lines)] + [
-        (lines, depth) for depth in depths if 1 < depth <= _MOST_LINES // lines
+    depths = _widths(groups, most_lines) if lines * grid.x.dtype.size < CACHE_LINE_BYTES else []
+    return [(width, 1) for width in _widths(lines, most_lines)] + [
+        (lines, depth) for depth in depths if 1 < depth <= most_lines // lines
     ]
 
 
 def whole_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
     length, lines, groups = grid.shape[:3]
     sector, most = SECTOR_BYTES // grid.x.dtype.size, _elements_that_fit(grid, target, 2)
-    sections = _sections(grid)
+    is_short = _is_short(grid)
+    most_lines = _MOST_SHORT_LINES if is_short else _MOST_LINES
+    sections = _sections(grid, most_lines)
     fits = (_elements_that_fit(grid, target, each) // (length * lines) for each in _TILES_PER_UNIT)
     matrices = [
-        (lines, depth) for each in fits if (depth := min(each, groups, _MOST_LINES // lines))
+        (lines, depth) for each in fits if (depth := min(each, groups, most_lines // lines))
     ]
-    for cluster in powers(1, target.cluster):
+    for cluster in powers(1, 1 if is_short else target.cluster):
         places = ceil_div(length, cluster)
         if cluster > 1 and ceil_div(length, round_up(places, sector)) == cluster:
             places = round_up(places, sector)
@@ -145,7 +153,6 @@ def whole_tilings(grid: Grid, target: Target) -> Iterator[Tiling]:
             least = 1 if is_matrix else _LEAST_TILE_BYTES // grid.x.dtype.size
             if least <= places * width * depth <= most:
                 tilings = _with_any_overlap(grid, (places, width, depth), cluster)
-                is_short = cluster == 1 and length <= _MOST_SHORT_PLACES
                 for each in tilings:
                     if each.counts[PLACES] == cluster:
                         yield each._replace(is_short=is_short)

@@ -25,6 +25,7 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("convert", "4194305x33.T", {"dtype": "float8_e4m3fnuz"}),
     ("convert", "{}", {"multiplier": "{}"}),
     ("dequantize", "{}:float8_e4m3fn", {"q.block": (1, None)}),
+    ("dequantize", "64x1024x3:float8_e4m3fn", {"q.block": (None, 1)}),
     ("quantize", "{}", {"block": (1, None)}),
     ("quantize", "{}", {"block": (1, 32)}),
     ("quantize", "1024x131", {"block": (1, 128)}),
