@@ -3,8 +3,8 @@
 // A team of threads takes a line: one thread, some lanes, some waves, a block or a cluster. Its
 // members are neighbours, and read neighbouring pieces. If instead the lines lie side by side in
 // memory (Across), neighbouring threads are in different teams, and a team takes Width lines.
-// Those are Ragged unless they are an aligned chunk at every place. Nothing is then written for
-// their elements, and the last team of a row may have fewer.
+// If Ragged, those start anywhere in a chunk, and the last team of a row may have fewer. Only a
+// fold that writes no elements can be so.
 #pragma once
 
 #include <kernels/fold_stash.h>

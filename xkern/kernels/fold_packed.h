@@ -27,6 +27,7 @@ struct FoldPacked {
   using Result = typename Fold::Result;
   static constexpr bool HasShortRuns = spacing == Spacing::ShortRuns;
   static constexpr bool WritesElements = !IsSame<Element, Nothing>;
+  // Whether a line's number is split into a row and a run, as the results' two strides need.
   static constexpr bool HasRows = HasShortRuns || !IsSame<Result, Nothing>;
 
   struct Params {
@@ -67,7 +68,7 @@ struct FoldPacked {
     const int lines = lesser<i64>(params.lines_per_block, params.lines - first_line);
     u64 first_row = first_line;
     const u32 first_run = HasRows ? params.long_runs.take(first_row) : 0;
-    const i64 start = first_line * params.length - HasShortRuns * first_row * params.lacking;
+    const i64 start = first_line * params.length - (HasShortRuns ? first_row * params.lacking : 0);
     const int count = Place(params, first_run, lines).start;
     const int pitch = params.rows.shared_pitch;
     In* first_read = params.x + (HasShortRuns ? start : i64(first_line) * params.rows.pitch);

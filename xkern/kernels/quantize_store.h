@@ -17,7 +17,7 @@ class QuantizedLines {
   static constexpr u32 Received = Relays ? Sector : 0;  // The places before a line's first.
   static constexpr int Bytes = Lines * (Received + Length) + Lines / Period * Span;
   static constexpr int ReceivedBytes = Lines * Received;
-  static_assert(sizeof(T) == 1);
+  static_assert(sizeof(T) == 1 && Length % Sector == 0);
 
   XK_DEVICE explicit QuantizedLines(u8* shared)
       : elements(reinterpret_cast<T*>(shared) + Received) {}

@@ -271,7 +271,7 @@ class SpanTiles(NamedTuple):
         ]
         # Tiles that read parts of one cache line should be close in time, unless those that write
         # parts of one sector must be.
-        is_tall = counts[0] > _FAR_MORE * counts[1] > _FAR_MORE
+        is_tall = counts[1] > 1 and counts[0] > _FAR_MORE * counts[1]
         goes_across = is_tall and bool(self.overlap or not self.slack)
 
         def count(axis: int | None, whole: int, per_place: int) -> Field:

@@ -21,7 +21,7 @@ from .fold import fold_lines, work
 from .fold_tiling import Grid
 from .fold_walk import Fold, Lines
 from .quantize_flat import is_best_flat, launch_flat
-from .quantize_tiles import launch_tiles
+from .quantize_tiles import launch_quantize_tiles
 from .quantize_tiling import SIDE, Result, Tiles, with_axis_last
 from .recipe import Operand, Recipe, instantiate
 from .reduce import reduce_runs_into, rows_to_join
@@ -48,7 +48,7 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
     elif len(results) == 1:
         _quantize(recipe, x, results[0], target)
     elif (tiles := Tiles.of(*_simplified(x, results))) and not tiles.are_wasted(target):
-        launch_tiles(recipe, tiles, target)
+        launch_quantize_tiles(recipe, tiles, target)
     elif not _both_by_one_scale(recipe, x, results, target):
         first, second = results
         _quantize(recipe, x, first, target)
@@ -76,7 +76,7 @@ def _both_by_one_scale(
     x, (first,) = _simplified(x, results[:1])
     multiplier = _find_multipliers(recipe, x, first, list(range(x.layout.ndim)), target)
     copy_into(recipe, results[0].scales, results[1].scales)
-    launch_tiles(recipe, tiles._replace(multiplier=multiplier.address), target)
+    launch_quantize_tiles(recipe, tiles._replace(multiplier=multiplier.address), target)
     return True
 
 
@@ -137,7 +137,7 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
         if _folds_best(job, x, result, tiles, has_grid, target):
             return fold_lines(recipe, fold, lines, target, block[along])
     if tiles and not tiles.are_wasted(target):
-        return launch_tiles(recipe, tiles, target)
+        return launch_quantize_tiles(recipe, tiles, target)
     return _in_two_reads(recipe, x, result, blocked, target)
 
 

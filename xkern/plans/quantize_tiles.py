@@ -24,10 +24,10 @@ _FAR_MORE = 4
 _CLUSTER = (4, 2)  # Tiles down and across. More wait for each other longer than they save.
 _CLUSTER_FILL = 0.88
 _LEAST_CLUSTERED_CACHE = 1 / 4  # The share of it that x must exceed.
-_INBOX_BYTES = 8
+_BARRIER_BYTES = 8  # The kernel's inbox.
 
 
-def launch_tiles(recipe: Recipe, tiles: Tiles, target: Target) -> None:
+def launch_quantize_tiles(recipe: Recipe, tiles: Tiles, target: Target) -> None:
     _Launch(tiles, target).add_to(recipe)
 
 
@@ -78,6 +78,7 @@ class _Launch:
             return max(size for size in sizes if count >= _CLUSTER_FILL * round_up(count, size))
 
         down, across = map(well_filled, self.counts, _CLUSTER)
+        # Down a matrix a pair pays even if the last is half empty.
         sizes = max(down, min(2, self.counts[0])), across
         listed = zip(sizes, self.shares_sectors, strict=True)
         return [size if shares and self.may_cluster else 1 for size, shares in listed]
@@ -109,7 +110,7 @@ class _Launch:
             lines.append(_lines_bytes(down, across, PATCH_ROWS, self.cluster[1] > 1))
         if transposed:
             lines.append(_lines_bytes(across, down, self.width, self.cluster[0] > 1))
-        start = round_up(_INBOX_BYTES + floats * float32.size, VECTOR_BYTES)
+        start = round_up(_BARRIER_BYTES + floats * float32.size, VECTOR_BYTES)
         return start + (sum(lines) if self.is_clustered else max(lines))
 
     def block_of(self, result: Result | None) -> Shape:
@@ -174,7 +175,7 @@ def _fit(lines: Layout | None, width: int) -> Fit:
 
 
 def _starts_in_sectors(lines: Layout | None) -> bool:
-    """Whether they are contiguous, and any starts inside a sector."""
+    """Whether they are contiguous, and any is known to start inside a sector."""
     if not lines or lines.strides[-1] != 1:
         return False
     pitches = (pitch for extent, pitch in lines.axes[:-1] if extent > 1)
