@@ -49,7 +49,7 @@ def standard_cases(large: bool) -> list[Case]:
         copies.dequantize_case((1000003, 101), (None, 1)),
         copies.dequantize_case((16384, 7167), (128, 1)),
         copies.quantize_case(odd, (1, 128)),
-        copies.quantize_case((2003, 50257), (128, 128)),
+        copies.quantize_case((2048, 50257), (128, 128)),
         copies.quantize_case((100003, 1101), (1, 128)),
         copies.quantize_case((16384, 7168), (None, 1)),
         copies.quantize_case(odd, (None, 1)),
