@@ -122,6 +122,11 @@ def test_whole_lines_of_padding_are_the_end_of_one_line(device, given, padded):
     assert step.geometry.grid[0] <= 1 + np.prod(padded) // 1000
 
 
+def test_an_axis_of_one_element_does_not_keep_padded_lines_apart(device):
+    src, out = (np.zeros((count, 1000, 8, 1), np.uint8).swapaxes(2, 3) for count in (2, 10))
+    assert "aligned lines" in xk.explain(xk.copy, src, out=out, fill=0).plan.summary
+
+
 @pytest.mark.parametrize("shape", [(20001, 3), (3, 20001)], ids=str)
 def test_both_results_of_a_matrix_that_would_leave_tiles_empty(device, monkeypatch, shape):
     monkeypatch.setattr("xkern.plans.quantize_tiling._WASTED_TILES", 0)

@@ -102,6 +102,8 @@ def _with_padded_axes_merged(source: Operand, out: Operand) -> tuple[Operand, Op
     writes: list[tuple[int, int]] = []
     for number in reversed(memory_order(out.layout, range(out.layout.ndim))):
         read, written = source.layout.axes[number], out.layout.axes[number]
+        if read[0] == written[0] == 1:
+            continue
         if reads and reads[-1][0] == writes[-1][0]:
             (extent, read_stride), (_, written_stride) = reads[-1], writes[-1]
             if (read[1], written[1]) == (extent * read_stride, extent * written_stride):
