@@ -1,3 +1,6 @@
+import os
+from unittest import mock
+
 import pytest
 from xkern.backends.cuda import CudaBackend
 
@@ -12,7 +15,10 @@ def gpu():
         CudaBackend().detect()
     except NoHardware as error:
         pytest.skip(f"no GPU: {error}")
-    return find_device("cuda:0")
+    # By default each worker's pool would keep a sixteenth of the GPU that they all share.
+    share = 1 / 16 / int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    with mock.patch("xkern.backends.cuda.device._POOL_KEEPS_SHARE", share):
+        yield find_device("cuda:0")
 
 
 @pytest.fixture

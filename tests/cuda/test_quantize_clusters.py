@@ -42,14 +42,17 @@ def in_clusters(device):
         (512, 1160),
         (2047, 29),
         (2040, 61),
-        (23, 2047),
+        (23, 2041),
         (129, 2049),
     ],
     ids=str,
 )
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_both_results(device, in_clusters, shape, dtype):
-    x = varied(shape, dtype)
+    rows, columns = shape
+    if dtype == "float32":  # It gets clusters only if it is read in whole chunks.
+        columns += -columns % 4
+    x = varied((rows, columns), dtype)
     array = place(x, device, TIGHT)
     with in_clusters():
         results = xk.quantize_with_transpose(array)

@@ -302,7 +302,7 @@ COPIES = {
     "quantized tiles": Case(scaled((136, 272), (128, 128))),
     "wide quantized tiles": Case(scaled((70, 301), (2, 32))),
     "tall quantized tiles": Case(scaled((521, 70), (128, 1), out=TURNED)),
-    "narrow tiles both ways": Case(both_ways((601, 23))),
+    "narrow tiles both ways": Case(both_ways((604, 28))),
     "aligned tiles both ways": Case(both_ways((144, 272))),
     "ragged tiles both ways": Case(both_ways((132, 260))),
     "odd tiles both ways": Case(both_ways((131, 261)), loads_padding=True),

@@ -23,6 +23,7 @@ _LONE_BLOCK_BANDWIDTH = 16e9
 _FAR_MORE = 4
 _CLUSTER = (4, 2)  # Tiles down and across. More wait for each other longer than they save.
 _CLUSTER_FILL = 0.88
+_SQUARE_FILL = 0.75  # From here on, clusters of squares beat tall tiles.
 _LEAST_CLUSTERED_CACHE = 1 / 4  # The share of it that x must exceed.
 _BARRIER_BYTES = 8  # The kernel's inbox.
 
@@ -46,15 +47,20 @@ class _Launch:
         self.fits = _fit(self.lines[0], VECTOR_BYTES), _fit(self.lines[1], self.width)
         self.shares_sectors = [_starts_in_sectors(each) for each in self.lines]
         streams = x.layout.nbytes > _LEAST_CLUSTERED_CACHE * target.cache_bytes
-        self.may_cluster = streams and target.cluster >= math.prod(_CLUSTER)
+        reads_runs = (
+            x.layout.shape[-1] % self.width == 0 and fit(x.layout, self.width) == Fit.ALIGNED
+        )
+        # A unit has only two blocks of float32, too few to hide both the waits and the realigning.
+        has_time = reads_runs or x.layout.dtype.size < float32.size
+        self.may_cluster = streams and has_time and target.cluster >= math.prod(_CLUSTER)
         self.sides = tiles.narrow_sides or self.choose_sides()
         self.counts = list(map(ceil_div, x.layout.shape[-2:], self.sides))
         self.threads = math.prod(self.sides) // (PATCH_ROWS * self.width)
         self.cluster = self.choose_cluster()
         self.is_clustered = max(self.cluster) > 1
         self.aligned = (
-            x.layout.shape[-1] % self.width == 0
-            and fit(x.layout, self.width) == self.fits[1] == Fit.ALIGNED
+            reads_runs
+            and self.fits[1] == Fit.ALIGNED
             and (self.fits[0] == Fit.ALIGNED or self.cluster[0] > 1)
         )
 
@@ -66,7 +72,7 @@ class _Launch:
             if straight and straight.block[0] <= _WIDE[0] and columns > SIDE:
                 return _WIDE
             suits_tall = transposed and transposed.block[1] <= _TALL[1] and rows > _TALL[0]
-            if suits_tall and not self.may_cluster:
+            if suits_tall and not (self.may_cluster and self.tiles.filled_share >= _SQUARE_FILL):
                 return _TALL
         return SIDE, SIDE
 

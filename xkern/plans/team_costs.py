@@ -62,6 +62,7 @@ _STRIPS_BANDWIDTH_SHARE = 0.79
 # margins, a strip waits as if for this many.
 _WAITING, _LONE_STRIP = 0.9, 1.5
 _PER_TILE = 1.0  # A block's own costs, in chunks of each thread.
+_EMPTY_ROWS = 0.8  # Tiles cost at least this share of what they would if they were full.
 _EMPTY_COLUMNS = 0.7  # Those of a strip that is part filled cost too, by this power.
 
 _LONG_LIVED_LOADS = 8  # Rounds of loads, after which a late start of the next launch costs little.
@@ -163,7 +164,7 @@ def _relay_seconds(work: Work, target: Target) -> float:
 
 
 def _strips_seconds(team: Team, work: Work, target: Target) -> float:
-    rows = team.stride * team.stashed  # Those that tiles lack cost as much as those they have.
+    rows = max(work.length, _EMPTY_ROWS * team.stride * team.stashed)
     moved = work.lines * rows * (work.element_bytes + work.written_bytes)
     filled = work.side_by_side / (strips_of(team, work) * team.per_block * team.width)
     waiting = (3 if work.margin else _LONE_STRIP) * team.parts / (TILES_PER_UNIT * target.units)

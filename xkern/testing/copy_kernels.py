@@ -25,7 +25,6 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("convert", "4194305x33.T", {"dtype": "float8_e4m3fnuz"}),
     ("convert", "{}", {"multiplier": "{}"}),
     ("dequantize", "{}:float8_e4m3fn", {"q.block": (1, None)}),
-    ("dequantize", "64x1024x3:float8_e4m3fn", {"q.block": (None, 1)}),
     ("quantize", "{}", {"block": (1, None)}),
     ("quantize", "{}", {"block": (1, 32)}),
     ("quantize", "1024x131", {"block": (1, 128)}),
@@ -40,13 +39,17 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("quantize_with_transpose", "16383x7168", {}),
     ("quantize", "16383x7167", {"block": (128, 128)}),
 ]
+# Lines that are shorter than a chunk, which no aligned array has.
+_RAGGED_CALLS: list[tuple[str, str, dict[str, object]]] = [
+    ("dequantize", "64x1024x3:float8_e4m3fn", {"q.block": (None, 1)}),
+]
 
 
 def copy_steps(target: Target, aligned: bool) -> list[Step]:
     """The launch of each call that writes its data."""
     shape = "1024x4096" if aligned else "1024x4099"
     steps = []
-    for op, arrays, options in _CALLS:
+    for op, arrays, options in _CALLS if aligned else _CALLS + _RAGGED_CALLS:
         layouts = [parse_array(each, bfloat16) for each in arrays.format(shape).split()]
         filled = {
             name: value.format(shape) if isinstance(value, str) else value
