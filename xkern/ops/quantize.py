@@ -178,7 +178,8 @@ def quantize_with_transpose(
     """What `xk.quantize` makes of `x` and of `x.T`, both with row-major data.
 
     The latter has blocks of `transposed_block`, if that is given, and else of `block` too. `x` is
-    read once if the sides of the blocks are powers of two up to 128.
+    read once if the sides of the blocks are powers of two up to 128, unless it is so narrow that
+    two reads are quicker.
     """
     block = as_block(block)
     other = block if transposed_block is ... else as_block(transposed_block)
