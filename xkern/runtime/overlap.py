@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ..layout import Layout
 
-# Exact overlap is a hard problem in general. Views that come from slicing take a few steps.
-_MAX_WORK: Any = 100_000  # NumPy's annotations allow only its two special values.
+# Exact overlap is a hard problem in general. Most slices of one array take a few steps, but
+# large ones whose steps differ can take several 100,000. Giving up takes about a second.
+_MAX_WORK: Any = 1_000_000  # NumPy's annotations allow only its two special values.
 
 
-def _share_memory(first: Layout, second: Layout, distance: int) -> bool:
-    """Whether two arrays may share a byte when the second starts `distance` after the first."""
+@functools.lru_cache(1024)  # A loop asks again at each call.
+def _share_memory(first: Layout, second: Layout, distance: int, subject: str) -> bool:
+    """Whether two arrays share a byte when the second starts `distance` after the first."""
     base = 1 << 62  # Any address will do: nothing is read.
-    with suppress(np.exceptions.TooHardError):
+    try:
         return np.shares_memory(first.view(base), second.view(base + distance), _MAX_WORK)
-    return True
+    except np.exceptions.TooHardError:
+        raise ValueError(
+            f"{subject} lie in one range of memory, with strides too irregular to tell whether"
+            " they overlap; write to a new array"
+        ) from None
 
 
 def _same_elements(first: Layout, second: Layout) -> bool:
@@ -35,7 +41,7 @@ def require_distinct_elements(layout: Layout, name: str) -> None:
     for axis, (extent, stride) in enumerate(axes if layout.size else []):
         inner = axes[axis + 1 :]
         first, rest = layout.with_axes(inner), layout.with_axes([(extent - 1, stride), *inner])
-        if _share_memory(first, rest, stride * layout.dtype.size):
+        if _share_memory(first, rest, stride * layout.dtype.size, f"the elements of {name}"):
             raise ValueError(
                 f"{name} has elements that share memory (shape {layout.shape}, strides"
                 f" {layout.strides}); each needs its own"
@@ -75,7 +81,8 @@ def overlap_check(
             distance = pointers[other] - pointers[output]
             if not low < distance < high or (not distance and (output, other) in alike):
                 continue
-            if _share_memory(present[output], present[other], distance):
+            both = f"{names[output]} and {names[other]}"
+            if _share_memory(present[output], present[other], distance, both):
                 or_same = f", or to be {names[other]} itself" if names[other] in in_place else ""
                 raise ValueError(
                     f"{names[output]} overlaps {names[other]}; it needs memory of its own{or_same}"
