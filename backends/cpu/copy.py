@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from xkern import reference
 from xkern.plugin import CopyProblem, Layout, Runner, memory_order
 
+from .views import bits_at, values_at
+
 # A transposing copy goes in strips of this many columns, or of more to have this many elements.
 _STRIP_COLUMNS, _STRIP_ELEMENTS = 64, 1 << 15
 # Fewer rows gain nothing, and the lines that fewer columns read stay in the cache anyway.
@@ -23,9 +25,9 @@ def runner(problem: CopyProblem) -> Runner:
     is_whole = not (problem.where or problem.lengths) and src.shape == out.shape
     if is_whole and not converts:
         return _in_strips(src, out) or _at_once(src, out)
-    src_at, out_at, bits_at = src.viewer(src.dtype.numpy), out.viewer(out.dtype.numpy), out.viewer()
+    src_at, out_at, out_bits_at = values_at(src), values_at(out), bits_at(out)
     where_at, lengths_at, scales_at = (
-        layout.viewer(layout.dtype.numpy) if layout else lambda pointer: None
+        values_at(layout) if layout else lambda pointer: None
         for layout in (problem.where, problem.lengths, problem.scales)
     )
     inside: tuple[Any, ...] = (*map(slice, src.shape), ...)
@@ -41,7 +43,7 @@ def runner(problem: CopyProblem) -> Runner:
         reference.convert_into(result, source, factor(values), problem.saturate, problem.reciprocal)
 
     def mask_and_pad(stream: int, values: Sequence[Any]) -> None:
-        source, bits = src_at(values[0]), bits_at(values[4])
+        source, bits = src_at(values[0]), out_bits_at(values[4])
         if converts:
             source = reference.convert(source, out.dtype.numpy, factor(values), problem.saturate)
         source = source.view(bits.dtype)
@@ -71,7 +73,7 @@ def _select(out: NDArray[Any], bits: NDArray[Any], mask: NDArray[Any], fill: int
 
 
 def _at_once(src: Layout, out: Layout) -> Runner:
-    src_at, out_at = src.viewer(), out.viewer()
+    src_at, out_at = bits_at(src), bits_at(out)
 
     def run(stream: int, values: Sequence[Any]) -> None:
         out_at(values[4])[...] = src_at(values[0])
@@ -91,7 +93,7 @@ def _in_strips(src: Layout, out: Layout) -> Runner | None:
     width = max(_STRIP_COLUMNS, _STRIP_ELEMENTS // rows)
     if rows < _LEAST_ROWS or columns < max(_LEAST_COLUMNS, 2 * width) or not src.stride_along(axis):
         return None
-    src_at, out_at = src.viewer(), out.viewer()
+    src_at, out_at = bits_at(src), bits_at(out)
 
     def run(stream: int, values: Sequence[Any]) -> None:
         source, result = src_at(values[0]).swapaxes(0, axis), out_at(values[4]).swapaxes(0, axis)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from xkern import reference
 from xkern.plugin import Layout, MatmulProblem, Runner
 
-Viewer = Callable[[int], NDArray[Any]]
+from .views import Viewer, values_at
 
 _TILE_MULTIPLE = 16  # Smaller tiles would spend all their time in Python.
 
@@ -45,7 +45,7 @@ def runner(problem: MatmulProblem) -> Runner:
             layouts[f"{name}_scales"] = scales.layout
             blocks[name] = (*[1] * len(problem.batch), *scales.block)
     places = [
-        (name, problem.slots.index(name), _viewer(layout)) for name, layout in layouts.items()
+        (name, problem.slots.index(name), values_at(layout)) for name, layout in layouts.items()
     ]
     factors = [problem.slots.index(name) for name in ("alpha", "beta") if name in problem.slots]
     is_plain = not (factors or problem.bias or problem.c or problem.activation)
@@ -88,11 +88,6 @@ def _suits_blas(matrix: Layout) -> bool:
     """With any other, NumPy 1 multiplies by a loop of its own, which is slow and sums badly."""
     (rows, pitch), (columns, step) = matrix.axes[-2:]
     return (step == 1 or columns == 1) and (pitch >= columns or rows == 1)
-
-
-def _viewer(layout: Layout) -> Viewer:
-    """Making a view takes as long as a small cast, and a loop's arrays return to a few places."""
-    return functools.lru_cache(4)(layout.viewer(layout.dtype.numpy))
 
 
 def _plain(places: Sequence[tuple[str, int, Viewer]]) -> Runner:

@@ -26,6 +26,7 @@ from xkern.plugin import (
 )
 
 from . import attention, copy, matmul
+from .views import bits_at, values_at
 
 
 def plan_matmul(problem: MatmulProblem, target: Target) -> Plan:
@@ -49,70 +50,83 @@ def _of_one_array(
     x: Layout, out: Layout, accumulator: DType, compute: Callable[..., NDArray[Any]]
 ) -> Plan:
     """`compute` takes the input, `out` if it can work there, and then the call's scalars."""
-    x_at, out_at = x.viewer(x.dtype.numpy), out.viewer(out.dtype.numpy)
+    x_at, out_at = values_at(x), values_at(out)
     is_scratch = out.dtype == accumulator and _is_dense_like(out, x)
 
     def run(stream: int, values: Sequence[Any]) -> None:
         result = out_at(values[1])
         computed = compute(x_at(values[0]), result if is_scratch else None, *values[2:])
-        if computed is not result:
+        if not is_scratch:
             reference.round_into(result, computed)
+        elif computed is not result:
+            result[...] = computed
 
     return HostPlan(run)
 
 
 def plan_reduce(problem: ReduceProblem, target: Target) -> Plan:
     x, out, op, accumulator = problem
-    axes = tuple(range(out.ndim, x.ndim))
+    axes, wide = tuple(range(out.ndim, x.ndim)), accumulator.numpy
     return _of_one_array(
-        x, out, accumulator, lambda x, out: reference.reduce(x, op, axes, accumulator.numpy, out)
+        x, out, accumulator, lambda x, out: reference.reduce(x, op, axes, wide, out)
     )
 
 
 def plan_allreduce(problem: AllreduceProblem, target: Target) -> Plan:
     x, out, op, accumulator, width = problem
-    x_at, bits_at = x.viewer(x.dtype.numpy), out.viewer()
+    x_at, out_at = values_at(x), bits_at(out)  # NumPy repeats its own types faster than bfloat16.
+    wide, narrow = accumulator.numpy, out.dtype.numpy
 
     def run(stream: int, pointers: Sequence[int]) -> None:
-        totals = reference.reduce_runs(x_at(pointers[0]), op, width, accumulator.numpy)
-        rounded = np.empty(totals.shape, out.dtype.numpy)
-        reference.round_into(rounded, totals)  # Once for each run, and not for each element.
-        bits = bits_at(pointers[1])  # NumPy repeats its own types faster than bfloat16.
+        rounded = totals = reference.reduce_runs(x_at(pointers[0]), op, width, wide)
+        if narrow != wide:  # Once for each run, and not for each element.
+            rounded = np.empty(totals.shape, narrow)
+            reference.round_into(rounded, totals)
+        bits = out_at(pointers[1])
         reference.fill_runs(bits, rounded.view(bits.dtype), width)
 
     return HostPlan(run)
 
 
 def plan_softmax(problem: SoftmaxProblem, target: Target) -> Plan:
+    wide = problem.accumulator.numpy
+
     def compute(
         x: NDArray[Any], out: NDArray[Any] | None, scale: float, softcap: float
     ) -> NDArray[Any]:
         cap = softcap if problem.capped else None
-        return reference.softmax(x, -1, scale, cap, problem.log, problem.accumulator.numpy, out)
+        return reference.softmax(x, -1, scale, cap, problem.log, wide, out)
 
     return _of_one_array(problem.x, problem.out, problem.accumulator, compute)
-
-
-def _view(layout: Layout, pointer: int) -> NDArray[Any]:
-    return layout.view(pointer, layout.dtype.numpy)
 
 
 def plan_copy(problem: CopyProblem, target: Target) -> Plan:
     return HostPlan(copy.runner(problem))
 
 
-def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:
+def _quantizer(
+    x: Layout, data: Layout, scales: Layout, block: Sequence[int]
+) -> Callable[..., None]:
+    """A function of the pointers of these three."""
     # NumPy is quickest if every pass goes in the order of the result's memory.
-    orders = [memory_order(each.data, range(each.data.ndim)) for each in problem.results]
+    order = memory_order(data, range(data.ndim))
+    x_at, data_at, scales_at = (
+        values_at(each.with_axes([each.axes[axis] for axis in order])) for each in (x, data, scales)
+    )
+    sizes = [block[axis] for axis in order]
+
+    def quantize(x: int, data: int, scales: int) -> None:
+        scales_at(scales)[...] = reference.quantize_into(data_at(data), x_at(x), sizes)
+
+    return quantize
+
+
+def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:
+    quantizers = [_quantizer(problem.x, *result) for result in problem.results]
 
     def run(stream: int, pointers: Sequence[int]) -> None:
-        x = _view(problem.x, pointers[0])
-        for number, (data, scales, block) in enumerate(problem.results):
-            order = orders[number]
-            wide = reference.convert(x.transpose(order), np.float32)
-            values = reference.quantize(wide, data.dtype.numpy, [block[axis] for axis in order])
-            _view(data, pointers[1 + 2 * number]).transpose(order)[...] = values[0]
-            _view(scales, pointers[2 + 2 * number]).transpose(order)[...] = values[1]
+        for number, quantize in enumerate(quantizers):
+            quantize(pointers[0], pointers[1 + 2 * number], pointers[2 + 2 * number])
 
     return HostPlan(run)
 

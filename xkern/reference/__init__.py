@@ -1,7 +1,16 @@
 """What each op means, in plain NumPy. The accumulator's type is a parameter."""
 
 from .attention import attention, attention_scores, key_range, paged_sequence, sequence_range
-from .convert import convert, convert_into, copy_into, fill_beyond, mask_of, multipliers, quantize
+from .convert import (
+    convert,
+    convert_into,
+    copy_into,
+    fill_beyond,
+    mask_of,
+    multipliers,
+    quantize,
+    quantize_into,
+)
 from .matmul import dequantize, epilogue, matmul, widen
 from .reductions import allreduce, fill_runs, reduce, reduce_runs, softmax
 from .rounding import round_into
@@ -23,6 +32,7 @@ __all__ = [
     "multipliers",
     "paged_sequence",
     "quantize",
+    "quantize_into",
     "reduce",
     "reduce_runs",
     "round_into",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ..dtypes import LARGEST, as_dtype
 
 _LEAST_SCALE = np.float32(2.0**-126)
+
+
+@functools.cache  # NumPy takes as long to name a type as to cast a thousand elements.
+def _largest(dtype: np.dtype[Any]) -> float | None:
+    return LARGEST.get(as_dtype(dtype, "dtype"))
 
 
 def convert(
@@ -30,7 +36,7 @@ def convert_into(
     quantizes: bool = False,
 ) -> None:
     """If it `quantizes` by a given scale, an infinite `x` does not saturate in FP8, but is NaN."""
-    largest = LARGEST.get(as_dtype(out.dtype, "dtype"))
+    largest = _largest(out.dtype)
     with np.errstate(all="ignore"):  # Infinities and NaN are values here, not faults.
         if multiplier is None and not largest and np.dtype(np.float32) in (x.dtype, out.dtype):
             return np.copyto(out, x, casting="unsafe")
@@ -40,10 +46,10 @@ def convert_into(
         if multiplier is not None:
             values *= np.asarray(multiplier, np.float32)
         if out.dtype == np.int8:
-            np.rint(np.clip(values, -128, 127, out=values), out=values)
+            np.rint(values.clip(-128, 127, values), out=values)
             values[np.isnan(values)] = 0
         elif largest and saturate:
-            np.clip(values, -largest, largest, out=values)
+            values.clip(-largest, largest, values)
         return np.copyto(out, values, casting="unsafe")
 
 
@@ -81,30 +87,32 @@ def mask_of(
 
 def fill_beyond(out: NDArray[Any], shape: Sequence[int], fill: ArrayLike) -> None:
     for axis, extent in enumerate(shape):
-        out[(*map(slice, shape[:axis]), slice(extent, None))] = fill
+        if extent < out.shape[axis]:
+            out[(*map(slice, shape[:axis]), slice(extent, None))] = fill
 
 
-def block_scales(x: NDArray[Any], dtype: DTypeLike, block: Sequence[int]) -> NDArray[Any]:
+def _block_scales(x: NDArray[Any], dtype: np.dtype[Any], block: Sequence[int]) -> NDArray[Any]:
     """The scale of each block. `block` has a size for every axis, and an empty axis has one."""
     # Magnitudes are ordered as their bits are, with NaN above all, and integers are quicker.
-    magnitudes = np.asarray(np.abs(x.astype(np.float32, copy=False))).view(np.int32)
+    magnitudes = np.asarray(np.abs(x)).view(np.int32)
     for axis in reversed(range(x.ndim)):
         if block[axis] >= x.shape[axis] and (block[axis] > 1 or not x.shape[axis]):
             magnitudes = magnitudes.max(axis, keepdims=True, initial=0)
         elif block[axis] > 1:
             starts = np.arange(0, x.shape[axis], block[axis])
             magnitudes = np.maximum.reduceat(magnitudes, starts, axis)
-    largest = np.float32(LARGEST[as_dtype(np.dtype(dtype), "dtype")])
-    with np.errstate(all="ignore"):
-        return np.asarray(np.maximum(magnitudes.view(np.float32) / largest, _LEAST_SCALE))
+    largest = np.float32(_largest(dtype))
+    return np.asarray(np.maximum(magnitudes.view(np.float32) / largest, _LEAST_SCALE))
 
 
 def multipliers(
     scales: NDArray[Any], block: Sequence[int], shape: Sequence[int], reciprocal: bool = False
 ) -> NDArray[Any]:
     """Each block's scale, or its reciprocal, in an array that broadcasts to `shape`."""
-    with np.errstate(all="ignore"):
-        result = np.asarray(np.float32(1) / scales if reciprocal else scales)
+    result = np.asarray(scales)
+    if reciprocal:
+        with np.errstate(all="ignore"):
+            result = np.asarray(np.float32(1) / scales)
     for axis in reversed(range(len(shape))):
         if block[axis] > 1 and result.shape[axis] > 1:
             repeated = np.repeat(result, block[axis], axis)
@@ -116,7 +124,14 @@ def quantize(
     x: NDArray[Any], dtype: DTypeLike, block: Sequence[int]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """The data, and the scales."""
+    data = np.empty(x.shape, dtype)
+    return data, quantize_into(data, x, block)
+
+
+def quantize_into(data: NDArray[Any], x: NDArray[Any], block: Sequence[int]) -> NDArray[Any]:
+    """Fill `data` and return the scales."""
     with np.errstate(all="ignore"):
-        x = x.astype(np.float32, copy=False)
-        scales = block_scales(x, dtype, block)
-    return convert(x, dtype, multipliers(scales, block, x.shape, reciprocal=True)), scales
+        x = x.astype(np.float32, order="C", copy=False)
+        scales = _block_scales(x, data.dtype, block)
+    convert_into(data, x, multipliers(scales, block, x.shape, reciprocal=True))
+    return scales

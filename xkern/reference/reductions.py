@@ -106,11 +106,12 @@ def softmax(
             else:
                 keys, factor = np.tanh(keys * (scale / softcap)), softcap
             keys[masked] = -np.inf
-        keys -= keys.max(axis, keepdims=True, initial=np.finfo(keys.dtype).min)
+        greatest = keys.max(axis, keepdims=True, initial=np.finfo(keys.dtype).min)
+        keys -= greatest
         if factor != 1:
             keys *= factor
         weights = np.exp(keys, out=None if log else keys)
-        total = np.expand_dims(_sum(weights, axis), axis)
+        total = _sum(weights, axis).reshape(greatest.shape)
         total[total == 0] = 1  # All are masked, and have no weight.
         result = np.subtract(keys, np.log(total), keys) if log else np.divide(weights, total, keys)
     return np.asarray(result)
