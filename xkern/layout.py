@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     def in_order(cls, shape: Sequence[int], dtype: DType, order: Sequence[int]) -> Layout:
         """A new array whose axes lie in memory in `order`, the slowest first."""
         dense = cls.dense([shape[axis] for axis in order], dtype)
-        return dense.with_axes([dense.axes[order.index(axis)] for axis in range(len(shape))])
+        return dense.permuted(map(order.index, range(len(shape))))
 
     @classmethod
     def of_numpy(cls, array: NDArray[Any], dtype: DType) -> Layout:
@@ -76,6 +76,11 @@ class Layout(NamedTuple):
     def with_axes(self, axes: Sequence[tuple[int, int]]) -> Layout:
         shape = tuple(extent for extent, _ in axes)
         return self._replace(shape=shape, strides=tuple(stride for _, stride in axes))
+
+    def permuted(self, order: Iterable[int]) -> Layout:
+        """With the axes that `order` lists, in that order."""
+        axes = self.axes
+        return self.with_axes([axes[axis] for axis in order])
 
     @property
     def swapped(self) -> Layout:
@@ -174,4 +179,4 @@ def memory_order(layout: Layout, axes: Iterable[int]) -> list[int]:
 def in_memory_order(layouts: Sequence[Layout], axes: Iterable[int]) -> list[Layout]:
     """Only `axes` of each array, ordered as the first lies in memory, and then merged."""
     order = memory_order(layouts[0], axes)
-    return merge_axes(*(each.with_axes([each.axes[axis] for axis in order]) for each in layouts))
+    return merge_axes(*(each.permuted(order) for each in layouts))

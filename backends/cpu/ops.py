@@ -110,9 +110,7 @@ def _quantizer(
     """A function of the pointers of these three."""
     # NumPy is quickest if every pass goes in the order of the result's memory.
     order = memory_order(data, range(data.ndim))
-    x_at, data_at, scales_at = (
-        values_at(each.with_axes([each.axes[axis] for axis in order])) for each in (x, data, scales)
-    )
+    x_at, data_at, scales_at = (values_at(each.permuted(order)) for each in (x, data, scales))
     sizes = [block[axis] for axis in order]
 
     def quantize(x: int, data: int, scales: int) -> None:

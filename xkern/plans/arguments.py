@@ -75,6 +75,9 @@ class Address(Field):
         self.slot = slot
         self.offset = offset
 
+    def moved(self, nbytes: int) -> Address:
+        return Address(self.slot, self.offset + nbytes)
+
     def place(self, address: int) -> Iterable[Patch]:
         return [(ctypes.c_uint64.from_address(address), self.slot, self.offset)]
 

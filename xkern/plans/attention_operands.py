@@ -70,6 +70,6 @@ def in_chunks(recipe: Recipe, operand: Operand) -> Operand:
     *outer, last = layout.stored.axes[:-1] + layout.axes[-1:]
     width = round_up(last[0], VECTOR_BYTES // layout.dtype.size)
     dense = Layout.dense([*(extent for extent, _ in outer), width], layout.dtype)
-    copy = Operand(recipe.scratch(dense.nbytes), dense)
+    copy = recipe.scratch_array(dense)
     copy_into(recipe, operand.view([*outer, last]), copy, Effects(fill=0))
     return copy._replace(layout=dense.broadcast_to((*layout.shape[:-1], width)))

@@ -132,7 +132,7 @@ def _with_relaid_scales(copy: Copy, recipe: Recipe, across: int | None) -> Effec
     assert scales
     shape, order = scales.operand.layout.shape, memory_order(lines, range(lines.ndim))
     layout = Layout.in_order(shape, float32, order)
-    relaid = Operand(recipe.scratch(layout.nbytes), layout)
+    relaid = recipe.scratch_array(layout)
     copy_into(recipe, scales.operand, relaid)
     return copy.effects._replace(scales=scales._replace(operand=relaid))
 
@@ -214,7 +214,7 @@ def _by_joined_lines(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
     stride = walk[0].strides[SCALES if scales else WHERE]
     count = copy.width // math.gcd(copy.width, columns)
     layout = Layout.dense((count, columns), operand.layout.dtype)
-    repeated = Operand(recipe.scratch(layout.nbytes), layout)
+    repeated = recipe.scratch_array(layout)
     copy_into(recipe, operand.view([(count, 0), (columns, stride)]), repeated)
 
     def copy_lines(first: int, lines: int, length: int) -> str:

@@ -10,7 +10,6 @@ from ..dtypes import DType
 from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from .arguments import (
-    Address,
     Constant,
     Field,
     Record,
@@ -305,8 +304,8 @@ class SpanTiles(NamedTuple):
         params = record(
             source=array(SOURCE),
             out=array(OUT),
-            begin=Address(address.slot, address.offset + begin),
-            end=Address(address.slot, address.offset + end),
+            begin=address.moved(begin),
+            end=address.moved(end),
             tiles=tile_axes(counts[::-1]),
             cuts=Record([cut(first), cut(second)]),
             goes_across=i32(goes_across),

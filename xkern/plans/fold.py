@@ -62,7 +62,7 @@ def fold_lines(
     run = team.run_length(length)
     runs = ceil_div(length, run)
     layout = partials(lines.x.layout, runs, fold.state, team)
-    states = Operand(recipe.scratch(layout.nbytes), layout)
+    states = recipe.scratch_array(layout)
     launch(recipe, fold, Lines(lines.x, states=states), run, team, target, "Fold")
     # Every run of a line reads all of its states, and writes its one result.
     results = lines.results and with_last_axes(lines.results, (runs, 0))
@@ -87,7 +87,7 @@ def _by_tiles(
     first, last = tilings
     runs, *others = first.counts[PLACES], *first.grid.shape[1:]
     layout = Layout.in_order((runs, *others), fold.state, [PLACES, *range(len(others), 0, -1)])
-    states, count = Operand(recipe.scratch(layout.nbytes), layout), layout.size // runs
+    states, count = recipe.scratch_array(layout), layout.size // runs
     launch_tiles(recipe, fold, Lines(lines.x, states=states), first, "Fold")
     if runs > 1:
         members = teams.powers(1, min(_MOST_MERGING_MEMBERS, runs // 2))[-1]

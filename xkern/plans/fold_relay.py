@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..layout import VECTOR_BYTES
 from ..plugin import Target
-from .arguments import Address, ceil_div, divisor, i32, record
+from .arguments import ceil_div, divisor, i32, record
 from .fold_walk import Fold, Lines, lines_params, partials, with_last_axes
 from .mailboxes import empty_mailboxes
 from .recipe import Operand, Recipe, instantiate
@@ -29,7 +29,7 @@ def launch_relay(
 
     lines = lines._replace(
         results=lines.results and with_last_axes(lines.results, (runs, 0)),
-        states=Operand(Address(counter.slot, counter.offset + VECTOR_BYTES), states),
+        states=Operand(counter.moved(VECTOR_BYTES), states),
     )
     params = record(
         counter=counter,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..dtypes import DTYPES, DType
 from ..layout import MAX_RANK, VECTOR_BYTES, Layout, Shape, in_memory_order, memory_order
-from .arguments import Address, Constant, Field, axes, ceil_div, i32, i64, record, strided
+from .arguments import Constant, Field, axes, ceil_div, i32, i64, record, strided
 from .recipe import Operand
 from .teams import MAX_RUN, Team
 
@@ -143,8 +143,8 @@ def lines_params(
         teams=i64(math.prod(shape)),
         short_place=i64(shape[short_axis] - 1 if walk.short_length else -1),
         side_by_side=i64(side_by_side),
-        lowest=Address(address.slot, address.offset + begin + VECTOR_BYTES),
-        highest=Address(address.slot, address.offset + end - 2 * VECTOR_BYTES),
+        lowest=address.moved(begin + VECTOR_BYTES),
+        highest=address.moved(end - 2 * VECTOR_BYTES),
         length=i32(run),
         short_axis=i32(len(shape) - 1 - short_axis if short_axis else MAX_RANK - 1),
         short_length=i32(walk.short_length),

@@ -198,7 +198,7 @@ def _find_multipliers(
         shape = list(absmax.layout.shape)
         shape[along] = scales.layout.shape[along]
         layout = Layout.dense(shape, float32)
-        parts = Operand(recipe.scratch(layout.nbytes), layout)
+        parts = recipe.scratch_array(layout)
         source, results = with_axis_last(absmax, along), with_axis_last(parts, along)
         reduce_runs_into(recipe, source, results, "absmax", block[along], target)
         absmax = parts

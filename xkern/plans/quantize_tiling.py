@@ -25,9 +25,8 @@ class Result(NamedTuple):
 
 
 def with_axis_last(operand: Operand, *last: int) -> Operand:
-    listed = operand.layout.axes
-    order = [axis for axis in range(len(listed)) if axis not in last] + list(last)
-    return Operand(operand.address, operand.layout.with_axes([listed[axis] for axis in order]))
+    order = [axis for axis in range(operand.layout.ndim) if axis not in last] + list(last)
+    return Operand(operand.address, operand.layout.permuted(order))
 
 
 class Tiles(NamedTuple):

@@ -41,8 +41,7 @@ class Operand(NamedTuple):
         """With other extents and strides, from `skip` elements further on in memory."""
         offset = skip * self.layout.dtype.size
         layout = self.layout._replace(alignment=math.gcd(self.layout.alignment, offset))
-        address = Address(self.address.slot, self.address.offset + offset)
-        return Operand(address, layout.with_axes(axes))
+        return Operand(self.address.moved(offset), layout.with_axes(axes))
 
 
 class Instance(Kernel):
@@ -95,6 +94,10 @@ class Recipe:
         offset = round_up(self.scratch_bytes, _SCRATCH_ALIGNMENT)
         self.scratch_bytes = offset + nbytes
         return Address(_SCRATCH_SLOT, offset)
+
+    def scratch_array(self, layout: Layout) -> Operand:
+        """`layout` must have no gaps."""
+        return Operand(self.scratch(layout.nbytes), layout)
 
     def launch(
         self,

@@ -80,7 +80,7 @@ def reduce_into(
         layout = partials(x.layout, ceil_div(length, run), accumulator, team)
     else:
         layout = Layout.dense((*outer, ceil_div(length, run)), accumulator)
-    parts = Operand(recipe.scratch(layout.nbytes), layout)
+    parts = recipe.scratch_array(layout)
     fold = reduction(op, x.layout.dtype, accumulator, accumulator, False)
     launch(recipe, fold, Lines(x, results=parts), run, team, target)
     rest = (math.prod(layout.shape[len(kept) :]), layout.strides[-1])
