@@ -71,36 +71,53 @@ def test_padding_by_spans_is_not_converted(device, monkeypatch):
     assert_same_bits(result, np.pad(src.astype("float32"), [(0, 0), (0, 1)], constant_values=0.1))
 
 
-@pytest.mark.parametrize("shape", [(2048, 33), (6001, 11), (3, 1001, 30)], ids=str)
-def test_lines_that_are_joined_under_what_their_columns_share(device, monkeypatch, shape):
-    """Only arrays of megabytes are."""
-    monkeypatch.setattr("xkern.plans.copy._LEAST_JOINED_ELEMENTS", 0)
-    src, where = counted(shape), coins(shape[-1:])
-    assert "joined" in xk.explain(xk.copy, src, where=where).plan.summary
-    for fill in (None, 7):
-        copy(device, src, None, TIGHT, TIGHT, where=where, fill=fill)
-    x, multiplier = normal(shape, "float16"), normal(shape[-1:], "float32", seed=1)
-    result = xk.convert(xk.asarray(x), "float32", multiplier=xk.asarray(multiplier))
-    assert_same_bits(result, x * multiplier)
-
-
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float64"])
 @pytest.mark.parametrize(
-    ("shape", "block"),
+    ("shape", "shared"),
     [
-        ((7, 5001, 2), (None, 1)),
-        ((35001, 2), (1, None)),
-        ((2, 3, 301, 51), (128, 1)),
-        ((3301, 21), (3, 5)),
+        ((2048, 33), (33,)),
+        ((6001, 11), (11,)),
+        ((3, 1001, 30), (3, 1, 30)),
+        ((5, 3, 65, 71), (5, 1, 1, 71)),
+        ((2, 3, 87, 129), (3, 1, 129)),
+        ((5, 14336), (14336,)),
     ],
     ids=str,
 )
-def test_short_dense_lines_whose_elements_each_look_up_a_scale(device, shape, block):
+def test_bands_of_rows_that_share_a_mask(device, shape, shared, dtype):
+    src, where = counted(shape, dtype), coins(shared)
+    assert "bands" in xk.explain(xk.copy, src, where=where).plan.summary
+    for fill in (None, 7):
+        copy(device, src, None, TIGHT, TIGHT, where=where, fill=fill)
+
+
+def test_bands_are_converted_in_place(device):
+    x, multiplier = normal((3, 1001, 23), "float32"), normal((3, 1, 23), "float32", seed=1)
+    array, given = place(x, device, TIGHT), {"multiplier": place(multiplier, device, TIGHT)}
+    assert "bands" in xk.explain(xk.convert, array, "float32", **given).plan.summary
+    assert_same_bits(xk.convert(array, "float32", out=array, **given), x * multiplier)
+
+
+@pytest.mark.parametrize(
+    ("shape", "block", "way"),
+    [
+        ((7, 5001, 2), (None, 1), "bands"),
+        ((2, 3, 301, 51), (128, 1), "bands"),
+        ((9, 257, 31), (128, 1), "bands"),
+        ((5, 3, 199, 23), (2, 2, 67, 3), "bands"),
+        ((13, 5120), (4, 1), "bands"),
+        ((35001, 2), (1, None), "pieces"),
+        ((3301, 21), (3, 5), "pieces"),
+    ],
+    ids=str,
+)
+def test_dense_lines_in_which_a_run_meets_many_scales(device, shape, block, way):
     x = varied(shape)
     with xk.use("cpu"):
         q = xk.quantize(x, block=block)
     scale = place(q.scale, device, TIGHT)
     given = xk.Quantized(place(q.data, device, TIGHT), scale, block)
-    assert "one line" in xk.explain(xk.dequantize, given).plan.summary
+    assert way in xk.explain(xk.dequantize, given).plan.summary
     assert_same_bits(xk.dequantize(given), dequantized(q))
     assert_same_bits(xk.quantize(place(x, device, TIGHT), block=block, scale=scale).data, q.data)
 

@@ -271,8 +271,7 @@ def test_rows_that_are_joined_into_whole_chunks(device, monkeypatch, shape):
 def test_columns_that_are_quantized_in_joined_rows(device, monkeypatch, shape, offset):
     monkeypatch.setattr(device, "target", device.target._replace(cache_bytes=0))
     monkeypatch.setattr("xkern.plans.copy._FEW_ELEMENTS", 0)
-    monkeypatch.setattr("xkern.plans.copy._LEAST_JOINED_ELEMENTS", 0)
     monkeypatch.setattr(dispatch, "_calls", {})
     layouts, options = [Layout.dense(shape, bfloat16)], {"block": (None, 1)}
-    assert "aligned lines" in plan_call("quantize", layouts, device.target, options).summary
+    assert "bands" in plan_call("quantize", layouts, device.target, options).summary
     quantize(device, varied(shape), (None, 1), TIGHT, DENSE._replace(offset=offset))

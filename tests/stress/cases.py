@@ -292,6 +292,8 @@ COPIES = {
     "a scale for a run": Case(unscaled((9, 304), (1, 128))),
     "scaled lines as one": Case(unscaled((517, 129), (1, 128))),
     "a scale for each element": Case(unscaled((9, 301), (None, 1))),
+    "bands that share scales": Case(unscaled((3, 301, 77), (128, 1))),
+    "bands that share a mask": Case(copied((3, 301, 77), where=coins((3, 1, 77)))),
     "short scaled lines as one": Case(unscaled((3301, 21), (3, 5))),
     "quantized rows": Case(scaled((5, 1001), (1, None))),
     "relayed quantized rows": Case(scaled((3, 20001), (1, None)), RELAYED),

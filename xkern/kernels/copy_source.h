@@ -27,6 +27,32 @@ XK_DEVICE Run<Out, Count> narrowed(const Vector<float, Count>& values, bool satu
   return bit_cast<Words>(from_floats<Out, Count>(values.values));
 }
 
+template <class In, class Out, int Width>
+XK_DEVICE Run<Out, Width> converted(const Run<In, Width>& run, float multiplier, bool saturate) {
+  if constexpr (IsBits<In>) {
+    return run;
+  } else {
+    Vector<float, Width> values = to_floats<In>(run);
+#pragma unroll
+    for (float& value : values.values) value *= multiplier;
+    return narrowed<Out>(values, saturate);
+  }
+}
+
+template <class In, class Out, int Width>
+XK_DEVICE Run<Out, Width> scaled(const Run<In, Width>& run, const Vector<float, Width>& factors,
+                                 bool quantizes, bool saturate) {
+  Vector<float, Width> values = to_floats<In>(run);
+  if (IsFp8<Out> && quantizes) {
+    // An infinity becomes NaN. Saturated, it would dequantize to a finite number.
+#pragma unroll
+    for (float& value : values.values) value += value * 0;
+  }
+#pragma unroll
+  for (int index = 0; index < Width; ++index) values[index] *= factors[index];
+  return narrowed<Out>(values, saturate);
+}
+
 // One run on its way. copy_flat.h says what Flat may be.
 template <class In, class Out, int Width, class Index, bool Aligned, Extra extra,
           class Flat = NotFlat>
@@ -105,24 +131,11 @@ class CopySource {
 
  private:
   XK_DEVICE Run<Out, Width> convert(const Params& params, const Run<In, Width>& run) const {
-    if constexpr (!IsBits<In>) {
-      Vector<float, Width> values = to_floats<In>(run);
-      if constexpr (Scaled) {
-        if (IsFp8<Out> && Added::divides(params.added)) {
-          // An infinity becomes NaN. Saturated, it would dequantize to a finite number.
-#pragma unroll
-          for (float& value : values.values) value += value * 0;
-        }
-        const Vector<float, Width> factors = added.finish(params.added);
-#pragma unroll
-        for (int index = 0; index < Width; ++index) values[index] *= factors[index];
-      } else {
-#pragma unroll
-        for (float& value : values.values) value *= params.multiplier;
-      }
-      return narrowed<Out>(values, params.saturate);
+    if constexpr (Scaled) {
+      return scaled<In, Out>(run, added.finish(params.added), Added::divides(params.added),
+                             params.saturate);
     } else {
-      return run;
+      return converted<In, Out, Width>(run, params.multiplier, params.saturate);
     }
   }
 

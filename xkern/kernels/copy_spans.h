@@ -16,7 +16,7 @@ struct SpanCopy {
   static constexpr int Threads = 512;  // At most.
   // Chips that are too old for clusters need more registers for eight addresses than two allow.
   static constexpr int BlocksPerUnit = Steps < 8 || Clusters ? 2 : 1;
-  static constexpr int Width = PerChunk<Out>, PerSector = 2 * Width;
+  static constexpr int Width = PerChunk<Out>, PerSector = SectorBytes / sizeof(Out);
   // So many lanes take neighbouring chunks of the result. More would crowd into a few banks.
   static constexpr u32 Group = 8;
 

@@ -78,7 +78,7 @@ struct SpacedRows {
   template <int Threads, class T>
   XK_DEVICE void store(T* global, const T* shared, int rows, int columns, bool follows,
                        bool precedes) const {
-    constexpr u32 Width = PerChunk<T>, InSector = 2 * VectorBytes - 1;
+    constexpr u32 Width = PerChunk<T>, InSector = SectorBytes - 1;
     const int bytes = columns * sizeof(T);
 #pragma unroll 2
     for (u32 index = thread_index(); index < rows * chunks; index += Threads) {

@@ -16,7 +16,6 @@ struct QuantizeFlat {
   static constexpr int Width = PerChunk<In>, Stride = Threads * Width;
   // More than the runs of other blocks that it reads at either end.
   static constexpr int Margin = 16;
-  static constexpr u32 Sector = 2 * VectorBytes;
 
   struct Params {
     u32 first_block;
@@ -27,7 +26,7 @@ struct QuantizeFlat {
     i64 elements, all_runs;
     Divisor<u64> long_runs;  // In a row, to divide any run's number by.
     Divisor<u32> runs;       // The same, for the numbers in a block.
-    Divisor<u32> columns;    // No fewer than Sector.
+    Divisor<u32> columns;    // No fewer than SectorBytes.
     Divisor<u32> length;     // Of a run, and no less than Width.
     int runs_per_block;
   };
@@ -65,7 +64,7 @@ struct QuantizeFlat {
     const u32 end_column = params.runs.take(more_rows) * params.length.value;
     const u32 column = first_run * params.length.value;
     // The block's elements are from `begin` to `end`, counted from a sector of the result.
-    const i64 start = row * params.columns.value + column, origin = start & -i64{Sector};
+    const i64 start = row * params.columns.value + column, origin = start & -i64{SectorBytes};
     const int begin = start - origin;
     const int end = begin + more_rows * params.columns.value + end_column - column;
     const int own = thread_index() * Width;

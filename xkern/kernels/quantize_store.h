@@ -13,11 +13,11 @@ namespace xk {
 template <class T, u32 Lines, u32 Length, u32 Period, u32 Threads, bool Relays>
 class QuantizedLines {
  public:
-  static constexpr int Span = VectorBytes, Sector = 2 * Span;
-  static constexpr u32 Received = Relays ? Sector : 0;  // The places before a line's first.
+  static constexpr int Span = VectorBytes;
+  static constexpr u32 Received = Relays ? SectorBytes : 0;  // The places before a line's first.
   static constexpr int Bytes = Lines * (Received + Length) + Lines / Period * Span;
   static constexpr int ReceivedBytes = Lines * Received;
-  static_assert(sizeof(T) == 1 && Length % Sector == 0);
+  static_assert(sizeof(T) == 1 && Length % SectorBytes == 0);
 
   XK_DEVICE explicit QuantizedLines(u8* shared)
       : elements(reinterpret_cast<T*>(shared) + Received) {}
@@ -38,7 +38,7 @@ class QuantizedLines {
       for (u32 done = 0; done < 2 * Lines; done += Threads) {
         const u32 chunk = done + own_thread();
         if (chunk >= 2 * Lines) break;
-        Chunk* place = reinterpret_cast<Chunk*>(at(chunk / 2, -Sector)) + chunk % 2;
+        Chunk* place = reinterpret_cast<Chunk*>(at(chunk / 2, -SectorBytes)) + chunk % 2;
         send_to_block(rank, inbox, place, place[Length / Span]);
       }
     }
@@ -58,19 +58,20 @@ class QuantizedLines {
 
  private:
   static constexpr u32 Pitch = Received + Length;
-  static constexpr u32 Alike = Relays ? Sector : Span;  // Lines so far apart start alike.
+  static constexpr u32 Alike = Relays ? SectorBytes : Span;  // Lines so far apart start alike.
 
   // With its range known, the lines of a thread are at fixed offsets in shared memory.
   XK_DEVICE static u32 own_thread() { return u32(thread_index()) % Threads; }
 
   // Where the first whole chunk starts that this tile stores of a line.
   XK_DEVICE static int head_of(const TileTarget<T>& target, const T* line) {
-    if (Relays && target.follows) return -int(reinterpret_cast<u64>(line) % Sector);
+    if (Relays && target.follows) return -int(reinterpret_cast<u64>(line) % SectorBytes);
     return target.fit == Fit::Aligned ? 0 : -misalignment(line) & (Span - 1);
   }
 
   XK_DEVICE static int end_of(const TileTarget<T>& target, const T* line) {
-    return target.length - (Relays && target.precedes ? reinterpret_cast<u64>(line) % Sector : 0);
+    return target.length -
+           (Relays && target.precedes ? reinterpret_cast<u64>(line) % SectorBytes : 0);
   }
 
   XK_DEVICE void store_chunks(const TileTarget<T>& target, u32 thread) const {

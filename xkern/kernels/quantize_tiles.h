@@ -189,7 +189,7 @@ struct QuantizeTiles {
   XK_DEVICE static void prefetch_last_sectors(const TileTarget<Out>& target) {
     if (target.precedes || thread_index() >= target.lines) return;
     const Out* end = target.origin + thread_index() * target.pitch + target.length;
-    if (reinterpret_cast<u64>(end) % TransposedLines::Sector) prefetch_global(end - 1);
+    if (reinterpret_cast<u64>(end) % SectorBytes) prefetch_global(end - 1);
   }
 
   XK_DEVICE static void run(const Params& params) {

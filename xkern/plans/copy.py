@@ -10,6 +10,7 @@ from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, memory_order, merge_axe
 from ..plugin import Target
 from ..problems import CopyProblem
 from .arguments import Address, Scalar, round_up
+from .copy_bands import Bands
 from .copy_effects import MULTIPLIER, OUT, SCALES, SOURCE, WHERE, Effects, Scales
 from .copy_lines import as_one_line, by_lines, flat_pieces
 from .copy_narrow import NarrowTiles
@@ -25,7 +26,6 @@ _MOST_GROWTH = 8
 _LEAST_RELAID_ELEMENTS, _LEAST_SHARING = 2**20, 32  # Elements in all, and for each scale.
 _SHORT_SCALED_LINE = 64  # Shorter ones are mostly ends, which go by element.
 _LEAST_FILL = 0.75  # Of square tiles.
-_LEAST_JOINED_ELEMENTS, _MOST_JOINED_COLUMNS = 2**23, 2**16
 
 
 def plan(problem: CopyProblem, target: Target) -> Recipe:
@@ -74,9 +74,10 @@ def copy_into(
         across = copy.transposed_axis(walk)
     if target and (spans := _span_tiles(copy, walk, across, target)):
         return spans.launch(recipe, copy.types, copy.conversion, copy.effects.fill or 0)
-    if target and _has_odd_dense_lines(copy, walk):
-        if _suits_joined_lines(copy, walk):
-            return _by_joined_lines(copy, recipe, walk)
+    is_dense = target is not None and _has_dense_lines(copy, walk)
+    if is_dense and (bands := Bands.of(copy, walk)):
+        return bands.launch(recipe)
+    if is_dense and walk[0].extent % copy.width:
         if pieces := flat_pieces(copy, walk):
             return as_one_line(copy, recipe, walk, pieces)
         width, length = VECTOR_BYTES // max(sizes), walk[0].extent
@@ -184,49 +185,10 @@ def _narrow_tiles(copy: Copy, walk: Sequence[Axis], across: int) -> NarrowTiles 
     return NarrowTiles.of(read, written, outer, size) if copy.is_plain else None
 
 
-def _has_odd_dense_lines(copy: Copy, walk: Sequence[Axis]) -> bool:
+def _has_dense_lines(copy: Copy, walk: Sequence[Axis]) -> bool:
     """Whether only a mask or scales keep a large copy from being one aligned line."""
     source, out = copy.source.layout, copy.out.layout
     if source.shape != out.shape or out.size <= _FEW_ELEMENTS or len(walk) == 1:
         return False
     lines = merge_axes(walked(source, walk, SOURCE), walked(out, walk, OUT))
-    are_one = all(each.ndim == 1 and fit(each, copy.width) == Fit.ALIGNED for each in lines)
-    return are_one and walk[0].extent % copy.width > 0
-
-
-def _suits_joined_lines(copy: Copy, walk: Sequence[Axis]) -> bool:
-    """Whether each column has one scale or mask, and the copy outweighs two more launches."""
-    columns, *outer = walk
-    return (
-        columns.is_plain
-        and not copy.effects.lengths
-        and not any(axis.strides[SCALES] or axis.strides[WHERE] for axis in outer)
-        and copy.out.layout.size >= _LEAST_JOINED_ELEMENTS
-        and columns.extent <= _MOST_JOINED_COLUMNS
-    )
-
-
-def _by_joined_lines(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
-    """Copy several lines as one of whole runs, with what they share repeated. Then the rest."""
-    where, _, _, scales, *_ = copy.effects
-    operand, columns = scales.operand if scales else where, walk[0].extent
-    assert operand
-    stride = walk[0].strides[SCALES if scales else WHERE]
-    count = copy.width // math.gcd(copy.width, columns)
-    layout = Layout.dense((count, columns), operand.layout.dtype)
-    repeated = recipe.scratch_array(layout)
-    copy_into(recipe, operand.view([(count, 0), (columns, stride)]), repeated)
-
-    def copy_lines(first: int, lines: int, length: int) -> str:
-        listed = [(lines, length), (length, 1)]
-        source, out = (each.view(listed, first) for each in (copy.source, copy.out))
-        line = repeated.view([(1, 0), (length, 1)])
-        effects = copy.effects._replace(
-            where=where and line, scales=scales and Scales(line, (lines, 1), scales.reciprocal)
-        )
-        return copy_into(recipe, source, out, effects)
-
-    joined, rest = divmod(copy.out.layout.size, layout.size)
-    summary = copy_lines(0, joined, layout.size)
-    copy_lines(joined * layout.size, 1, rest)
-    return f"{summary}, each of {count} joined"
+    return all(each.ndim == 1 and fit(each, copy.width) == Fit.ALIGNED for each in lines)

@@ -41,7 +41,7 @@ class Effects(NamedTuple):
             return "Masks" if inner.strides[WHERE] or inner.strides[LENGTHS] else "Mask"
         if not self.scales:
             return "None"
-        block = _block_along(inner, self.scales)
+        block = block_along(inner, self.scales)
         is_short = block % width if aligned else block < width
         return "Scales" if is_short else "Scale"
 
@@ -71,7 +71,7 @@ def strided_along(
 
 
 def _scale_params(scales: Scales, walk: Sequence[Axis], width: int, bits: int) -> Field:
-    blocks = [_block_along(axis, scales) for axis in walk]
+    blocks = [block_along(axis, scales) for axis in walk]
     lies = fit(walked(scales.operand.layout, walk, SCALES), width)
     blocks += [1] * (MAX_RANK - len(walk))
     return record(
@@ -82,7 +82,7 @@ def _scale_params(scales: Scales, walk: Sequence[Axis], width: int, bits: int) -
     )
 
 
-def _block_along(axis: Axis, scales: Scales) -> int:
+def block_along(axis: Axis, scales: Scales) -> int:
     if not axis.strides[SCALES]:
         return _ANY_BLOCK
     return 1 if axis.is_plain else scales.block[axis.number]

@@ -14,6 +14,7 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("copy", "{}", {"lengths": "1024:int32"}),
     ("copy", "1024x131", {"lengths": "1024:int32"}),
     ("copy", "8x128x131:uint8", {"where": "8x1x131:bool"}),
+    ("copy", "1024x8x131:uint8", {"where": "1024x1x131:bool"}),
     ("copy", "2097152x3:uint8", {"shape": (2097152, 4)}),
     ("copy", "{}.T:float32", {}),
     ("copy", "{}.T", {"where": "1024:bool", "out_dtype": "float8_e5m2fnuz"}),
@@ -25,6 +26,8 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("convert", "4194305x33.T", {"dtype": "float8_e4m3fnuz"}),
     ("convert", "{}", {"multiplier": "{}"}),
     ("dequantize", "{}:float8_e4m3fn", {"q.block": (1, None)}),
+    ("dequantize", "{}:float8_e4m3fn", {"q.block": (128, 1)}),
+    ("convert", "1024x131", {"multiplier": "131"}),
     ("quantize", "{}", {"block": (1, None)}),
     ("quantize", "{}", {"block": (1, 32)}),
     ("quantize", "1024x131", {"block": (1, 128)}),
@@ -41,7 +44,7 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
 ]
 # Lines that are shorter than a chunk, which no aligned array has.
 _RAGGED_CALLS: list[tuple[str, str, dict[str, object]]] = [
-    ("dequantize", "64x1024x3:float8_e4m3fn", {"q.block": (None, 1)}),
+    ("dequantize", "64x1024x3:float8_e4m3fn", {"q.block": (2, 1)}),
 ]
 
 

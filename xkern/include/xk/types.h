@@ -86,6 +86,8 @@ using Select = typename Selector<Condition, IfTrue, IfFalse>::Type;
 
 // The widest access that a lane makes.
 constexpr int VectorBytes = 16;
+// The least that a cache moves. One that several blocks write parts of is slow.
+constexpr int SectorBytes = 32;
 
 // Values that move to and from memory together.
 template <class T, int Count>
