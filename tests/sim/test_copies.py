@@ -17,7 +17,7 @@ from xkern.testing.suite import (
     device_fixture,
 )
 from xkern.testing.suite.test_copy import ODD, ODD_COLUMNS, coins, copy, counted
-from xkern.testing.suite.test_quantize import dequantized, varied
+from xkern.testing.suite.test_quantize import dequantized, quantize, varied
 
 __all__ = [
     "TestConvert",
@@ -105,7 +105,7 @@ def test_bands_are_converted_in_place(device):
         ((2, 3, 301, 51), (128, 1), "bands"),
         ((9, 257, 31), (128, 1), "bands"),
         ((5, 3, 199, 23), (2, 2, 67, 3), "bands"),
-        ((13, 5120), (4, 1), "bands"),
+        ((27, 5128), (8, 1), "bands"),
         ((35001, 2), (1, None), "pieces"),
         ((3301, 21), (3, 5), "pieces"),
     ],
@@ -151,6 +151,40 @@ def test_both_results_of_a_matrix_that_would_leave_tiles_empty(device, monkeypat
     assert "then" in xk.explain(xk.quantize_with_transpose, x).plan.summary
     for result, values in zip(xk.quantize_with_transpose(x), (x, x.T), strict=True):
         check_quantized(result, values)
+
+
+@pytest.mark.parametrize("is_tall", [True, False], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "block", "transposed_block"),
+    [
+        ((9001, 2), "bfloat16", 128, 128),
+        ((1031, 39), "float16", 128, 16),
+        ((1024, 20), "float32", 32, 64),
+        ((513, 100), "bfloat16", 64, 32),
+        ((301, 100), "bfloat16", 128, 128),
+    ],
+    ids=str,
+)
+def test_both_results_of_a_matrix_with_one_short_side(
+    device, monkeypatch, shape, dtype, block, transposed_block, is_tall
+):
+    """Only arrays of megabytes get such tiles."""
+    monkeypatch.setattr("xkern.plans.quantize_narrow._LEAST_ELEMENTS", 0)
+    x = varied(shape if is_tall else shape[::-1], dtype)
+    x[0, :9], x[1, -1], x[-1, 0] = 0, np.nan, -np.inf
+    array = place(x, device, TIGHT._replace(offset=3))
+    blocks = {"block": (1, block), "transposed_block": (1, transposed_block)}
+    assert "narrow" in xk.explain(xk.quantize_with_transpose, array, **blocks).plan.summary
+    for result, values in zip(xk.quantize_with_transpose(array, **blocks), (x, x.T), strict=True):
+        check_quantized(result, values)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("shape", [(2, 5, 2304), (3, 12, 774), (25, 214)], ids=str)
+def test_square_blocks_of_a_few_rows_get_tiles_as_flat(device, shape, dtype):
+    x = varied(shape, dtype)
+    assert xk.explain(xk.quantize, x, block=(128, 128)).tile[0] < 2 * shape[-2]
+    quantize(device, x, (128, 128), TIGHT, TIGHT)
 
 
 @pytest.mark.parametrize("columns", [272, 261])

@@ -8,10 +8,8 @@ import pytest
 
 import xkern as xk
 from tests.sweeps import sweep
-from xkern.commands.inspect import plan_call
-from xkern.dtypes import DTYPES, bfloat16, float16
-from xkern.layout import Layout
-from xkern.plans import fold_axes, fold_strips, team_costs, teams, tiling_costs
+from xkern.dtypes import DTYPES, bfloat16
+from xkern.plans import fold_axes, fold_bands, fold_strips, team_costs, teams, tiling_costs
 from xkern.runtime import dispatch
 from xkern.testing import TIGHT, check_softmax, has_own_memory, integers, normal, place
 from xkern.testing.suite import device_fixture
@@ -158,6 +156,13 @@ class TestStrips:
         x[:, 7].view(f"i{x.itemsize}")[:] = -1
         in_strips(lambda: softmax(device, x, TIGHT, DENSE, axis=0, softcap=softcap))
 
+    @pytest.mark.parametrize(("softcap", "log"), [(5, False), (5, True), (100, False)])
+    @pytest.mark.parametrize("shape", [(700, 75), (301, 144)], ids=str)
+    def test_capped_softmaxes_that_keep_their_values(self, device, in_strips, shape, softcap, log):
+        x = mostly_masked(shape, 0).astype(bfloat16.numpy)
+        x[:, 0], x[1, -1] = -np.inf, np.nan
+        in_strips(lambda: softmax(device, x, TIGHT, DENSE, axis=0, softcap=softcap, log=log))
+
     def test_softmax_in_place(self, device, in_strips):
         x = mostly_masked((700, 99), 0)
 
@@ -257,21 +262,39 @@ def test_short_rows_that_lie_far_apart(device, with_each_team, pitch, direction)
     )
 
 
-@pytest.mark.parametrize("shape", [(4096, 3), (5001, 3), (4099, 30), (4103, 33)], ids=str)
-def test_rows_that_are_joined_into_whole_chunks(device, monkeypatch, shape):
-    """Only arrays that outgrow the cache get this plan."""
-    monkeypatch.setattr(device, "target", device.target._replace(cache_bytes=0))
-    plan = plan_call("reduce", [Layout.dense(shape, float16)], device.target, {"axis": 0})
-    assert "for 8 columns" in plan.summary
-    reduce(device, integers(shape, "float16"), "sum", 0, TIGHT, out_dtype="float32")
+class TestBands:
+    @pytest.fixture(autouse=True)
+    def of_any_size(self, monkeypatch):
+        monkeypatch.setattr(fold_bands, "_LEAST_BYTES", 0)
+        monkeypatch.setattr(fold_bands, "_FEWEST_CHUNKS", 0)
+        monkeypatch.setattr(dispatch, "_calls", {})
 
+    @pytest.mark.parametrize("dtype", ["float16", "int32", "float64"])
+    @pytest.mark.parametrize(
+        "shape",
+        [(1, 5001, 3), (7, 333, 5), (50, 27, 7), (3, 101, 67), (2, 53, 1031), (1, 333, 255)],
+        ids=str,
+    )
+    def test_columns_meet_none_of_their_neighbours(self, device, shape, dtype):
+        x = integers(shape, dtype)
+        assert "bands" in xk.explain(xk.reduce, place(x, device, TIGHT), axis=1).plan.summary
+        reduce(device, x, "sum", 1, TIGHT, out_dtype="int64" if dtype == "int32" else "float64")
+        reduce(device, -abs(x) - 1, "max", 1, TIGHT)
 
-@pytest.mark.parametrize("offset", [0, 3])
-@pytest.mark.parametrize("shape", [(4096, 3), (5001, 3), (4099, 30), (4103, 33)], ids=str)
-def test_columns_that_are_quantized_in_joined_rows(device, monkeypatch, shape, offset):
-    monkeypatch.setattr(device, "target", device.target._replace(cache_bytes=0))
-    monkeypatch.setattr("xkern.plans.copy._FEW_ELEMENTS", 0)
-    monkeypatch.setattr(dispatch, "_calls", {})
-    layouts, options = [Layout.dense(shape, bfloat16)], {"block": (None, 1)}
-    assert "bands" in plan_call("quantize", layouts, device.target, options).summary
-    quantize(device, varied(shape), (None, 1), TIGHT, DENSE._replace(offset=offset))
+    def test_each_team_that_could_take_a_matrix(self, device, monkeypatch):
+        x, listed = integers((3, 149, 141), "float16"), fold_bands._teams
+        for start in range(7):
+            monkeypatch.setattr(dispatch, "_calls", {})
+            monkeypatch.setattr(
+                fold_bands, "_teams", lambda *arrays, at=start: list(listed(*arrays))[at::7]
+            )
+            reduce(device, x, "sum", 1, TIGHT, out_dtype="float32")
+
+    def test_a_transposed_matrix_is_reduced_along_its_rows(self, device):
+        turned = TIGHT._replace(order=(-1, -2))
+        reduce(device, integers((31, 1001), "float16"), "min", 1, turned)
+
+    def test_a_nan_spoils_its_own_column_alone(self, device):
+        x = normal((2, 301, 13), "bfloat16")
+        x[0, -1, -1] = x[1, 0, 0] = np.nan
+        reduce(device, x, "absmax", 1, TIGHT)

@@ -31,6 +31,8 @@ struct Nothing {};
 // lines of both memories.
 constexpr u32 CacheLine = 128;
 
+constexpr u32 FirstBlocks = 1024;  // About as many as a chip starts at once.
+
 // An aligned vector of any size, in the widest accesses.
 template <class T, int Count>
 XK_DEVICE void store_vector(T* target, const Vector<T, Count>& vector) {

@@ -39,7 +39,6 @@ struct FoldLines {
   static constexpr int Run = Body::Run;
   // With 32 bits an address takes one instruction, which counts where a member has many.
   using Stride = Select<(Run > 1), int, Select<(Steps > 8), u32, i64>>;
-  static constexpr u32 FirstBlocks = 1024;  // About as many as a chip starts at once.
   static constexpr int Outermost = MaxRank - 1;
   static constexpr bool WritesStates = pass == Pass::Fold || pass == Pass::Merge;
   static constexpr bool WritesElements = !WritesStates && !IsSame<Element, Nothing>;

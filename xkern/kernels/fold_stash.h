@@ -11,7 +11,7 @@ class Stash {
  public:
   using In = typename Fold::In;
   // As many as leave the registers room for the rest.
-  static constexpr int Steps = Across || sizeof(In) >= 4 ? 4 : 2;
+  static constexpr int Steps = (Across && !Keeps) || sizeof(In) >= 4 ? 4 : 2;
   using Round = Share<Fold, PerChunk<In>, Steps, Across, 8, Keeps>;
   // Values that are kept take the place of the chunks that they came from.
   static constexpr int Slots = Keeps ? sizeof(typename Round::Kept) / VectorBytes : Steps;
@@ -36,12 +36,16 @@ class Stash {
           slots[step * Lanes] = round.pieces[step];
         }
       }
+      if constexpr (AsyncCopy) commit_copies();
     });
   }
 
   // One more, which did not come whole from memory.
   XK_DEVICE void append(const Chunk& chunk) const {
     first[(count / Steps * Slots + count % Steps) * Lanes] = chunk;
+    if constexpr (AsyncCopy) {
+      if (count % Steps == 0) commit_copies();  // Each round is a group.
+    }
   }
 
   XK_DEVICE void survey(typename Fold::State* states, const Fold& fold) const {
@@ -54,8 +58,8 @@ class Stash {
   }
 
   XK_DEVICE void add_to(typename Fold::State* states, const Fold& fold) const {
-    finish_chunks();
     for_each_round([&](Round& round, Chunk* slots) {
+      wait_for_round(round.count);
       round.take(slots, Lanes);
       round.add_to(states, fold);
       if constexpr (Keeps) {
@@ -84,6 +88,15 @@ class Stash {
   }
 
  private:
+  // For the first of a thread's last `rest` chunks. It can then work while the others arrive.
+  template <int Later = 3>
+  XK_DEVICE static void wait_for_round(int rest) {
+    if constexpr (AsyncCopy) {
+      if (Later == 0 || rest > Later * Steps) return wait_copies<Later>();
+      if constexpr (Later > 0) wait_for_round<Later - 1>(rest);
+    }
+  }
+
   template <class Visit>
   XK_DEVICE void for_each_round(Visit visit) const {
     Chunk* slots = first;

@@ -28,7 +28,11 @@ struct FoldStrips {
   using Summary = typename Fold::Summary;
   using Element = typename Fold::Element;
   using Result = typename Fold::Result;
-  using Chunks = Stash<Fold, true, false>;  // A tile has no room to keep values.
+  // Kept values halve a tile of 16-bit elements, but to compute them twice would cost more. Such a
+  // fold must not survey, since all the threads of a column share one summary.
+  static constexpr bool Keeps = KeepsValues<Fold> && sizeof(In) == 2;
+  using Chunks = Stash<Fold, true, Keeps>;
+  using Round = typename Chunks::Round;
   static constexpr int Width = PerChunk<In>, Waves = Threads / Lanes;
   static constexpr int Columns = Teams * Width;    // Of a strip.
   static constexpr int Posted = Margin + Columns;  // The states of a tile.
@@ -118,7 +122,7 @@ struct FoldStrips {
     }
     State states[Width];
 #pragma unroll
-    for (State& state : states) state = fold.start();
+    for (State& state : states) state = Round::start(fold);
     tile.chunks(params, tile.steps).add_to(states, fold);
     scatter_over_lanes(states, merge, Teams,
                        [&](int line, State state) { of_wave[tile.place + line] = state; });
@@ -197,7 +201,8 @@ struct FoldStrips {
       State total = collected(at);
       if (at < Margin) total = fold.merge(collected(Posted + at), total);
       if (at >= Columns) total = fold.merge(total, collected(2 * Margin + at));
-      const Summary summary = shared().summaries[at] = fold.summarize(total);
+      const Summary summary = shared().summaries[at] =
+          Round::summarize(total, Round::start(fold), fold);
       if constexpr (!IsSame<Result, Nothing>) {
         const int column = tile.strip * Columns - Margin + at;
         if (tile.part == 0 && at >= Margin && column < params.columns) {

@@ -41,7 +41,8 @@ struct QuantizeTiles {
   static constexpr bool HasBoth = HasStraight && HasTransposed;
   using Patch = Run<In, Width>[Height];
   using StraightLines = QuantizedLines<Out, Rows, Columns, Height, Threads, (ClusterColumns > 1)>;
-  using TransposedLines = QuantizedLines<Out, Columns, Rows, Width, Threads, (ClusterRows > 1)>;
+  using TransposedLines = QuantizedLines<Out, Columns, HasTransposed ? Rows : SectorBytes, Width,
+                                         Threads, (ClusterRows > 1)>;
   static constexpr u32 Cluster = ClusterRows * ClusterColumns;
   // In a cluster each result has lines of its own, since another block may fill them at any time.
   static constexpr bool HasStraightLines = HasStraight && (!Aligned || ClusterColumns > 1);

@@ -35,6 +35,8 @@ class Bands(NamedTuple):
         band = min(rows.extent, block_along(rows, scales)) if scales else rows.extent
         sizes = copy.source.layout.dtype.size, copy.out.layout.dtype.size
         width = VECTOR_BYTES // max(sizes)
+        if width < copy.width and copy.has_aligned_lines(walk):
+            return None  # Lines read whole chunks, however much the type widens.
         shortest = math.lcm(columns.extent, SECTOR_BYTES // sizes[1])
         periods = band * columns.extent // shortest
         if periods < _LEAST_PERIODS:

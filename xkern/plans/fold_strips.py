@@ -7,7 +7,7 @@ from .arguments import Record, divisor, i32, i64, record
 from .fold_walk import Fold, Lines, Walk
 from .mailboxes import empty_mailboxes
 from .recipe import Recipe, instantiate
-from .teams import TILES_PER_UNIT, Team, Work, shared_bytes, strips_of
+from .teams import TILES_PER_UNIT, Team, Work, shared_bytes, stash_chunks, strips_of
 
 # A look takes about a microsecond, and a block that is waited for seldom more than twenty.
 _PATIENCE = 256
@@ -31,7 +31,7 @@ def launch_strips(
         strips=divisor(strips),
         members=divisor(team.stride),
         sizes=i32(work.length, work.side_by_side),
-        stash_chunks=i32(team.stashed),
+        stash_chunks=i32(stash_chunks(team, work)),
         patience=i32(_PATIENCE),
         fold=fold.params,
     )

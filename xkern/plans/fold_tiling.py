@@ -12,6 +12,7 @@ from .fold_walk import Fold, Lines, Walk
 from .teams import INBOX_BYTES, span_bytes
 
 PLACES, LINES, GROUPS = TILE_AXES = range(3)
+_SMALL_TILE = 16384  # If the nearest axes have fewer elements, the longest other one is the groups.
 
 
 class Grid(NamedTuple):
@@ -36,6 +37,8 @@ class Grid(NamedTuple):
         if across and not side_by_side:
             return None
         order.sort(key=lambda axis: axis not in side_by_side[:1])
+        if length * math.prod(walk.x.shape[axis] for axis in order[:GROUPS]) < _SMALL_TILE:
+            order[1:] = sorted(order[1:], key=lambda axis: -walk.x.shape[axis])
         missing = [(1, 0)] * (GROUPS - len(order))
         x, elements, results = (
             each.with_axes([(length, step), *(each.axes[axis] for axis in order), *missing])

@@ -21,10 +21,11 @@ from .fold import fold_lines, work
 from .fold_tiling import Grid
 from .fold_walk import Fold, Lines
 from .quantize_flat import is_best_flat, launch_flat
+from .quantize_narrow import NarrowMatrix
 from .quantize_tiles import launch_quantize_tiles
 from .quantize_tiling import SIDE, Result, Tiles, with_axis_last
 from .recipe import Operand, Recipe, instantiate
-from .reduce import reduce_runs_into, rows_to_join
+from .reduce import reduce_runs_into
 from .slices import launch_in_slices
 from .walk import LEAST_TRANSPOSED, Axis, merged
 
@@ -47,6 +48,8 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
             copy_into(recipe, nothing, scales, Effects(fill=_LEAST_SCALE_BITS))
     elif len(results) == 1:
         _quantize(recipe, x, results[0], target)
+    elif narrow := NarrowMatrix.of(*_simplified(x, results), target):
+        narrow.launch(recipe)
     elif (tiles := Tiles.of(*_simplified(x, results))) and not tiles.are_wasted(target):
         launch_quantize_tiles(recipe, tiles, target)
     elif not _both_by_one_scale(recipe, x, results, target):
@@ -161,8 +164,6 @@ def _folds_best(
     job: teams.Work, x: Operand, result: Result, tiles: Tiles | None, has_grid: bool, target: Target
 ) -> bool:
     """With a grid, a fold can go by tiles of its own where it cannot go by chunks."""
-    if _joins_rows(x, result, target):  # Two reads of chunks beat one by element.
-        return team_costs.fastest(job, target).parts > 0
     if tiles and job.across and has_grid and tiles.filled_share < _LEAST_FILL:
         return True
     if tiles and tiles.are_full:
@@ -219,11 +220,3 @@ def _find_multipliers(
         _THREADS,
     )
     return absmax
-
-
-def _joins_rows(x: Operand, result: Result, target: Target) -> bool:
-    """Whether blocks are whole columns, whose absmax a reduction would find in joined rows."""
-    layout = x.layout
-    if result.block != (layout.shape[0], 1) or result.data.layout.strides != layout.strides:
-        return False
-    return rows_to_join(layout.swapped, target) > 0

@@ -5,22 +5,20 @@ from __future__ import annotations
 import math
 
 from ..dtypes import DType
-from ..layout import VECTOR_BYTES, Layout
+from ..layout import Layout
 from ..plugin import Target
 from ..problems import ReduceProblem
 from . import team_costs
 from .arguments import Address, ceil_div
 from .fold import as_whole_runs, launch, work
 from .fold_axes import launch_over_axes, small_team
+from .fold_bands import Bands
 from .fold_walk import Fold, Lines, partials
 from .recipe import Operand, Recipe
 
 _OPERATORS = {"sum": "Sum", "max": "Max", "min": "Min", "absmax": "AbsMax"}
 # A contiguous axis of this length is read well, and leaves few partial results.
 _LONG_ENOUGH = 256
-_JOINED_COLUMNS = 4096  # Enough for each cluster of the chip to take some, from top to bottom.
-_JOINED_MEMBERS = 64  # The cost model would pick larger teams, which are up to a tenth slower.
-_LEAST_JOINED_ROWS = 4096  # With fewer, the partial results cost more than chunks gain.
 
 
 def reduction(op: str, x: DType, accumulator: DType, out: DType, everywhere: bool) -> Fold:
@@ -44,21 +42,15 @@ def plan(problem: ReduceProblem, target: Target) -> Recipe:
 
 
 def reduce_into(
-    recipe: Recipe,
-    x: Operand,
-    out: Operand,
-    op: str,
-    accumulator: DType,
-    target: Target,
-    is_joined: bool = False,
+    recipe: Recipe, x: Operand, out: Operand, op: str, accumulator: DType, target: Target
 ) -> None:
     """Reduce the axes that `x` has beyond those of `out`."""
     kept, reduced = x.layout.axes[: out.layout.ndim], x.layout.axes[out.layout.ndim :]
     reduced.sort(key=lambda axis: (axis[1] == 1 and axis[0] >= _LONG_ENOUGH, axis[0]))
     x = Operand(x.address, x.layout.with_axes(kept + reduced))
     *outer, length = x.layout.shape
-    if len(reduced) == 1 and (rows := rows_to_join(x.layout, target)):
-        return _by_joined_rows(recipe, x, out, op, accumulator, target, rows)
+    if len(reduced) == 1 and (bands := Bands.of(x, out, target)):
+        return _by_bands(recipe, bands, op, accumulator, target)
 
     fold = reduction(op, x.layout.dtype, accumulator, out.layout.dtype, False)
     if len(reduced) > 1 and (small := small_team(x.layout, len(kept), target)):
@@ -69,8 +61,6 @@ def reduce_into(
         layout = out.layout.with_axes([*out.layout.axes, (1, 0)])
     lines = Lines(x, results=Operand(out.address, layout))
     job = work(fold, lines, length)
-    if is_joined:
-        job = job._replace(cluster_members=_JOINED_MEMBERS)
     team = team_costs.fastest(job, target)
     if team.runs == 1 and len(reduced) == 1:
         return launch(recipe, fold, lines, length, team, target)
@@ -103,39 +93,10 @@ def reduce_runs_into(
         reduce_into(recipe, source, results.view(results.layout.axes[:-1]), op, accumulator, target)
 
 
-def rows_to_join(x: Layout, target: Target) -> int:
-    """How many rows of a dense matrix to take as one of whole chunks, or 0 if that does not pay.
-
-    The last axis of `x` runs down the columns.
-    """
-    columns, length = x.shape[0], x.shape[-1]
-    is_dense = columns > 1 and x.strides == (1, columns) and x.alignment == VECTOR_BYTES
-    is_large = length >= _LEAST_JOINED_ROWS and x.nbytes > 2 * target.cache_bytes
-    rows = VECTOR_BYTES // math.gcd(VECTOR_BYTES, columns * x.dtype.size)
-    if not (is_dense and is_large and x.dtype.size == 2) or rows == 1:
-        return 0
-    while rows * columns < _JOINED_COLUMNS:
-        rows *= 2
-    return rows
-
-
-def _by_joined_rows(
-    recipe: Recipe,
-    x: Operand,
-    out: Operand,
-    op: str,
-    accumulator: DType,
-    target: Target,
-    rows: int,
-) -> None:
-    """Reduce the columns of a matrix that has `rows` of those of `x` in each row, then the rest."""
-    columns, length = x.layout.shape
-    joined, rest = divmod(length, rows)
-    parts = Layout.dense((rows + bool(rest), columns), accumulator)
-    scratch = recipe.scratch(parts.nbytes)
-    for row, part, width, count in [(0, 0, rows, joined), (rows * joined, rows, 1, rest)]:
-        if count:
-            source = x.view([(width * columns, 1), (count, width * columns)], row * columns)
-            results = Operand(scratch, parts).view([(width * columns, 1)], part * columns)
-            reduce_into(recipe, source, results, op, accumulator, target, is_joined=width > 1)
-    reduce_into(recipe, Operand(scratch, parts.swapped), out, op, accumulator, target)
+def _by_bands(recipe: Recipe, bands: Bands, op: str, accumulator: DType, target: Target) -> None:
+    (matrices, _, columns), dtype, out = bands.x.layout.shape, bands.x.layout.dtype, bands.out
+    if bands.parts == 1:
+        return bands.launch(recipe, reduction(op, dtype, accumulator, out.layout.dtype, False))
+    parts = recipe.scratch_array(Layout.dense((matrices, bands.parts, columns), accumulator))
+    bands._replace(out=parts).launch(recipe, reduction(op, dtype, accumulator, accumulator, False))
+    reduce_into(recipe, parts.swapped, out.view(out.layout.axes[::2]), op, accumulator, target)

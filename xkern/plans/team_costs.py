@@ -52,7 +52,9 @@ _SHORT_START_SECONDS = 2e-6
 _SHORT_BANDWIDTH_SHARE = 0.87
 
 _RELAY_START_SECONDS = 4.5e-6
-_RELAY_BANDWIDTH_SHARE = 0.84
+_RELAY_BANDWIDTH_SHARE = 0.9
+# What each element costs beside its own bytes, and what it does if a thread stores single words.
+_RELAY_BYTES, _RELAY_WORD_BYTES = 0.5, 1.5
 # Shares of the cache. A line of the first is all reread from it, and one longer by the second not.
 _RELAY_HELD, _RELAY_LOST = 0.1, 0.4
 
@@ -75,6 +77,7 @@ _STRANDED_UNITS = 0.021  # The share of the chip that no cluster fits into, for 
 # Shares of the time that are added where blocks keep their lines.
 _LONE_BLOCK = 0.035  # If a block has a unit to itself.
 _FEW_BLOCKS = 0.18  # Over the blocks of a unit, if they read columns by element.
+_KEPT_COLUMNS = 0.14  # If many members keep the values of columns.
 _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 
 _IN_CHUNKS = 0.95  # Such teams do a little better beside tiles than the two models say.
@@ -159,8 +162,9 @@ def _short_seconds(team: Team, work: Work, target: Target) -> float:
 def _relay_seconds(work: Work, target: Target) -> float:
     line_bytes = work.length * work.element_bytes
     missed = max(0, line_bytes / target.cache_bytes - _RELAY_HELD) / _RELAY_LOST
-    moved = work.lines * (line_bytes * (1 + missed) + work.length * work.written_bytes)
-    return _RELAY_START_SECONDS + moved / (_RELAY_BANDWIDTH_SHARE * target.bandwidth)
+    extra = _RELAY_WORD_BYTES if work.width * work.written_bytes <= 4 else _RELAY_BYTES
+    moved = line_bytes * (1 + missed) + work.length * (work.written_bytes + extra)
+    return _RELAY_START_SECONDS + work.lines * moved / (_RELAY_BANDWIDTH_SHARE * target.bandwidth)
 
 
 def _strips_seconds(team: Team, work: Work, target: Target) -> float:
@@ -192,7 +196,8 @@ def _lack_of_overlap(team: Team, work: Work, resident: int) -> float:
     widened = work.keeps_values and work.element_bytes == 2
     stashed = _STASHED_CHUNK * team.stashed * (1 + widened + team.across / 2)
     by_element = _FEW_BLOCKS / resident * (team.across and team.width == 1)
-    return (1 + stashed + _LONE_BLOCK * (resident == 1)) * (1 + by_element)
+    kept = _KEPT_COLUMNS * (team.across and work.keeps_values and team.stride > 8)
+    return (1 + stashed + _LONE_BLOCK * (resident == 1)) * (1 + by_element + kept)
 
 
 def _merge(work: Work) -> float:

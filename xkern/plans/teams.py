@@ -22,7 +22,7 @@ _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being
 _HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
 _LIGHT_INSTRUCTIONS = 42  # Those of a plain softmax of doubles.
 _LEAST_THREADS, _USUAL_THREADS = 128, 256
-_HELD_OF_SHORT_LINES = 24  # Elements, by a thread of xk::FoldShort.
+HELD_OF_SHORT_LINES = 24  # Elements, by a thread of xk::FoldShort.
 _PACKED_BYTES = (8192, 16384, 24576)
 
 
@@ -47,7 +47,6 @@ class Work(NamedTuple):
     margin: int | None = None
     sheet_lines: int = 0  # Of xk::FoldShort, if it can take the job.
     transposes: bool = False  # Whether the array that is written has another fastest axis.
-    cluster_members: int = MAX_RUN  # The most in a team that streams its lines over a cluster.
 
 
 class Team(NamedTuple):
@@ -167,10 +166,10 @@ def packed_bytes(team: Team, work: Work) -> tuple[int, int]:
 
 def stash_chunks(team: Team, work: Work) -> int:
     """The slots of an xk::Stash for each thread."""
-    if team.parts or not work.keeps_values:
+    if not work.keeps_values or (team.parts and work.element_bytes > 2):  # As FoldStrips::Keeps.
         return team.stashed
     # Values that are kept take the chunks' place, a whole round at a time.
-    steps = 4 if team.across or work.element_bytes >= 4 else 2
+    steps = 4 if work.element_bytes >= 4 else 2
     return round_up(team.stashed, steps) * team.width * work.state_bytes // 2 // VECTOR_BYTES
 
 
@@ -211,7 +210,7 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
         yield from _strip_teams(work, target)
     if work.packed_pitch is not None:
         yield from _packed_teams(work, target)
-    if work.sheet_lines and (work.width == 1 or work.ragged):
+    if work.sheet_lines and (work.width == 1 or work.ragged or work.length == work.width):
         yield from _short_teams(work)
     for width, steps in _classes(work):
         shape = Team(work.across, width, steps, 1, 1)
@@ -250,10 +249,7 @@ def _classes(work: Work) -> list[tuple[int, int]]:
         return elements
     counts: tuple[int, ...] = (2, 4, 8)
     if work.across:
-        counts = (4, 16) if work.keeps_lines and not _is_wide(work) else (4, 8)
-        # Only teams that are held to few members need more of each on their way.
-        if not work.keeps_lines and work.cluster_members == MAX_RUN:
-            counts = (4,)
+        counts = (4,) if not work.keeps_lines else (4, 8) if _is_wide(work) else (4, 16)
         if work.keeps_lines and work.length <= 2:  # A step that is left empty costs nearly as much.
             counts = (2,)
     if work.keeps_values and work.width != 4:
@@ -286,8 +282,8 @@ def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
 def _short_teams(work: Work) -> Iterator[Team]:
     # Each load of a wave would otherwise meet many lines of the cache.
     is_close = work.across or work.length * work.element_bytes <= VECTOR_BYTES
-    if is_close and 0 < work.length <= _HELD_OF_SHORT_LINES:
-        count = _HELD_OF_SHORT_LINES // work.length
+    if is_close and 0 < work.length <= HELD_OF_SHORT_LINES:
+        count = HELD_OF_SHORT_LINES // work.length
         yield Team(work.across, 1, work.length, 1, _LEAST_THREADS, short_lines=count)
 
 
@@ -312,16 +308,17 @@ def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
 
 def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
     width = VECTOR_BYTES // work.element_bytes
-    if (work.keeps_values and width > 4) or work.instructions >= _HEAVY_INSTRUCTIONS:
+    if work.instructions >= _HEAVY_INSTRUCTIONS:
         return  # Registers would not suffice.
     room = target.unit_shared_bytes // TILES_PER_UNIT - reserved_bytes(target)
     # Rows that are `margin` apart are misaligned alike, and a wave must have only such rows.
     margin = work.margin or 1
     multiple = ceil_div(margin, _USUAL_THREADS // target.lanes)
-    for per_block in (8, 16):
+    for per_block in (8, 16, 32):
         team = Team(True, width, 0, _USUAL_THREADS // per_block, per_block, parts=1)
         most = (room - _strip_state_bytes(team, work, target)) // (VECTOR_BYTES * team.threads)
-        most -= most % 4  # A stash goes in rounds of four.
+        most -= most % 4  # A round of the stash takes four slots.
+        most //= stash_chunks(team._replace(stashed=4), work) // 4
         if most <= 0 or margin > per_block * width:
             continue
         parts = round_up(ceil_div(work.length, team.members * most), multiple)
@@ -348,8 +345,7 @@ def _over_blocks(team: Team, work: Work, target: Target) -> Iterator[Team]:
     """The team in one block, over each size of cluster, and over runs of the line."""
     # Columns that stream by element are quicker in two launches than in clusters.
     clusters = (work.keeps_lines or team.width > 1) if team.across else team.per_block == 1
-    streaming = min(_STREAMING_CLUSTER, max(1, work.cluster_members // team.members))
-    most = target.cluster if work.keeps_lines else min(target.cluster, streaming)
+    most = target.cluster if work.keeps_lines else min(target.cluster, _STREAMING_CLUSTER)
     largest = min(most, team.members) if clusters else 1
     for cluster in powers(1, largest):
         whole = team._replace(cluster=cluster)

@@ -35,13 +35,14 @@ XK_DEVICE Vector<u32, Count> realign(const Vector<u32, Count>& low, const Vector
   return result;
 }
 
-// The first `count` elements from `source` on, and zeros in place of the rest, which are not read.
+// The first `count` elements from `source` on, and `other` in place of the rest, which are not
+// read.
 template <class T>
-XK_DEVICE Chunk gather_chunk(const T* source, i64 stride, int count) {
+XK_DEVICE Chunk gather_chunk(const T* source, i64 stride, int count, T other = {}) {
   Vector<T, PerChunk<T>> elements;
 #pragma unroll
   for (int index = 0; index < PerChunk<T>; ++index) {
-    elements[index] = index < count ? source[index * stride] : T{};
+    elements[index] = index < count ? source[index * stride] : other;
   }
   return bit_cast<Chunk>(elements);
 }

@@ -1,0 +1,122 @@
+"""The launch of kernels/quantize_narrow.h, for both results of a matrix with one short side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..layout import SECTOR_BYTES, VECTOR_BYTES
+from ..plugin import Target
+from .arguments import Field, ceil_div, i32, i64, record
+from .banks import BANKS
+from .fold_spans import spaced_rows
+from .fold_tiling import Side
+from .quantize_tiling import SIDE, Result
+from .recipe import Operand, Recipe, instantiate
+from .slices import launch_in_slices
+from .teams import powers, reserved_bytes
+
+_THREADS = 256
+_TILES_PER_UNIT = 3
+_MOST_SHORT, _MOST_LONG = 200, 4096
+_LEAST_LONG = 128
+_MOST_FILL = 0.9  # Tiles of patches that are fuller are as quick.
+_LEAST_ELEMENTS = 2**22  # Fewer are not worth a kernel for their width.
+_SHORT_HELD, _LONG_HELD = 32, 16  # Elements of a block, by one thread.
+
+
+class NarrowMatrix(NamedTuple):
+    """Each array has the long axis first."""
+
+    x: Operand
+    short_lines: Result
+    long_lines: Result
+    long: int  # Of a tile.
+
+    @classmethod
+    def of(cls, x: Operand, results: Sequence[Result], target: Target) -> NarrowMatrix | None:
+        """None unless they are dense matrices that suit it."""
+        if x.layout.ndim != 2 or x.layout.size < _LEAST_ELEMENTS:
+            return None
+        if x.layout.shape[0] < x.layout.shape[1]:
+            x = x.swapped
+            results = [Result(data.swapped, scales.swapped, b[::-1]) for data, scales, b in results]
+        length, short = x.layout.shape
+        short_lines, long_lines = sorted(results, key=lambda each: each.data.layout.strides[1])
+        dense = [(short, 1), (1, length)]
+        if x.layout.strides not in dense or not _suits(short):
+            return None
+        if [each.data.layout.strides for each in (short_lines, long_lines)] != dense:
+            return None
+        (rows, short_block), (long_block, columns) = short_lines.block, long_lines.block
+        if rows > 1 or columns > 1 or SIDE % long_block or long_block < _LONG_HELD:
+            return None
+        if short_block < min(short, _LONG_HELD):
+            return None
+        room = target.unit_shared_bytes // _TILES_PER_UNIT - reserved_bytes(target)
+        fitting = room * 15 // 16 // (short * (x.layout.dtype.size + 2)) // SIDE * SIDE
+        tiles = cls(x, short_lines, long_lines, min(max(fitting, _LEAST_LONG), _MOST_LONG))
+        return tiles if tiles.shared_bytes <= target.shared_bytes else None
+
+    @property
+    def shared_bytes(self) -> int:
+        return sum(side.shared_bytes for side in self.sides)
+
+    @property
+    def sides(self) -> list[Side]:
+        """Of x and the two results."""
+        short, sides = self.x.layout.shape[1], []
+        for array in (self.x, self.short_lines.data, self.long_lines.data):
+            layout = array.layout.with_axes([*array.layout.axes, (1, 0)])
+            alike_bytes = SECTOR_BYTES if array is self.x else VECTOR_BYTES
+            side = Side.of(layout, (self.long, short, 1), alike_bytes)
+            assert side
+            sides.append(side)
+        return sides
+
+    def launch(self, recipe: Recipe) -> None:
+        x, short_lines, long_lines, long = self
+        length, short = x.layout.shape
+        x_side, short_side, long_side = self.sides
+        short_block, long_block = short_lines.block[1], long_lines.block[0]
+
+        def rows(array: Operand, side: Side) -> Field:
+            return spaced_rows(array, side.length, side.pitch, side.shared_pitch, are_alone=False)
+
+        def scales(result: Result) -> Field:
+            return record(data=result.scales.address, strides=i64(*result.scales.layout.strides))
+
+        params = record(
+            x=x.address,
+            short_lines=short_lines.data.address,
+            long_lines=long_lines.data.address,
+            short_scales=scales(short_lines),
+            long_scales=scales(long_lines),
+            x_rows=rows(x, x_side),
+            long_rows=rows(long_lines.data, long_side),
+            length=i64(length),
+            offsets=i32(x_side.shared_bytes, x_side.shared_bytes + short_side.shared_bytes),
+        )
+        kernel = instantiate(
+            "xk_quantize_narrow",
+            "kernels/quantize_narrow.h",
+            "xk::QuantizeNarrow",
+            x.layout.dtype,
+            short_lines.data.layout.dtype,
+            x.layout.strides[1] == 1,
+            long,
+            short,
+            long_block,
+            short_block,
+            _THREADS,
+            min(team for team in powers(1, 32) if team * _SHORT_HELD >= short_block),
+            long_block // _LONG_HELD,
+        )
+        blocks = ceil_div(length, long)
+        launch_in_slices(recipe, kernel, params, blocks, _THREADS, self.shared_bytes)
+        recipe.add_to_summary(f"narrow tiles of {long}x{short} in shared memory")
+
+
+def _suits(short: int) -> bool:
+    """A multiple of the banks would put all the lanes that read a column in the same few."""
+    return short <= _MOST_SHORT and short % BANKS > 0 and not _MOST_FILL <= short / SIDE <= 1
