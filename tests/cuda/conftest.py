@@ -15,9 +15,11 @@ def gpu():
         CudaBackend().detect()
     except NoHardware as error:
         pytest.skip(f"no GPU: {error}")
-    # By default each worker's pool would keep a sixteenth of the GPU that they all share.
-    share = 1 / 16 / int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-    with mock.patch("xkern.backends.cuda.device._POOL_KEEPS_SHARE", share):
+    from xkern.backends.cuda import device  # It needs cuda-bindings, which is optional.
+
+    # Each worker's pool would otherwise keep its full share of the one GPU.
+    share = device._POOL_KEEPS_SHARE / int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    with mock.patch.object(device, "_POOL_KEEPS_SHARE", share):
         yield find_device("cuda:0")
 
 

@@ -179,6 +179,28 @@ def test_both_results_of_a_matrix_with_one_short_side(
         check_quantized(result, values)
 
 
+@pytest.mark.parametrize("short", range(3, 33, 4))
+def test_short_lines_of_each_number_of_words(device, monkeypatch, short):
+    monkeypatch.setattr("xkern.plans.quantize_narrow._LEAST_ELEMENTS", 0)
+    x = varied((4200, short))
+    for result, values in zip(xk.quantize_with_transpose(x), (x, x.T), strict=True):
+        check_quantized(result, values)
+
+
+@pytest.mark.parametrize("data", ["float8_e5m2fnuz", "float8_e4m3fn", "int8"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_narrow_transpose_is_widened_before_it_is_scaled(device, monkeypatch, data, dtype):
+    monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
+    codes = np.arange(256, dtype=np.uint8).view(normal((), data).dtype)
+    codes = np.resize(codes[~np.isnan(codes.astype(np.float32))], (5301, 13))
+    scale = abs(normal((5301, 1), "float32"))
+    q = xk.Quantized(place(codes, device, TIGHT), place(scale, device, TIGHT), (1, 128)).T
+    assert "then" in xk.explain(xk.dequantize, q, dtype).plan.summary
+    with xk.use("cpu"):
+        expected = xk.dequantize(xk.Quantized(codes, scale, (1, 128)).T, dtype)
+    assert_same_bits(xk.dequantize(q, dtype), expected)
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("shape", [(2, 5, 2304), (3, 12, 774), (25, 214)], ids=str)
 def test_square_blocks_of_a_few_rows_get_tiles_as_flat(device, shape, dtype):

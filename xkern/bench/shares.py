@@ -28,6 +28,7 @@ def standard_cases(large: bool) -> list[Case]:
         reductions.softmax_case((16384, 4096), 0),
         reductions.softmax_case((128, 512, 1023), 1),
         reductions.softmax_case((4096, 4095), 0, float32),
+        reductions.softmax_case((2048, 32768), 0, softcap=30),
         reductions.softmax_case((65536, 1021), 1, view="transposed"),
         reductions.softmax_case((4099, 16001), 1, view="transposed"),
         reductions.softmax_case((1000003, 67), 0),
@@ -40,6 +41,8 @@ def standard_cases(large: bool) -> list[Case]:
         reductions.reduce_case((8192, 4096), 0),
         reductions.reduce_case((2000001, 30), 0),
         reductions.reduce_case((3001, 3, 12001), 1),
+        reductions.reduce_case((199, 515, 691), 1),
+        reductions.reduce_case((20000000, 4), 1, dtype=float32),
         copies.transpose_case(odd),
         copies.transpose_case((100003, 1101)),
         copies.transpose_case((401, 13, 197, 65), axes=(1, 3)),
@@ -57,6 +60,7 @@ def standard_cases(large: bool) -> list[Case]:
         copies.with_transpose_case(odd),
         copies.with_transpose_case((2003, 50257)),
         copies.with_transpose_case((1000003, 61)),
+        copies.with_transpose_case((19, 6000001)),
     ]
     return [beside_a_copy(case) for case in cases]
 

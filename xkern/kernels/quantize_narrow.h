@@ -40,7 +40,7 @@ struct QuantizeNarrow {
   // must make the call. It returns the scale.
   template <int Team, int Length>
   XK_DEVICE static float quantize(const In* x, int step, Out* out, bool exists) {
-    constexpr int Count = ceil_div(Length, Team), Padded = ceil_div(Count, 4) * 4;
+    constexpr int Count = ceil_div(Length, Team), Padded = ceil_div(Count, Few<Out>) * Few<Out>;
     const int member = u32(thread_index()) % Team;
     const auto has = [&](int at) {
       return (at + 1) * Team <= Length || at * Team + member < Length;
@@ -55,10 +55,13 @@ struct QuantizeNarrow {
     const auto block = fold.summarize(allreduce<Team>(absmax, Max{}));
 #pragma unroll
     for (float& value : values) value = fold.map(block, value);
-    const auto elements = fold.template elements<Padded>(values);
 #pragma unroll
-    for (int at = 0; at < Count; ++at) {
-      if (exists && has(at)) out[at * Team + member] = elements[at];
+    for (int first = 0; first < Padded; first += Few<Out>) {
+      const auto elements = fold.template elements<Few<Out>>(values + first);
+#pragma unroll
+      for (int at = first; at < first + Few<Out>; ++at) {
+        if (exists && has(at)) out[at * Team + member] = elements[at - first];
+      }
     }
     return block.scale;
   }

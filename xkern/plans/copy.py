@@ -90,6 +90,9 @@ def copy_into(
         has_sides = min(walk[across].extent, walk[0].extent) >= LEAST_TRANSPOSED
         if has_sides and not (are_few and _is_misaligned(copy, walk, across, VECTOR_BYTES)):
             return by_tiles(copy, recipe, with_first(walk, across))
+        if target and _is_scaled_afterwards(copy):
+            moved = copy_into(recipe, source, out, target=target)
+            return f"{moved}; then {copy_into(recipe, out, out, effects, target)}"
     if not copy.has_aligned_lines(walk):
         copy = copy._replace(width=VECTOR_BYTES // max(sizes))
     return by_lines(copy, recipe, walk)
@@ -177,6 +180,13 @@ def _is_misaligned(copy: Copy, walk: Sequence[Axis], across: int, nbytes: int) -
     pitches = [axis.strides[OUT] * out.dtype.size for axis in walk[1:]]
     pitches += [axis.strides[SOURCE] * source.dtype.size for axis in with_first(walk, across)[1:]]
     return min(source.alignment, out.alignment) < VECTOR_BYTES or math.gcd(*pitches) % nbytes > 0
+
+
+def _is_scaled_afterwards(copy: Copy) -> bool:
+    """Whether bytes that no tile suits should first be widened into the result, which is exact."""
+    source, out = copy.source.layout, copy.out.layout
+    widens = source.dtype.size == 1 < out.dtype.size
+    return bool(copy.effects.scales) and widens and out.nbytes >= _LARGE_BYTES
 
 
 def _narrow_tiles(copy: Copy, walk: Sequence[Axis], across: int) -> NarrowTiles | None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..layout import SECTOR_BYTES, VECTOR_BYTES
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout
 from ..plugin import Target
 from .arguments import Field, ceil_div, i32, i64, record
 from .banks import BANKS
@@ -19,8 +20,7 @@ from .teams import powers, reserved_bytes
 _THREADS = 256
 _TILES_PER_UNIT = 3
 _MOST_SHORT, _MOST_LONG = 200, 4096
-_LEAST_LONG = 128
-_MOST_FILL = 0.9  # Tiles of patches that are fuller are as quick.
+_MOST_FILL, _MOST_ALIGNED_FILL = 0.95, 0.75  # Tiles of patches that are fuller are as quick.
 _LEAST_ELEMENTS = 2**22  # Fewer are not worth a kernel for their width.
 _SHORT_HELD, _LONG_HELD = 32, 16  # Elements of a block, by one thread.
 
@@ -44,7 +44,7 @@ class NarrowMatrix(NamedTuple):
         length, short = x.layout.shape
         short_lines, long_lines = sorted(results, key=lambda each: each.data.layout.strides[1])
         dense = [(short, 1), (1, length)]
-        if x.layout.strides not in dense or not _suits(short):
+        if x.layout.strides not in dense or not _suits(x.layout):
             return None
         if [each.data.layout.strides for each in (short_lines, long_lines)] != dense:
             return None
@@ -53,9 +53,17 @@ class NarrowMatrix(NamedTuple):
             return None
         if short_block < min(short, _LONG_HELD):
             return None
-        room = target.unit_shared_bytes // _TILES_PER_UNIT - reserved_bytes(target)
-        fitting = room * 15 // 16 // (short * (x.layout.dtype.size + 2)) // SIDE * SIDE
-        tiles = cls(x, short_lines, long_lines, min(max(fitting, _LEAST_LONG), _MOST_LONG))
+        options = [
+            cls(x, short_lines, long_lines, long) for long in range(SIDE, _MOST_LONG + 1, SIDE)
+        ]
+
+        def that_fit(count: int) -> list[NarrowMatrix]:
+            room = target.unit_shared_bytes // count - reserved_bytes(target)
+            return list(itertools.takewhile(lambda each: each.shared_bytes <= room, options))
+
+        # The ends of misaligned lines share sectors, which costs more than few tiles on a unit.
+        doubled = that_fit(2)[:2] if length % SECTOR_BYTES else []
+        tiles = max([options[0], *doubled, *that_fit(_TILES_PER_UNIT)], key=lambda each: each.long)
         return tiles if tiles.shared_bytes <= target.shared_bytes else None
 
     @property
@@ -117,6 +125,15 @@ class NarrowMatrix(NamedTuple):
         recipe.add_to_summary(f"narrow tiles of {long}x{short} in shared memory")
 
 
-def _suits(short: int) -> bool:
-    """A multiple of the banks would put all the lanes that read a column in the same few."""
-    return short <= _MOST_SHORT and short % BANKS > 0 and not _MOST_FILL <= short / SIDE <= 1
+def _suits(x: Layout) -> bool:
+    """Whether it is quicker here than in the patches of quantize_tiles.h."""
+    short, is_tall = x.shape[1], x.strides[1] == 1
+    if short > _MOST_SHORT or short % BANKS == 0:  # All of a column would lie in a few banks.
+        return False
+    if short > SIDE:
+        return True
+    if is_tall and short % (BANKS // 2) == 0:
+        return False
+    has_aligned_rows = is_tall and short * x.dtype.size % VECTOR_BYTES == 0
+    fill = short / (1 << (short - 1).bit_length())
+    return short < BANKS or fill < (_MOST_ALIGNED_FILL if has_aligned_rows else _MOST_FILL)
