@@ -163,6 +163,11 @@ class TestStrips:
         x[:, 0], x[1, -1] = -np.inf, np.nan
         in_strips(lambda: softmax(device, x, TIGHT, DENSE, axis=0, softcap=softcap, log=log))
 
+    def test_scores_on_both_sides_of_where_a_series_ends(self, device, in_strips):
+        x = normal((300, 75), "float32")
+        x[::37, ::5] *= 9
+        in_strips(lambda: softmax(device, x, TIGHT, DENSE, axis=0, softcap=6))
+
     def test_softmax_in_place(self, device, in_strips):
         x = mostly_masked((700, 99), 0)
 

@@ -112,18 +112,26 @@ XK_DEVICE void finish_chunks() {
 template <class Fold>
 constexpr bool KeepsValues = false;
 
-// Of elements of one line. Overload it for a fold that reads several faster than each alone.
 template <class Fold, class In, class Value, int Count>
-XK_DEVICE void read_together(const Fold& fold, const In (&elements)[Count],
-                             Value (&values)[Count]) {
+XK_DEVICE void read_each(const Fold& fold, const In (&elements)[Count], Value (&values)[Count]) {
 #pragma unroll
   for (int at = 0; at < Count; ++at) values[at] = fold.read(elements[at]);
 }
 
-// Overload it for a fold that learns from a chunk of each of the lanes that share a line. All the
-// wave makes the call.
+// Overload it for a fold that reads several elements, of any lines, faster than each alone.
+template <class Fold, class Elements, class Values>
+XK_DEVICE void read_together(const Fold& fold, const Elements& elements, Values& values) {
+  read_each(fold, elements, values);
+}
+
+// Overload these for a fold that learns from a chunk of each of the lanes that share a line, and
+// then reads the values that it keeps of that line faster. All the wave calls the first.
 template <class Fold, class Piece>
 XK_DEVICE void sample(Fold&, const Piece&, bool exists, u32 lane_bits) {}
+template <class Fold, class Elements, class Values>
+XK_DEVICE void read_sampled(const Fold& fold, const Elements& elements, Values& values) {
+  read_each(fold, elements, values);
+}
 
 // The merge of a fold, as <xk/reduce.h> takes it. A fold may overload the rungs for it.
 template <class Fold>
@@ -232,12 +240,12 @@ struct Share {
     for_each_step([&](int step, bool exists) {
       if (!exists) return;
       Value values[Width] = {};
+      if (Fold::Rereads && !Keeps) read_piece(fold, step, values);
 #pragma unroll
       for (int index = 0; index < Width; ++index) {
         if constexpr (Keeps) {
           values[index] = kept[step * Width + index];
         } else {
-          if (Fold::Rereads) values[index] = fold.read(element(step, index));
           values[index] = fold.map(summaries[index % Lines], values[index]);
         }
       }
@@ -263,28 +271,44 @@ struct Share {
 #pragma unroll
     for (int first = 0; first < Steps; first += Group) {
       if (first >= count) break;
+      // One line of a chunk has too few elements to gain from being read together.
+      constexpr bool ReadsPieces = Lines > 1 && KeepsValues<Fold>;
+      Value of_pieces[Group][Width];
+      if constexpr (ReadsPieces) {
+#pragma unroll
+        for (int step = 0; step < Group; ++step) read_piece(fold, first + step, of_pieces[step]);
+      }
 #pragma unroll
       for (int line = 0; line < Lines; ++line) {
         In elements[Group * Run];
+        Value values[Group * Run];
 #pragma unroll
         for (int at = 0; at < Group * Run; ++at) {
           elements[at] = element(first + at / Run, line + at % Run);
+          if constexpr (ReadsPieces) values[at] = of_pieces[at][line];
         }
-        Value values[Group * Run];
-        read_together(fold, elements, values);
+        if constexpr (!ReadsPieces && Keeps) read_sampled(fold, elements, values);
+        if constexpr (!ReadsPieces && !Keeps) read_together(fold, elements, values);
         visit(first, line, values);
       }
     }
   }
 
-  template <class Read>
-  XK_DEVICE void load_each(Read read_piece) {
+  XK_DEVICE void read_piece(const Fold& fold, int step, Value (&values)[Width]) const {
+    In elements[Width];
+#pragma unroll
+    for (int index = 0; index < Width; ++index) elements[index] = element(step, index);
+    read_together(fold, elements, values);
+  }
+
+  template <class Load>
+  XK_DEVICE void load_each(Load load_piece) {
     Vector<In, Width> padding;
 #pragma unroll
     for (In& element : padding.values) element = Fold::neutral();
     for_each_step([&](int step, bool exists) {
       if (Group > 1) pieces[step] = bit_cast<Piece>(padding);
-      if (exists) pieces[step] = read_piece(step);
+      if (exists) pieces[step] = load_piece(step);
     });
   }
 

@@ -185,18 +185,28 @@ XK_DEVICE void sample(Softmax<T, float, Scores::Capped, Log>& fold, const Chunk&
 }
 
 template <class T, bool Log>
-XK_DEVICE void read_together(const Softmax<T, float, Scores::Capped, Log>& fold,
-                             const T (&elements)[8], float (&keys)[8]) {
-  if (fold.is_long) {
+XK_DEVICE void read_sampled(const Softmax<T, float, Scores::Capped, Log>& fold,
+                            const T (&elements)[8], float (&keys)[8]) {
+  if (!fold.is_long) return read_each(fold, elements, keys);
 #pragma unroll
-    for (int at = 0; at < 8; ++at) {
-      const float value = widen<float>(elements[at]), key = large_tangent(value, fold.gain);
-      keys[at] = value == -infinity<float>() ? value : key;
-    }
-  } else {
-#pragma unroll
-    for (int at = 0; at < 8; ++at) keys[at] = fold.read(elements[at]);
+  for (int at = 0; at < 8; ++at) {
+    const float value = widen<float>(elements[at]), key = large_tangent(value, fold.gain);
+    keys[at] = value == -infinity<float>() ? value : key;
   }
+}
+
+// Scores are mostly well under the cap, where the other half gives the same bits as the whole.
+template <class T, bool Log, int Count>
+XK_DEVICE void read_together(const Softmax<T, float, Scores::Capped, Log>& fold,
+                             const T (&elements)[Count], float (&keys)[Count]) {
+  float farthest = 0;
+#pragma unroll
+  for (int at = 0; at < Count; ++at) {
+    const float ratio = widen<float>(elements[at]) * fold.gain;
+    keys[at] = small_tangent(ratio);
+    farthest = maximum(farthest, magnitude_of(ratio));
+  }
+  if (Count == 1 || !(farthest < SmallTangents)) read_each(fold, elements, keys);
 }
 
 template <class T, class Accumulator, Scores scores, bool Log>

@@ -99,13 +99,20 @@ XK_DEVICE float large_tangent(float x, float gain = 1) {
   return fused_multiply_add(reciprocal(growth + 1), -2.0f, 1.0f);
 }
 
-// Within a few last places everywhere. The chips' own tanh has 11 bits, too few for a score.
-XK_DEVICE float hyperbolic_tangent(float x) {
-  const float far = large_tangent(x), square = x * x;
-  // Of the polynomials of this degree, it has the least relative error up to 0.6.
+// Within a few last places where |x| is less than SmallTangents.
+constexpr float SmallTangents = 0.6f;
+XK_DEVICE float small_tangent(float x) {
+  const float square = x * x;
+  // Of the polynomials of this degree, it has the least relative error.
   const float series =
       -0.333325975f + square * (0.133131166f + square * (-0.0522118042f + square * 0.0156126287f));
-  return square < 0.36f ? x + x * square * series : far;
+  return x + x * square * series;
+}
+
+// Within a few last places everywhere. The chips' own tanh has 11 bits, too few for a score.
+XK_DEVICE float hyperbolic_tangent(float x) {
+  const float far = large_tangent(x), near = small_tangent(x);
+  return magnitude_of(x) < SmallTangents ? near : far;
 }
 
 XK_DEVICE double hyperbolic_tangent(double x) {
