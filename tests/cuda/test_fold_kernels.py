@@ -87,3 +87,26 @@ class TestPlans:
         plan = plan_call(op, [parse_array(f"1x{2**33}", bfloat16)], target)
         assert plan.steps[0].geometry.grid[0] >= target.units
         assert plan.scratch_bytes <= 2**20
+
+
+@pytest.mark.parametrize(
+    ("array", "options"),
+    [
+        ("20001x1001", {}),
+        ("20001x1001:int32", {}),
+        ("20001x1001:float16", {"out_dtype": "float64"}),
+        ("6000300x1001:float16", {}),
+        ("6000300x1001:float64", {}),
+    ],
+)
+def test_bands_keep_to_their_registers(target, array, options):
+    plan = plan_call("reduce", [parse_array(array, bfloat16)], target, {"axis": 0, **options})
+    assert plan.steps[0].kernel.name == "xk_reduce_bands"
+    assert not complaints(plan.steps[0].kernel, target.arch)
+
+
+@pytest.mark.parametrize("shape", ["1x70x1000003", "1000x49x3736", "1x2000x40001"])
+def test_capped_columns_take_little_scratch(target, shape):
+    x = parse_array(shape, bfloat16)
+    plan = plan_call("softmax", [x], target, {"axis": 1, "softcap": 30})
+    assert plan.scratch_bytes <= x.nbytes // 12

@@ -179,6 +179,14 @@ def test_both_results_of_a_matrix_with_one_short_side(
         check_quantized(result, values)
 
 
+@pytest.mark.parametrize("length", [128, 384, 640, 4096])
+def test_a_narrow_matrix_that_one_tile_could_hold(device, monkeypatch, length):
+    monkeypatch.setattr("xkern.plans.quantize_narrow._LEAST_ELEMENTS", 0)
+    for x in (varied((14, length)), varied((length, 14))):
+        for result, values in zip(xk.quantize_with_transpose(x), (x, x.T), strict=True):
+            check_quantized(result, values)
+
+
 @pytest.mark.parametrize("short", range(3, 33, 4))
 def test_short_lines_of_each_number_of_words(device, monkeypatch, short):
     monkeypatch.setattr("xkern.plans.quantize_narrow._LEAST_ELEMENTS", 0)
@@ -203,7 +211,7 @@ def test_a_narrow_transpose_is_widened_before_it_is_scaled(device, monkeypatch, 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("shape", [(2, 5, 2304), (3, 12, 774), (25, 214)], ids=str)
-def test_square_blocks_of_a_few_rows_get_tiles_as_flat(device, shape, dtype):
+def test_square_blocks_of_a_few_rows_get_tiles_as_low(device, shape, dtype):
     x = varied(shape, dtype)
     assert xk.explain(xk.quantize, x, block=(128, 128)).tile[0] < 2 * shape[-2]
     quantize(device, x, (128, 128), TIGHT, TIGHT)

@@ -149,13 +149,6 @@ def test_sums_that_are_wider_than_their_terms(device):
         check_allreduce(xk.allreduce(place(x, device, TURNED)).numpy(), x)
 
 
-def test_short_runs_of_a_transposed_array_are_copied_first(device, monkeypatch):
-    monkeypatch.setattr("xkern.plans.fold._FEW_ELEMENTS", 0)
-    x = integers((2101, 33), "float32")
-    assert "spans" in xk.explain(xk.allreduce, place(x, device, TURNED), width=7).plan.summary
-    allreduce(device, x, "sum", 7, TURNED, TIGHT)
-
-
 def test_lines_that_are_the_fastest_axis_of_neither_array_are_copied_first(device, monkeypatch):
     monkeypatch.setattr("xkern.plans.fold._FEW_ELEMENTS", 0)
     x = spoilt((21, 35, 40), 0, "float32")

@@ -307,7 +307,7 @@ COPIES = {
     "wide quantized tiles": Case(scaled((70, 301), (2, 32))),
     "tall quantized tiles": Case(scaled((521, 70), (128, 1), out=TURNED)),
     "narrow tiles both ways": Case(both_ways((604, 28))),
-    "flat quantized tiles": Case(scaled((12, 774), (128, 128))),
+    "low quantized tiles": Case(scaled((12, 774), (128, 128))),
     "a tall matrix both ways": Case(both_ways((110003, 39))),
     "a wide matrix both ways": Case(both_ways((39, 110003))),
     "aligned tiles both ways": Case(both_ways((144, 272))),

@@ -63,8 +63,8 @@ struct CopyBands {
       row += at * params.values.strides[axis + 2];
     });
     const Index first = (begin & -PerSector) + run * Width + round * params.steps * period;
-    Index rows = first + period - begin;
-    const Index column = params.columns.take(rows);
+    Index in_band = first + period - begin;  // A period on, since `first` may be before the band.
+    const Index column = params.columns.take(in_band);
     const Index last = lesser(end, first + params.steps * period);
     wait_for_earlier_kernels();
     let_next_kernel_start();

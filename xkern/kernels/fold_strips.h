@@ -28,8 +28,7 @@ struct FoldStrips {
   using Summary = typename Fold::Summary;
   using Element = typename Fold::Element;
   using Result = typename Fold::Result;
-  // Kept values halve a tile of 16-bit elements, but to compute them twice would cost more. Such a
-  // fold must not survey, since all the threads of a column share one summary.
+  // Kept values halve a tile of 16-bit elements, but to compute them twice would cost more.
   static constexpr bool Keeps = KeepsValues<Fold> && sizeof(In) == 2;
   using Chunks = Stash<Fold, true, Keeps>;
   using Round = typename Chunks::Round;
@@ -192,6 +191,7 @@ struct FoldStrips {
 
   // Fills `summaries`. The first part of a strip writes its results.
   XK_DEVICE static void summarize(const Params& params, const Tile& tile, const Fold& fold) {
+    if constexpr (Keeps) static_assert(!Fold::Surveys, "a column's threads share one summary");
     const auto collected = [&](int at) {
       return merge_all(shared().collected[0] + at, Collected, Collectors, MergeOf<Fold>{fold});
     };

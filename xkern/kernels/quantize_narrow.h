@@ -76,16 +76,18 @@ struct QuantizeNarrow {
     }
   }
 
-  // The blocks of one short line, from element First on.
-  template <int First = 0>
   XK_DEVICE static void quantize_short_line(const In* x, int step, Out* out, float* scales,
                                             i64 scale_stride, bool exists) {
-    if constexpr (First < Short) {
-      constexpr int Length = lesser(ShortBlock, Short - First);
-      const float scale = quantize<ShortTeam, Length>(x + First * step, step, out + First, exists);
-      if (exists && u32(thread_index()) % ShortTeam == 0) *scales = scale;
-      quantize_short_line<First + Length>(x, step, out, scales + scale_stride, scale_stride,
-                                          exists);
+    const bool leads = exists && u32(thread_index()) % ShortTeam == 0;
+#pragma unroll 1
+    for (int block = 0; block < Short / ShortBlock; ++block) {
+      const float scale = quantize<ShortTeam, ShortBlock>(x, step, out, exists);
+      if (leads) *scales = scale;
+      x += ShortBlock * step, out += ShortBlock, scales += scale_stride;
+    }
+    if constexpr (Short % ShortBlock > 0) {
+      const float scale = quantize<ShortTeam, Short % ShortBlock>(x, step, out, exists);
+      if (leads) *scales = scale;
     }
   }
 

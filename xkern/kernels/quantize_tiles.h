@@ -41,6 +41,7 @@ struct QuantizeTiles {
   static constexpr bool HasBoth = HasStraight && HasTransposed;
   using Patch = Run<In, Width>[Height];
   using StraightLines = QuantizedLines<Out, Rows, Columns, Height, Threads, (ClusterColumns > 1)>;
+  // Lines are whole sectors, which the columns of a low tile with no such result need not be.
   using TransposedLines = QuantizedLines<Out, Columns, HasTransposed ? Rows : SectorBytes, Width,
                                          Threads, (ClusterRows > 1)>;
   static constexpr u32 Cluster = ClusterRows * ClusterColumns;

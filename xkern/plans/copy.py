@@ -10,7 +10,7 @@ from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, memory_order, merge_axe
 from ..plugin import Target
 from ..problems import CopyProblem
 from .arguments import Address, Scalar, round_up
-from .copy_bands import Bands
+from .copy_bands import CopyBands
 from .copy_effects import MULTIPLIER, OUT, SCALES, SOURCE, WHERE, Effects, Scales
 from .copy_lines import as_one_line, by_lines, flat_pieces
 from .copy_narrow import NarrowTiles
@@ -75,7 +75,7 @@ def copy_into(
     if target and (spans := _span_tiles(copy, walk, across, target)):
         return spans.launch(recipe, copy.types, copy.conversion, copy.effects.fill or 0)
     is_dense = target is not None and _has_dense_lines(copy, walk)
-    if is_dense and (bands := Bands.of(copy, walk)):
+    if is_dense and (bands := CopyBands.of(copy, walk)):
         return bands.launch(recipe)
     if is_dense and walk[0].extent % copy.width:
         if pieces := flat_pieces(copy, walk):

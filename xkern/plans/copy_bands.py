@@ -18,14 +18,14 @@ _THREADS, _STEPS = 128, 4
 _LEAST_PERIODS = 2  # Of a band. With fewer, nothing that is looked up is used again.
 
 
-class Bands(NamedTuple):
+class CopyBands(NamedTuple):
     copy: Copy
     walk: Sequence[Axis]
     rows: int  # Of a band.
     period: int  # In elements.
 
     @classmethod
-    def of(cls, copy: Copy, walk: Sequence[Axis]) -> Bands | None:
+    def of(cls, copy: Copy, walk: Sequence[Axis]) -> CopyBands | None:
         """Of arrays that are one aligned line each. None if their rows share too little."""
         _, lengths, _, scales, *_ = copy.effects
         columns, rows, *_ = walk

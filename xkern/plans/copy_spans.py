@@ -316,8 +316,7 @@ class SpanTiles(NamedTuple):
             per_element=i32(self.shared_stride(self.written[0])),
             carries=Record(carries or [i32(0, 0)]),
             gap_shift=i32(gap_shift),
-            line=i32(walk[0].extent),
-            given=i32(self.given),
+            padded_axis=i32(walk[0].extent, self.given) if self.padding else i32(0, 0),
             fill=Constant("Q", fill),
             conversion=conversion,
         )

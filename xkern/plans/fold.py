@@ -36,16 +36,22 @@ def fold_lines(
     job = work(fold, lines, run)
     team = team_costs.fastest(job, target)
     if length and (run == length or team.is_by_element):
-        whole_runs, *rest = as_whole_runs(lines, run)
-        if _is_best_copied_first(fold, lines, whole_runs, job):
-            recipe.add_to_summary(copy_into(recipe, lines.x, lines.elements, target=target))
-            return fold_lines(recipe, fold, lines._replace(x=lines.elements), target, run)
         seconds = team_costs.seconds_beside_tiles(team, job, target)
+        whole_runs, *rest = as_whole_runs(lines, run)
         if tilings := _better_tiles(
             fold, whole_runs, seconds - len(rest) * _LEAST_TILE_SECONDS, target
         ):
             _by_tiles(recipe, fold, whole_runs, tilings, target)
             return fold_lines(recipe, fold, rest[0], target) if rest else None
+        is_same_type = lines.x.layout.dtype == lines.elements.layout.dtype
+        if (
+            job.transposes
+            and is_same_type
+            and lines.x.layout.size > _FEW_ELEMENTS
+            and not Grid.of(fold, whole_runs)
+        ):
+            recipe.add_to_summary(copy_into(recipe, lines.x, lines.elements, target=target))
+            return fold_lines(recipe, fold, lines._replace(x=lines.elements), target, run)
     if team.runs == 1:
         return launch(recipe, fold, lines, run, team, target)
     if run < length:
@@ -62,19 +68,6 @@ def fold_lines(
     results = lines.results and with_last_axes(lines.results, (runs, 0))
     finish = Lines(lines.x, lines.elements, results, with_last_axes(states, (runs, 0)))
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
-
-
-def _is_best_copied_first(fold: Fold, lines: Lines, whole_runs: Lines, job: Work) -> bool:
-    """Whether x should be copied to where its elements go, and be folded there."""
-    assert lines.elements
-    x, elements = lines.x.layout, lines.elements.layout
-    if x.dtype != elements.dtype or x.size <= _FEW_ELEMENTS or x.strides == elements.strides:
-        return False
-    # Tiles leave the last, short runs to a second launch, and both then write parts of sectors.
-    shares_sectors = x.shape[-1] % job.length > 0 and job.length * x.dtype.size < SECTOR_BYTES
-    if shares_sectors and elements.strides[-1] == 1:
-        return True
-    return job.transposes and not Grid.of(fold, whole_runs)
 
 
 def _better_tiles(fold: Fold, lines: Lines, seconds: float, target: Target) -> list[Tiling]:

@@ -34,7 +34,7 @@ _MERGE_SECONDS, _PART_SECONDS = 1e-6, 3.1e-12  # The second launch, and each val
 _SHARPNESS = 4
 
 
-class Bands(NamedTuple):
+class FoldBands(NamedTuple):
     x: Operand  # Matrices, rows and columns.
     out: Operand  # Matrices, bands and columns.
     joined: int
@@ -43,7 +43,7 @@ class Bands(NamedTuple):
     parts: int = 1  # The bands of a matrix.
 
     @classmethod
-    def of(cls, x: Operand, out: Operand, target: Target) -> Bands | None:
+    def of(cls, x: Operand, out: Operand, target: Target) -> FoldBands | None:
         """For a reduction along the last axis of `x`, or None if they do not suit it."""
         *kept, (rows, pitch) = x.layout.axes
         is_odd = pitch > 1 and pitch * x.layout.dtype.size % VECTOR_BYTES > 0
@@ -136,7 +136,7 @@ class Bands(NamedTuple):
             "xk::FoldBands",
             fold.type,
             _THREADS,
-            _STEPS,
+            _STEPS // 2 if bits > 32 or fold.state_bytes > 4 else _STEPS,  # Or registers spill.
             f"xk::u{bits}",
             prelude=f"#include <{fold.header}>",
         )
@@ -149,16 +149,18 @@ class Bands(NamedTuple):
         )
 
 
-def _teams(x: Operand, out: Operand) -> Iterator[Bands]:
+def _teams(x: Operand, out: Operand) -> Iterator[FoldBands]:
     """With a matrix as one band."""
     (_, rows, columns), size = x.layout.shape, x.layout.dtype.size
     width = VECTOR_BYTES // size
-    layers = [Bands(x, out, joined, joined * columns) for joined in powers(1, min(rows, _THREADS))]
+    options = [
+        FoldBands(x, out, joined, joined * columns) for joined in powers(1, min(rows, _THREADS))
+    ]
     for threads in _STRIP_THREADS:
         strips = ceil_div(columns, (threads - 1) * width)
         if strips > 1:
-            layers.append(Bands(x, out, 1, round_up(ceil_div(columns, strips), width)))
-    for layer in layers:
+            options.append(FoldBands(x, out, 1, round_up(ceil_div(columns, strips), width)))
+    for layer in options:
         alike = width // math.gcd(width, layer.pitch)  # Rows that are so far apart start alike.
         most = _THREADS // layer.layer_threads // alike
         for multiple in [*powers(1, most), most]:

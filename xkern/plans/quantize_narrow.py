@@ -53,18 +53,20 @@ class NarrowMatrix(NamedTuple):
             return None
         if short_block < min(short, _LONG_HELD):
             return None
-        options = [
-            cls(x, short_lines, long_lines, long) for long in range(SIDE, _MOST_LONG + 1, SIDE)
-        ]
+        # A tile of all the matrix would be one span, where the kernel expects spaced rows.
+        longs = range(SIDE, min(_MOST_LONG + 1, length), SIDE)
+        options = [cls(x, short_lines, long_lines, long) for long in longs]
 
         def that_fit(count: int) -> list[NarrowMatrix]:
-            room = target.unit_shared_bytes // count - reserved_bytes(target)
+            room = min(
+                target.unit_shared_bytes // count - reserved_bytes(target), target.shared_bytes
+            )
             return list(itertools.takewhile(lambda each: each.shared_bytes <= room, options))
 
         # The ends of misaligned lines share sectors, which costs more than few tiles on a unit.
         doubled = that_fit(2)[:2] if length % SECTOR_BYTES else []
-        tiles = max([options[0], *doubled, *that_fit(_TILES_PER_UNIT)], key=lambda each: each.long)
-        return tiles if tiles.shared_bytes <= target.shared_bytes else None
+        fitting = [*that_fit(1)[:1], *doubled, *that_fit(_TILES_PER_UNIT)]
+        return max(fitting, key=lambda each: each.long, default=None)
 
     @property
     def shared_bytes(self) -> int:

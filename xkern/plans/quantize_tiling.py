@@ -14,9 +14,9 @@ from .teams import powers
 from .walk import LEAST_TRANSPOSED
 
 SIDE, PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
-_AREA = SIDE * SIDE  # Of any tile but a flat one.
+_AREA = SIDE * SIDE  # Of any tile but a low one.
 _SHORT_SIDES = (32, 64)
-_LEAST_FLAT_ROWS, _LEAST_FLAT_AREA, _FLAT_THREADS = 4, 4096, 256
+_LEAST_LOW_ROWS, _LEAST_LOW_AREA, _LOW_THREADS = 4, 4096, 256
 _PER_TILE = 256  # What a block costs, in elements.
 _WASTED_TILES = 6  # For each unit.
 
@@ -77,12 +77,12 @@ class Tiles(NamedTuple):
         """Whether they are so many, and so empty, that several launches are quicker."""
         *outer, rows, columns = self.x.layout.shape
         count = math.prod(outer) * ceil_div(rows, SIDE) * ceil_div(columns, SIDE)
-        least_rows = _LEAST_FLAT_ROWS if self.is_flat else LEAST_TRANSPOSED
+        least_rows = _LEAST_LOW_ROWS if self.is_low else LEAST_TRANSPOSED
         is_empty = rows < least_rows or columns < LEAST_TRANSPOSED
         return is_empty and count > _WASTED_TILES * target.units
 
     @property
-    def is_flat(self) -> bool:
+    def is_low(self) -> bool:
         """Whether a few long rows make a straight result alone, whose tile may have any height."""
         rows, columns = self.x.layout.shape[-2:]
         return not self.transposed and rows <= _SHORT_SIDES[-1] and columns > SIDE
@@ -91,10 +91,10 @@ class Tiles(NamedTuple):
     def narrow_sides(self) -> tuple[int, int] | None:
         """Of a tile that is long along a matrix which would leave most of a square empty."""
         rows, columns = self.x.layout.shape[-2:]
-        if self.is_flat:
+        if self.is_low:
             down = max(PATCH_ROWS, 1 << (rows - 1).bit_length())
-            most = _FLAT_THREADS * PATCH_ROWS * VECTOR_BYTES // self.x.layout.dtype.size
-            widths = powers(max(SIDE, _LEAST_FLAT_AREA // down), most // down)
+            most = _LOW_THREADS * PATCH_ROWS * VECTOR_BYTES // self.x.layout.dtype.size
+            widths = powers(max(SIDE, _LEAST_LOW_AREA // down), most // down)
             return down, min(
                 widths, key=lambda width: ceil_div(columns, width) * (down * width + _PER_TILE)
             )

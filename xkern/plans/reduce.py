@@ -12,7 +12,7 @@ from . import team_costs
 from .arguments import Address, ceil_div
 from .fold import as_whole_runs, launch, work
 from .fold_axes import launch_over_axes, small_team
-from .fold_bands import Bands
+from .fold_bands import FoldBands
 from .fold_walk import Fold, Lines, partials
 from .recipe import Operand, Recipe
 
@@ -49,7 +49,7 @@ def reduce_into(
     reduced.sort(key=lambda axis: (axis[1] == 1 and axis[0] >= _LONG_ENOUGH, axis[0]))
     x = Operand(x.address, x.layout.with_axes(kept + reduced))
     *outer, length = x.layout.shape
-    if len(reduced) == 1 and (bands := Bands.of(x, out, target)):
+    if len(reduced) == 1 and (bands := FoldBands.of(x, out, target)):
         return _by_bands(recipe, bands, op, accumulator, target)
 
     fold = reduction(op, x.layout.dtype, accumulator, out.layout.dtype, False)
@@ -93,7 +93,9 @@ def reduce_runs_into(
         reduce_into(recipe, source, results.view(results.layout.axes[:-1]), op, accumulator, target)
 
 
-def _by_bands(recipe: Recipe, bands: Bands, op: str, accumulator: DType, target: Target) -> None:
+def _by_bands(
+    recipe: Recipe, bands: FoldBands, op: str, accumulator: DType, target: Target
+) -> None:
     (matrices, _, columns), dtype, out = bands.x.layout.shape, bands.x.layout.dtype, bands.out
     if bands.parts == 1:
         return bands.launch(recipe, reduction(op, dtype, accumulator, out.layout.dtype, False))

@@ -59,7 +59,7 @@ _RELAY_BYTES, _RELAY_WORD_BYTES = 0.5, 1.5
 _RELAY_HELD, _RELAY_LOST = 0.1, 0.4
 
 _STRIPS_START_SECONDS = 4.5e-6
-_STRIPS_BANDWIDTH_SHARE = 0.79
+_STRIPS_BANDWIDTH_SHARE = 0.81
 # The share of the time that is added, if the blocks that wait for each other fill the chip. With no
 # margins, a strip waits as if for this many.
 _WAITING, _LONE_STRIP = 0.9, 1.5
@@ -170,6 +170,7 @@ def _relay_seconds(work: Work, target: Target) -> float:
 def _strips_seconds(team: Team, work: Work, target: Target) -> float:
     rows = max(work.length, _EMPTY_ROWS * team.stride * team.stashed)
     moved = work.lines * rows * (work.element_bytes + work.written_bytes)
+    moved += work.lines * team.parts * work.state_bytes * _PASSED_STATES
     filled = work.side_by_side / (strips_of(team, work) * team.per_block * team.width)
     waiting = (3 if work.margin else _LONE_STRIP) * team.parts / (TILES_PER_UNIT * target.units)
     overhead = (1 + _WAITING * waiting**2) * (1 + _PER_TILE / team.stashed)

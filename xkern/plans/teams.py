@@ -166,11 +166,21 @@ def packed_bytes(team: Team, work: Work) -> tuple[int, int]:
 
 def stash_chunks(team: Team, work: Work) -> int:
     """The slots of an xk::Stash for each thread."""
-    if not work.keeps_values or (team.parts and work.element_bytes > 2):  # As FoldStrips::Keeps.
+    if not _stashes_values(team, work):
         return team.stashed
     # Values that are kept take the chunks' place, a whole round at a time.
     steps = 4 if work.element_bytes >= 4 else 2
-    return round_up(team.stashed, steps) * team.width * work.state_bytes // 2 // VECTOR_BYTES
+    return round_up(team.stashed, steps) * _slots_per_chunk(team, work)
+
+
+def _stashes_values(team: Team, work: Work) -> bool:
+    """Strips keep those of 16-bit elements alone."""
+    return work.keeps_values and (not team.parts or work.element_bytes == 2)
+
+
+def _slots_per_chunk(team: Team, work: Work) -> int:
+    value_bytes = work.state_bytes // 2
+    return team.width * value_bytes // VECTOR_BYTES if _stashes_values(team, work) else 1
 
 
 def _strip_state_bytes(team: Team, work: Work, target: Target) -> int:
@@ -318,7 +328,7 @@ def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
         team = Team(True, width, 0, _USUAL_THREADS // per_block, per_block, parts=1)
         most = (room - _strip_state_bytes(team, work, target)) // (VECTOR_BYTES * team.threads)
         most -= most % 4  # A round of the stash takes four slots.
-        most //= stash_chunks(team._replace(stashed=4), work) // 4
+        most //= _slots_per_chunk(team, work)
         if most <= 0 or margin > per_block * width:
             continue
         parts = round_up(ceil_div(work.length, team.members * most), multiple)

@@ -38,6 +38,8 @@ _CALLS: list[tuple[str, str, dict[str, object]]] = [
     ("quantize_with_transpose", "23x65536", {}),
     ("quantize_with_transpose", "1000003x39", {}),
     ("quantize_with_transpose", "100x1000003:float32", {}),
+    ("quantize_with_transpose", "1000003x45", {"block": (1, 16)}),
+    ("copy", "2147483649x3.T", {}),
     ("quantize", "12x65537", {"block": (128, 128)}),
     ("quantize_with_transpose", "65536x4096", {"block": None}),
     ("quantize_with_transpose", "{}:float32", {}),

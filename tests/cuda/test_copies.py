@@ -1,0 +1,19 @@
+"""Those tests of tests/sim/test_copies.py whose kernels only large arrays get, on the GPU."""
+
+import pytest
+
+from tests.sim.test_copies import (
+    test_a_narrow_matrix_that_one_tile_could_hold,
+    test_a_narrow_transpose_is_widened_before_it_is_scaled,
+    test_bands_are_converted_in_place,
+    test_bands_of_rows_that_share_a_mask,
+    test_both_results_of_a_matrix_with_one_short_side,
+    test_dense_lines_in_which_a_run_meets_many_scales,
+    test_short_lines_of_each_number_of_words,
+    test_square_blocks_of_a_few_rows_get_tiles_as_low,
+)
+from xkern.testing.suite import device_fixture
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+device = device_fixture("cuda:0")
