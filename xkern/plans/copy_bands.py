@@ -9,13 +9,13 @@ from typing import NamedTuple
 from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES
 from .arguments import Constant, Record, axes, ceil_div, divisor, i32, record
 from .copy_effects import SCALES, WHERE, block_along, strided_along
+from .copy_lines import flat_pieces
 from .copy_work import Copy, indices
 from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
 from .walk import Axis, index_bits
 
 _THREADS, _STEPS = 128, 4
-_LEAST_PERIODS = 2  # Of a band. With fewer, nothing that is looked up is used again.
 
 
 class CopyBands(NamedTuple):
@@ -30,16 +30,19 @@ class CopyBands(NamedTuple):
         _, lengths, _, scales, *_ = copy.effects
         columns, rows, *_ = walk
         varies = copy.effects.extra(columns, copy.width, aligned=False) in ("Masks", "Scales")
-        if lengths or not varies or rows.strides[WHERE]:
+        is_aligned = copy.has_aligned_lines(walk)
+        has_tiny_lines = scales and not flat_pieces(copy, walk)
+        if lengths or rows.strides[WHERE] or not (varies or has_tiny_lines):
             return None
         band = min(rows.extent, block_along(rows, scales)) if scales else rows.extent
         sizes = copy.source.layout.dtype.size, copy.out.layout.dtype.size
         width = VECTOR_BYTES // max(sizes)
-        if width < copy.width and copy.has_aligned_lines(walk):
+        if width < copy.width and is_aligned:
             return None  # Lines read whole chunks, however much the type widens.
         shortest = math.lcm(columns.extent, SECTOR_BYTES // sizes[1])
         periods = band * columns.extent // shortest
-        if periods < _LEAST_PERIODS:
+        # With one period nothing that is looked up is used again, but all runs are aligned.
+        if band == 1 or periods < 1 + is_aligned:
             return None
         # A block's runs should be neighbours, as far as that leaves each thread its steps.
         multiple = max(1, min(ceil_div(_THREADS * width, shortest), periods // _STEPS))
