@@ -12,6 +12,7 @@ from xkern.backends.cuda.sm90.config import Config
 import xkern as xk
 from tests.stress import checked
 from tests.stress.steering import (
+    at_any_size,
     hopper_product,
     hopper_tile,
     plan_of,
@@ -190,6 +191,7 @@ RUNGS = {
 PACKED = team(lambda each: each.packed_lines)
 STASHED = team(lambda each: each.stashed and each.cluster == 1 and not each.parts)
 IN_STRIPS = team(lambda each: each.parts)
+BANDED = at_any_size("fold_bands._LEAST_BYTES")
 RELAYED = team(lambda each: each.relayed)
 
 
@@ -213,8 +215,8 @@ FOLDS = {
     "ragged chunks of columns": Case(summed((300, 21), 0), team(lambda each: each.width > 1)),
     "short columns": Case(summed((2, 3, 601), 1), team(lambda each: each.short_lines)),
     "odd columns": Case(summed((300, 7), 0, "int32", op="max")),
-    "bands of joined rows": Case(summed((2, 1400001, 3), 1, "float16", op="max")),
-    "bands in strips": Case(summed((2, 301, 14001), 1, "float16", op="max")),
+    "bands of joined rows": Case(summed((2, 30001, 3), 1), BANDED),
+    "bands in strips": Case(summed((2, 101, 1401), 1), BANDED),
     "runs": Case(shared((2, 9001), 4000)),
     "stashed rows": Case(softened((2, 9000)), STASHED),
     "stashed columns": Case(softened((1100, 16), axis=0), STASHED),
@@ -266,6 +268,7 @@ def unscaled(shape, block):
     )
 
 
+NARROW = at_any_size("quantize_narrow._LEAST_ELEMENTS")
 COPIES = {
     "aligned lines": Case(copied((9, 520))),
     "the tail of a vector": Case(copied((3, 9), (4, 16), fill=7)),
@@ -308,8 +311,8 @@ COPIES = {
     "tall quantized tiles": Case(scaled((521, 70), (128, 1), out=TURNED)),
     "narrow tiles both ways": Case(both_ways((604, 28))),
     "low quantized tiles": Case(scaled((12, 774), (128, 128))),
-    "a tall matrix both ways": Case(both_ways((110003, 39))),
-    "a wide matrix both ways": Case(both_ways((39, 110003))),
+    "a tall matrix both ways": Case(both_ways((1003, 39)), NARROW),
+    "a wide matrix both ways": Case(both_ways((39, 1003)), NARROW),
     "aligned tiles both ways": Case(both_ways((144, 272))),
     "ragged tiles both ways": Case(both_ways((132, 260))),
     "odd tiles both ways": Case(both_ways((131, 261)), loads_padding=True),

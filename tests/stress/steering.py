@@ -55,6 +55,16 @@ def with_facts(planner=choose_plan, **facts):
     return lambda op, problem, target: planner(op, problem, target._replace(**facts))
 
 
+def at_any_size(threshold):
+    """With this constant of xkern.plans at 0, since sanitizers take long over large arrays."""
+
+    def plan(op, problem, target):
+        with mock.patch(f"xkern.plans.{threshold}", 0):
+            return choose_plan(op, problem, target)
+
+    return plan
+
+
 def portable(op, problem, target):
     return importlib.import_module(f"xkern.plans.{op}").plan(problem, target)
 
