@@ -96,8 +96,8 @@ struct QuantizeNarrow {
     const int length = lesser<i64>(params.length - first, Long);
     const int long_step = Tall ? Short : 1, short_step = Tall ? 1 : params.x_rows.shared_pitch;
     In* const source = params.x + first * long_step;
-    Out *const short_target = params.short_lines + first * Short, *const long_target =
-                                                                      params.long_lines + first;
+    Out* const short_target = params.short_lines + first * Short;
+    Out* const long_target = params.long_lines + first;
     In* const x = placed_like(source, shared_memory());
     Out* const short_lines = placed_like(short_target, shared_memory() + params.short_offset);
     Out* const long_lines = placed_like(long_target, shared_memory() + params.long_offset);

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES
 from .arguments import Constant, Record, axes, ceil_div, divisor, i32, record
-from .copy_effects import SCALES, WHERE, block_along, strided_along
+from .copy_effects import SCALES, WHERE, block_along, block_divisors, strided_along
 from .copy_lines import flat_pieces
 from .copy_work import Copy, indices
 from .recipe import Recipe, instantiate
@@ -59,14 +59,13 @@ class CopyBands(NamedTuple):
         counts = [self.period // copy.width, rounds, ceil_div(rows.extent, self.rows)]
         threads = math.prod(counts) * (size // matrix_size)
         bits = index_bits(threads, size + band_size + (rounds + 2 * _STEPS) * self.period)
-        blocks = [block_along(axis, scales) if scales else 1 for axis in self.walk]
         params = record(
             source=copy.source.address,
             out=copy.out.address,
             values=strided_along(
                 scales.operand if scales else where, self.walk, SCALES if scales else WHERE
             ),
-            blocks=Record([divisor(each, bits) for each in (blocks + [1] * MAX_RANK)[:MAX_RANK]]),
+            blocks=block_divisors(scales, self.walk, bits),
             matrices=axes([axis.extent for axis in reversed(outer)], bits, MAX_RANK - 2),
             columns=divisor(columns.extent, bits),
             counts=Record([divisor(count, bits) for count in counts]),

@@ -71,15 +71,19 @@ def strided_along(
 
 
 def _scale_params(scales: Scales, walk: Sequence[Axis], width: int, bits: int) -> Field:
-    blocks = [block_along(axis, scales) for axis in walk]
     lies = fit(walked(scales.operand.layout, walk, SCALES), width)
-    blocks += [1] * (MAX_RANK - len(walk))
     return record(
         scales=strided_along(scales.operand, walk, SCALES),
-        blocks=Record([divisor(block, bits) for block in blocks]),
-        in_aligned_runs=i32((blocks[0], lies) == (1, Fit.ALIGNED)),
+        blocks=block_divisors(scales, walk, bits),
+        in_aligned_runs=i32((block_along(walk[0], scales), lies) == (1, Fit.ALIGNED)),
         reciprocal=i32(scales.reciprocal),
     )
+
+
+def block_divisors(scales: Scales | None, walk: Sequence[Axis], bits: int) -> Field:
+    """One for each axis that a kernel can have. With no scales, each element is a block."""
+    blocks = [block_along(axis, scales) for axis in walk] if scales else []
+    return Record([divisor(block, bits) for block in blocks + [1] * (MAX_RANK - len(blocks))])
 
 
 def block_along(axis: Axis, scales: Scales) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..layout import VECTOR_BYTES
-from .arguments import Address, Constant, Field, ceil_div, i32, i64, record
+from .arguments import Constant, Field, ceil_div, i32, i64, record
 from .recipe import Operand
 
 
@@ -12,12 +12,12 @@ def spaced_rows(
 ) -> Field:
     """An xk::SpacedRows."""
     size = array.layout.dtype.size
-    begin, end = (array.address.offset + each for each in array.layout.span)
+    begin, end = map(array.address.moved, array.layout.span)
     chunks = max(2, ceil_div((length - 1) * size, VECTOR_BYTES) + 1)
     return record(
         pitch=i64(pitch),
-        begin=Address(array.address.slot, begin),
-        end=Address(array.address.slot, end),
+        begin=begin,
+        end=end,
         shared_pitch=i32(shared_pitch),
         chunks=i32(chunks),
         reciprocal=Constant("I", ceil_div(2**32, chunks)),

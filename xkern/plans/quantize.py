@@ -48,9 +48,16 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
             copy_into(recipe, nothing, scales, Effects(fill=_LEAST_SCALE_BITS))
     elif len(results) == 1:
         _quantize(recipe, x, results[0], target)
-    elif narrow := NarrowMatrix.of(*_simplified(x, results), target):
+    else:
+        _quantize_both(recipe, x, results, target)
+    return recipe
+
+
+def _quantize_both(recipe: Recipe, x: Operand, results: Sequence[Result], target: Target) -> None:
+    simple = _simplified(x, results)
+    if narrow := NarrowMatrix.of(*simple, target):
         narrow.launch(recipe)
-    elif (tiles := Tiles.of(*_simplified(x, results))) and not tiles.are_wasted(target):
+    elif (tiles := Tiles.of(*simple)) and not tiles.are_wasted(target):
         launch_quantize_tiles(recipe, tiles, target)
     elif not _both_by_one_scale(recipe, x, results, target):
         first, second = results
@@ -60,7 +67,6 @@ def plan(problem: QuantizeProblem, target: Target) -> Recipe:
             copy_into(recipe, first.scales, second.scales)
         else:
             _quantize(recipe, x, second, target)
-    return recipe
 
 
 def _both_by_one_scale(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from .fold_tiling import Side
 from .quantize_tiling import SIDE, Result
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
-from .teams import powers, reserved_bytes
+from .teams import powers, room_of_each
 
 _THREADS = 256
 _TILES_PER_UNIT = 3
@@ -54,19 +53,13 @@ class NarrowMatrix(NamedTuple):
         if short_block < min(short, _LONG_HELD):
             return None
         # A tile of all the matrix would be one span, where the kernel expects spaced rows.
-        longs = range(SIDE, min(_MOST_LONG + 1, length), SIDE)
-        options = [cls(x, short_lines, long_lines, long) for long in longs]
-
-        def that_fit(count: int) -> list[NarrowMatrix]:
-            room = min(
-                target.unit_shared_bytes // count - reserved_bytes(target), target.shared_bytes
-            )
-            return list(itertools.takewhile(lambda each: each.shared_bytes <= room, options))
-
-        # The ends of misaligned lines share sectors, which costs more than few tiles on a unit.
-        doubled = that_fit(2)[:2] if length % SECTOR_BYTES else []
-        fitting = [*that_fit(1)[:1], *doubled, *that_fit(_TILES_PER_UNIT)]
-        return max(fitting, key=lambda each: each.long, default=None)
+        best = None
+        for long in range(SIDE, min(_MOST_LONG + 1, length), SIDE):
+            tiles = cls(x, short_lines, long_lines, long)
+            if tiles.shared_bytes > room_of_each(_tiles_per_unit(long, length), target):
+                break
+            best = tiles
+        return best
 
     @property
     def shared_bytes(self) -> int:
@@ -125,6 +118,14 @@ class NarrowMatrix(NamedTuple):
         blocks = ceil_div(length, long)
         launch_in_slices(recipe, kernel, params, blocks, _THREADS, self.shared_bytes)
         recipe.add_to_summary(f"narrow tiles of {long}x{short} in shared memory")
+
+
+def _tiles_per_unit(long: int, length: int) -> int:
+    """How many must fit, for a tile to be so long."""
+    if long == SIDE:
+        return 1
+    # The ends of misaligned lines share sectors, which costs more than few tiles on a unit.
+    return 2 if long == 2 * SIDE and length % SECTOR_BYTES else _TILES_PER_UNIT
 
 
 def _suits(x: Layout) -> bool:

@@ -202,6 +202,11 @@ def reserved_bytes(target: Target) -> int:
     return target.unit_shared_bytes % target.shared_bytes
 
 
+def room_of_each(blocks: int, target: Target) -> int:
+    """The shared memory that a block may have, if so many are to fit on a unit."""
+    return min(target.shared_bytes, target.unit_shared_bytes // blocks - reserved_bytes(target))
+
+
 def shared_bytes(team: Team, work: Work, target: Target) -> int:
     """Of a block."""
     if team.packed_lines:
@@ -320,7 +325,7 @@ def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
     width = VECTOR_BYTES // work.element_bytes
     if work.instructions >= _HEAVY_INSTRUCTIONS:
         return  # Registers would not suffice.
-    room = target.unit_shared_bytes // TILES_PER_UNIT - reserved_bytes(target)
+    room = room_of_each(TILES_PER_UNIT, target)
     # Rows that are `margin` apart are misaligned alike, and a wave must have only such rows.
     margin = work.margin or 1
     multiple = ceil_div(margin, _USUAL_THREADS // target.lanes)

@@ -16,7 +16,7 @@ from .arguments import ceil_div, round_up
 from .banks import BANKS, bank_passes
 from .fold_tiling import LINES, PLACES, Grid, Side, Tiling
 from .team_costs import UNIT_ISSUE_RATE
-from .teams import powers, reserved_bytes
+from .teams import powers, reserved_bytes, room_of_each
 
 _THREADS = (128, 256)
 _UNIT_THREADS, _WIDE_UNIT_THREADS = 1536, 512  # What registers allow, if states are wide or not.
@@ -115,8 +115,7 @@ def _widths(lines: int, most_lines: int) -> list[int]:
 
 def _elements_that_fit(grid: Grid, target: Target, tiles: int) -> int:
     """In each of a unit's `tiles`, with room left for states and gaps."""
-    room = min(target.shared_bytes, target.unit_shared_bytes // tiles - reserved_bytes(target))
-    return room * 7 // 8 // grid.element_bytes
+    return room_of_each(tiles, target) * 7 // 8 // grid.element_bytes
 
 
 def _with_any_overlap(grid: Grid, sizes: Shape, cluster: int = 1) -> list[Tiling]:
