@@ -91,6 +91,13 @@ def test_bands_of_rows_that_share_a_mask(device, shape, shared, dtype):
         copy(device, src, None, TIGHT, TIGHT, where=where, fill=fill)
 
 
+@pytest.mark.parametrize("shape", [(2048, 33), (6001, 11), (3, 1001, 30)], ids=str)
+def test_bands_are_widened_and_multiplied(device, shape):
+    x, multiplier = normal(shape, "float16"), normal(shape[-1:], "float32", seed=1)
+    result = xk.convert(xk.asarray(x), "float32", multiplier=xk.asarray(multiplier))
+    assert_same_bits(result, x * multiplier)
+
+
 def test_bands_are_converted_in_place(device):
     x, multiplier = normal((3, 1001, 23), "float32"), normal((3, 1, 23), "float32", seed=1)
     array, given = place(x, device, TIGHT), {"multiplier": place(multiplier, device, TIGHT)}

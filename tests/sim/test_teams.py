@@ -303,3 +303,13 @@ class TestBands:
         x = normal((2, 301, 13), "bfloat16")
         x[0, -1, -1] = x[1, 0, 0] = np.nan
         reduce(device, x, "absmax", 1, TIGHT)
+
+    @pytest.mark.parametrize("offset", [0, 3])
+    @pytest.mark.parametrize("shape", [(4096, 3), (5001, 3), (4099, 30), (4103, 33)], ids=str)
+    def test_columns_that_are_quantized_in_two_reads(self, device, monkeypatch, shape, offset):
+        monkeypatch.setattr("xkern.plans.quantize._folds_best", lambda *arguments: False)
+        monkeypatch.setattr("xkern.plans.copy._FEW_ELEMENTS", 0)
+        x = varied(shape)
+        summary = xk.explain(xk.quantize, place(x, device, TIGHT), block=(None, 1)).plan.summary
+        assert "bands of rows" in summary and "as one line" in summary
+        quantize(device, x, (None, 1), TIGHT, DENSE._replace(offset=offset))
