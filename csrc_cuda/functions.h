@@ -23,6 +23,8 @@ XK_DEVICE float reciprocal(float value) {
 XK_DEVICE float fused_multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 XK_DEVICE double fused_multiply_add(double a, double b, double c) { return fma(a, b, c); }
 
+XK_DEVICE float magnitude_of(float value) { return fabsf(value); }
+
 XK_DEVICE float maximum(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -60,6 +60,13 @@ XK_DEVICE void copy_among_neighbours_async(Chunk* shared, const Chunk* global) {
 }
 #endif
 
+// Otherwise each access adds where shared memory starts.
+XK_DEVICE u8* summed_address(u8* address) {
+  u32 sum = shared_address(address);
+  asm volatile("" : "+r"(sum));
+  return static_cast<u8*>(__cvta_shared_to_generic(sum));
+}
+
 XK_DEVICE i64 afresh(i64 value) {
   asm volatile("" : "+l"(value));
   return value;

@@ -12,6 +12,8 @@ XK_DEVICE float reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 XK_DEVICE float fused_multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 XK_DEVICE double fused_multiply_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
+XK_DEVICE float magnitude_of(float value) { return __builtin_fabsf(value); }
+
 XK_DEVICE float maximum(float a, float b) {
   return __builtin_isunordered(a, b) ? __builtin_nanf("") : __builtin_fmaxf(a, b);
 }

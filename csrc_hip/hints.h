@@ -1,8 +1,21 @@
-// The hints of <xk/no_hints.h> for CDNA, each an answer to something in LLVM 19's or 22's code.
+// The hints of <xk/no_hints.h>, mostly for CDNA. Each answers something in LLVM 19's or 22's code.
 #pragma once
 
 #include <backend/execution.h>
 #include <backend/memory.h>
+
+namespace xk {
+
+// Parameters are otherwise all read at the start, and spilled if they are many.
+XK_DEVICE u32 late_zero() {
+  u32 zero = 0;
+#if defined(__amdgcn_processor__)
+  asm volatile("" : "+s"(zero));
+#endif
+  return zero;
+}
+
+}  // namespace xk
 
 #if !defined(XK_CDNA)
 #include <xk/no_hints.h>
@@ -40,6 +53,8 @@ XK_DEVICE u8* flipped_address(u8* base, u32 offset, u32 flips) {
   const Address start = (u64)(XK_IN_SHARED u8*)shared_memory();
   return (u8*)((XK_IN_SHARED u8*)u64{(start + offset) ^ flips} + (base - shared_memory()));
 }
+
+XK_DEVICE u8* summed_address(u8* address) { return address; }
 
 XK_DEVICE i64 afresh(i64 value) {
   XK_HIDE(volatile, value);

@@ -50,10 +50,10 @@ def test_long_columns_of_an_odd_width_are_read_once_with_little_scratch(op, opti
 
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("shape", ["16384x4096.T", "70001x1001.T", "3000001x23.T", "21x3000001.T"])
-def test_a_transposed_array_goes_by_tiles_with_little_scratch(target, shape, axis):
+def test_a_transposed_array_goes_by_boxes_with_little_scratch(target, shape, axis):
     x = parse_array(shape, bfloat16)
     plan = plan_call("softmax", [x], target, {"axis": axis})
-    assert plan.steps[-1].kernel.name == "xk_softmax_tiles"
+    assert plan.steps[-1].kernel.name == "xk_softmax_boxes"
     assert plan.scratch_bytes <= x.nbytes // 20
 
 

@@ -49,4 +49,4 @@ def test_short_lines_of_matrices_that_lie_apart_need_no_scratch(name):
 def test_a_quantization_that_transposes_long_sides_goes_through_shared_memory(name):
     x = Layout.dense((8, 4096, 4096), DTYPES["bfloat16"]).swapped
     plan = plan_call("quantize", [x], find_target(name), {"block": (None, 1, 1)})
-    assert "tiles" in plan.summary
+    assert "tiles" in plan.summary or "boxes" in plan.summary

@@ -32,11 +32,11 @@ def test_kernels_load_chunks_and_have_no_scratch(arch):
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
 @pytest.mark.parametrize("options", [{}, {"log": True}, {"softcap": 3.0}], ids=str)
-def test_tiles_of_doubles_have_no_scratch(arch, options):
+def test_boxes_of_doubles_have_no_scratch(arch, options):
     """They are the nearest to running out of scalar registers."""
     target, x = target_for(arch), parse_array("100000x23.T", float64)
     (step,) = plan_call("softmax", [x], target, {"axis": 0, **options}).steps
-    assert "FoldTiles" in instance(step.kernel)
+    assert "FoldBoxes" in instance(step.kernel)
     assert not step.kernel.inspect(target).scratch_bytes
 
 

@@ -31,6 +31,12 @@ __all__ = [
 device = device_fixture(*sweep(["sim:gfx942", "sim:gfx1201"], always=["sim:gfx942"]))
 
 
+@pytest.fixture
+def without_boxes(monkeypatch):
+    """The simulator has so few units that they would suit small arrays too."""
+    monkeypatch.setattr("xkern.plans.box_search.fastest", lambda *job: None)
+
+
 def test_64_bit_indices(device, monkeypatch):
     """Only arrays of 2^31 runs get them."""
     for module in ("copy_lines", "copy_tiles"):
@@ -120,7 +126,7 @@ def test_bands_are_converted_in_place(device):
     ],
     ids=str,
 )
-def test_dense_lines_in_which_a_run_meets_many_scales(device, shape, block, way):
+def test_dense_lines_in_which_a_run_meets_many_scales(device, without_boxes, shape, block, way):
     x = varied(shape)
     with xk.use("cpu"):
         q = xk.quantize(x, block=block)
@@ -206,13 +212,13 @@ def test_short_lines_of_each_number_of_words(device, monkeypatch, short):
 
 @pytest.mark.parametrize("data", ["float8_e5m2fnuz", "float8_e4m3fn", "int8"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_a_narrow_transpose_is_widened_before_it_is_scaled(device, monkeypatch, data, dtype):
+def test_every_code_of_a_narrow_transpose_is_scaled_in_boxes(device, monkeypatch, data, dtype):
     monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
     codes = np.arange(256, dtype=np.uint8).view(normal((), data).dtype)
     codes = np.resize(codes[~np.isnan(codes.astype(np.float32))], (5301, 13))
     scale = abs(normal((5301, 1), "float32"))
     q = xk.Quantized(place(codes, device, TIGHT), place(scale, device, TIGHT), (1, 128)).T
-    assert "then" in xk.explain(xk.dequantize, q, dtype).plan.summary
+    assert "boxes" in xk.explain(xk.dequantize, q, dtype).plan.summary
     with xk.use("cpu"):
         expected = xk.dequantize(xk.Quantized(codes, scale, (1, 128)).T, dtype)
     assert_same_bits(xk.dequantize(q, dtype), expected)
@@ -220,7 +226,7 @@ def test_a_narrow_transpose_is_widened_before_it_is_scaled(device, monkeypatch, 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("shape", [(2, 5, 2304), (3, 12, 774), (25, 214)], ids=str)
-def test_square_blocks_of_a_few_rows_get_tiles_as_low(device, shape, dtype):
+def test_square_blocks_of_a_few_rows_get_tiles_as_low(device, without_boxes, shape, dtype):
     x = varied(shape, dtype)
     assert xk.explain(xk.quantize, x, block=(128, 128)).tile[0] < 2 * shape[-2]
     quantize(device, x, (128, 128), TIGHT, TIGHT)
@@ -228,7 +234,9 @@ def test_square_blocks_of_a_few_rows_get_tiles_as_low(device, shape, dtype):
 
 @pytest.mark.parametrize("columns", [272, 261])
 @pytest.mark.parametrize("transposes", [False, True])
-def test_scales_that_are_relaid_along_the_lines(device, monkeypatch, columns, transposes):
+def test_scales_that_are_relaid_along_the_lines(
+    device, without_boxes, monkeypatch, columns, transposes
+):
     """Only arrays of megabytes get them."""
     monkeypatch.setattr("xkern.plans.copy._LEAST_RELAID_ELEMENTS", 0)
     with xk.use("cpu"):

@@ -9,7 +9,7 @@ import pytest
 import xkern as xk
 from tests.sweeps import sweep
 from xkern.dtypes import DTYPES, bfloat16
-from xkern.plans import fold_axes, fold_bands, fold_strips, team_costs, teams, tiling_costs
+from xkern.plans import box_search, fold_axes, fold_bands, fold_strips, team_costs, teams
 from xkern.runtime import dispatch
 from xkern.testing import TIGHT, check_softmax, has_own_memory, integers, normal, place
 from xkern.testing.suite import device_fixture
@@ -41,7 +41,7 @@ def a_few_of_each_kind(candidates, count):
 def with_each_team(device, monkeypatch):
     """Runs a call once for each of some teams that could take its first launch."""
     fastest = team_costs.fastest
-    monkeypatch.setattr(tiling_costs, "fastest", lambda *grid: None)
+    monkeypatch.setattr(box_search, "fastest", lambda *job: None)
 
     def run_with(call, choose):
         choices = iter([choose])
@@ -309,6 +309,7 @@ class TestBands:
     def test_columns_that_are_quantized_in_two_reads(self, device, monkeypatch, shape, offset):
         monkeypatch.setattr("xkern.plans.quantize._folds_best", lambda *arguments: False)
         monkeypatch.setattr("xkern.plans.copy._FEW_ELEMENTS", 0)
+        monkeypatch.setattr(box_search, "fastest", lambda *job: None)
         x = varied(shape)
         summary = xk.explain(xk.quantize, place(x, device, TIGHT), block=(None, 1)).plan.summary
         assert "bands of rows" in summary and "as one line" in summary

@@ -13,6 +13,7 @@ import xkern as xk
 from tests.stress import checked
 from tests.stress.steering import (
     at_any_size,
+    boxes,
     hopper_product,
     hopper_tile,
     plan_of,
@@ -20,7 +21,6 @@ from tests.stress.steering import (
     portable,
     portable_product,
     team,
-    tiles,
     with_facts,
 )
 from xkern.plans import matmul as portable_matmul
@@ -192,6 +192,7 @@ PACKED = team(lambda each: each.packed_lines)
 STASHED = team(lambda each: each.stashed and each.cluster == 1 and not each.parts)
 IN_STRIPS = team(lambda each: each.parts)
 BANDED = at_any_size("fold_bands._LEAST_BYTES")
+OVERLAPPING = boxes(lambda each: each.boxes.overlap_axis is not None)
 RELAYED = team(lambda each: each.relayed)
 
 
@@ -238,15 +239,16 @@ FOLDS = {
     "packed rows with gaps": Case(summed((700, 21), view=TIGHT._replace(steps=(3, 1))), PACKED),
     "packed runs": Case(shared((9, 301), 45), PACKED),
     "aligned strips": Case(softened((1100, 144), axis=0), IN_STRIPS),
-    "tiles of whole matrices": Case(softened((90, 19, 19), axis=1), tiles()),
-    "tiles of short lines": Case(softened((2, 3, 4601), axis=1), tiles()),
-    "tiles that overlap": Case(
-        softened((45, 701), view=TURNED, axis=0), tiles(lambda each: any(each.overlaps))
+    "boxes of whole matrices": Case(softened((90, 19, 19), axis=1), boxes()),
+    "boxes of short lines": Case(softened((2, 3, 4601), axis=1), boxes()),
+    "boxes that overlap": Case(softened((45, 701), view=TURNED, axis=0), OVERLAPPING),
+    "boxes in a cluster": Case(
+        softened((75, 1001), F32, TURNED), boxes(lambda each: each.boxes.cluster == 4)
     ),
-    "tiles in a cluster": Case(
-        softened((75, 1001), F32, TURNED), tiles(lambda each: each.cluster == 4)
+    "boxes that a block holds": Case(
+        softened((75, 301), view=TURNED), boxes(lambda each: each.team == "Block")
     ),
-    "tiles in three launches": Case(softened((9001, 21), axis=0), tiles(whole_lines=False)),
+    "boxes in three launches": Case(softened((9001, 21), axis=0), boxes(whole_lines=False)),
 }
 
 
@@ -284,6 +286,10 @@ COPIES = {
     "lines into spans": Case(copied((2101, 33), view=TURNED)),
     "spans of whole matrices": Case(copied((70, 33, 35), view=TURNED)),
     "spans along two axes": Case(copied((1301, 300, 11), view=TIGHT._replace(order=(-1, -2, -3)))),
+    "padded boxes": Case(copied((131, 261), (133, 263), TURNED, fill=7), OVERLAPPING),
+    "masked boxes": Case(copied((131, 261), view=TURNED, where=coins((131, 261)), fill=0), boxes()),
+    "scaled boxes": Case(unscaled((3, 301, 7), (128, 1)), boxes()),
+    "quantized boxes": Case(scaled((3, 301, 77), (128, 32), TURNED), boxes()),
     "conversion": Case(
         lambda device: checked.convert(
             device, normal((9, 301), F32), E5M2, 3.0, view=TIGHT, out=TIGHT

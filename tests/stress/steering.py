@@ -1,7 +1,9 @@
 """Steps between an op and its plan: to see the plan, or to choose another."""
 
 import importlib
+import itertools
 import math
+import random
 from contextlib import contextmanager
 from unittest import mock
 
@@ -10,8 +12,17 @@ from xkern.backends.cuda.sm90 import launch as hopper_launch
 
 import xkern as xk
 from tests.cuda.hopper_attention import plan_with
+from xkern.plans import (
+    box_costs,
+    box_parts,
+    box_search,
+    copy,
+    fold_boxes,
+    quantize,
+    team_costs,
+    teams,
+)
 from xkern.plans import matmul as portable_matmul
-from xkern.plans import team_costs, teams, tiling_costs
 from xkern.plans.product import Product
 from xkern.runtime import dispatch, prepare
 from xkern.runtime.choice import choose_plan
@@ -99,35 +110,52 @@ def team(is_wanted):
         choices = iter([wanted])
         with (
             mock.patch.object(team_costs, "fastest", lambda *work: next(choices, fastest)(*work)),
-            mock.patch.object(tiling_costs, "fastest", return_value=None),
+            mock.patch.object(box_search, "fastest", return_value=None),
         ):
             return choose_plan(op, problem, target)
 
     return plan
 
 
-def tiles(is_wanted=lambda tiling: True, whole_lines=True):
-    """The plan's first fold goes by the quickest of the tiles that are wanted.
+def boxes(is_wanted=lambda parts: True, whole_lines=True, seed=None):
+    """The plan goes by the quickest boxes that have wanted parts, or with a `seed` by any.
 
-    A first pass over parts of lines may have any tiles.
+    A first pass over runs of lines may have any parts.
     """
+    shuffle = (lambda options: None) if seed is None else random.Random(seed).shuffle
 
-    def only_wanted(tilings):
-        return lambda *grid: (
-            each for each in tilings(*grid) if not each.elements or is_wanted(each)
-        )
-
-    whole = only_wanted(tiling_costs.whole_tilings) if whole_lines else lambda *grid: iter(())
-    partial = (lambda *grid: iter(())) if whole_lines else only_wanted(tiling_costs.partial_tilings)
+    def fastest(job, limit, target):
+        if job.needs_whole_lines and not whole_lines:
+            return None
+        ranked = sorted(box_search.roughly(job, target), key=lambda each: each[0])
+        shuffle(ranked)
+        for (_, each, _), threads in itertools.product(ranked, (128, 512)):
+            options = sorted(box_parts.sharings(each, threads), key=box_costs.work)
+            shuffle(options)
+            for parts in map(box_search.with_best_pitches, options):
+                if parts.fit(target) and (not job.out or is_wanted(parts)):
+                    return box_search.Choice(0, parts)
+        return None
 
     def plan(op, problem, target):
-        seconds = iter([math.inf])
         with (
-            mock.patch.object(team_costs, "seconds_beside_tiles", lambda *team: next(seconds, 0)),
-            mock.patch.multiple(tiling_costs, whole_tilings=whole, partial_tilings=partial),
+            mock.patch.object(box_search, "fastest", fastest),
+            mock.patch.object(fold_boxes, "LEAST_FOLDED_PLACES", math.inf if whole_lines else 0),
+            mock.patch.multiple(
+                copy,
+                _FEW_ELEMENTS=0,
+                _LARGE_BYTES=0,
+                MOST_SPAN_BYTES=0,
+                seconds_without_boxes=lambda *copy: math.inf,
+            ),
+            mock.patch.multiple(
+                quantize,
+                is_best_flat=lambda *arrays: False,
+                _folds_best=lambda *job: not whole_lines,
+            ),
         ):
             made = choose_plan(op, problem, target)
-        assert any("xk::FoldTiles" in step.kernel.source for step in made.steps), made.summary
+        assert seed is not None or "boxes" in made.summary, made.summary
         return made
 
     return plan

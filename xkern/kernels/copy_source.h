@@ -20,11 +20,24 @@ template <class T>
 constexpr bool IsBits = IsSame<T, u8> || IsSame<T, u16> || IsSame<T, u32> || IsSame<T, u64>;
 
 template <class Out, int Count>
+XK_DEVICE Vector<Out, Count> narrowed(const float* values, bool saturate) {
+  if (IsFp8<Out> && !saturate) return from_floats_unsaturated<Out, Count>(values);
+  return from_floats<Out, Count>(values);
+}
+
+template <class Out, int Count>
 XK_DEVICE Run<Out, Count> narrowed(const Vector<float, Count>& values, bool saturate) {
   using Words = Run<Out, Count>;
   if (IsFp8<Out> && !saturate)
     return bit_cast<Words>(from_floats_unsaturated<Out, Count>(values.values));
   return bit_cast<Words>(from_floats<Out, Count>(values.values));
+}
+
+// Where it quantizes, an infinity becomes NaN. Saturated, it would dequantize to a finite number.
+template <class Out>
+XK_DEVICE float scaled(float value, float factor, bool quantizes) {
+  if (IsFp8<Out> && quantizes) value += value * 0;
+  return value * factor;
 }
 
 template <class In, class Out, int Width>

@@ -107,10 +107,15 @@ XK_DEVICE void finish_chunks() {
 //   State start_keeping()
 //   void survey(State&, const Value (&)[Count])    of all its values, if `Surveys`
 //   void keep(State&, Value (&)[Count])            adds them, and leaves what is kept of them
-//   Summary for_kept(Summary, State)               with the State as `keep` left it
+//   Summary for_kept(Summary, State)               with the State as `keep` left it; not needed
+//                                                  by a thread that has the whole line
 //   void map_kept(const Summary*, int lines, Value (&)[Count])   value i is of line i % lines
 template <class Fold>
 constexpr bool KeepsValues = false;
+
+// Specialize it for any fold that has those steps. They are taken where values cost no more room.
+template <class Fold>
+constexpr bool CanKeepValues = false;
 
 template <class Fold, class In, class Value, int Count>
 XK_DEVICE void read_each(const Fold& fold, const In (&elements)[Count], Value (&values)[Count]) {

@@ -73,24 +73,18 @@ struct SpacedRows {
     finish_chunks();
   }
 
-  // Stores the columns from 0 to `columns`. Where another block `follows` or `precedes` this one in
-  // the rows, that end moves on to the start of a sector, since a part of one is slow to write.
+  // Stores the columns from 0 to `columns`.
   template <int Threads, class T>
-  XK_DEVICE void store(T* global, const T* shared, int rows, int columns, bool follows,
-                       bool precedes) const {
-    constexpr u32 Width = PerChunk<T>, InSector = SectorBytes - 1;
+  XK_DEVICE void store(T* global, const T* shared, int rows, int columns) const {
+    constexpr u32 Width = PerChunk<T>;
     const int bytes = columns * sizeof(T);
 #pragma unroll 2
     for (u32 index = thread_index(); index < rows * chunks; index += Threads) {
       const Piece piece(*this, shared, global, index);
-      const u32 line = reinterpret_cast<u64>(piece.global) - piece.byte;
-      const int first = -line & (follows ? InSector : 0);
-      const int end = bytes + (-(line + bytes) & (precedes ? InSector : 0));
-      if (piece.byte >= first && piece.byte + VectorBytes <= end)
+      if (piece.byte >= 0 && piece.byte + VectorBytes <= bytes)
         store_global(piece.global, *piece.shared);
     }
-    const bool are_whole = !misalignment(global) && u32(pitch | columns) % Width == 0;
-    if (are_whole || (follows && precedes)) return;
+    if (!misalignment(global) && u32(pitch | columns) % Width == 0) return;
 
     // Neighbouring lanes take neighbouring elements, so that a head and a tail are one access. All
     // the rows of one thread have the same head.
@@ -101,8 +95,7 @@ struct SpacedRows {
               whole = u32(columns - head) / Width * Width;
     static_assert(AtOnce % Width == 0);
 #pragma unroll 1
-    for (int edge = (follows ? head : 0) + u32(thread_index()) % Width;
-         edge < (precedes ? head : columns - whole); edge += Width) {
+    for (int edge = u32(thread_index()) % Width; edge < columns - whole; edge += Width) {
       const int column = edge < head ? edge : edge + whole;
       const T* source = shared + top * shared_pitch + column;
       T* target = line + column;

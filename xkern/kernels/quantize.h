@@ -75,7 +75,7 @@ struct Quantization {
   template <int Count>
   XK_DEVICE void add(State& absmax, const Value (&values)[Count]) const {
 #pragma unroll
-    for (float value : values) absmax = maximum(absmax, magnitude_of(value));
+    for (int at = 0; at < Count; ++at) absmax = maximum(absmax, magnitude_of(values[at]));
   }
 
   XK_DEVICE Summary summarize(State absmax) const {

@@ -135,7 +135,7 @@ struct QuantizeNarrow {
                           exists && line < length);
     });
     sync_block();
-    params.long_rows.template store<Threads>(long_target, long_lines, Short, length, false, false);
+    params.long_rows.template store<Threads>(long_target, long_lines, Short, length);
     Span<Out, Threads>(short_target, short_lines, length * Short).store();
   }
 };

@@ -212,5 +212,7 @@ XK_DEVICE void read_together(const Softmax<T, float, Scores::Capped, Log>& fold,
 template <class T, class Accumulator, Scores scores, bool Log>
 constexpr bool KeepsValues<Softmax<T, Accumulator, scores, Log>> =
     scores == Scores::Capped || IsSame<Accumulator, double>;
+template <class T, class Accumulator, Scores scores, bool Log>
+constexpr bool CanKeepValues<Softmax<T, Accumulator, scores, Log>> = true;
 
 }  // namespace xk

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from ..dtypes import float32
-from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, memory_order, merge_axes
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, memory_order
 from ..plugin import Target
 from ..problems import CopyProblem
-from .arguments import Address, Scalar, round_up
+from . import box_search
+from .arguments import Address, Scalar
+from .box_parts import Parts
 from .copy_bands import CopyBands
+from .copy_boxes import by_boxes, copy_job
+from .copy_costs import seconds_without_boxes
 from .copy_effects import MULTIPLIER, OUT, SCALES, SOURCE, WHERE, Effects, Scales
 from .copy_lines import as_one_line, by_lines, flat_pieces
 from .copy_narrow import NarrowTiles
-from .copy_spans import SpanTiles
-from .copy_tiles import TILE_ROWS, by_tiles, tile_columns
+from .copy_spans import MOST_SPAN_BYTES, SpanTiles
+from .copy_tiles import LEAST_FILL, by_tiles, filled_share
 from .copy_work import Copy, with_first
 from .recipe import Operand, Recipe
-from .walk import LEAST_TRANSPOSED, Axis, Fit, fit, walked
+from .walk import LEAST_TRANSPOSED, Axis
 
 _FEW_ELEMENTS = 2**16  # The caches serve so few in any order, sooner than a ragged tile is made.
 _LARGE_BYTES = 2**22
 _MOST_GROWTH = 8
 _LEAST_RELAID_ELEMENTS, _LEAST_SHARING = 2**20, 32  # Elements in all, and for each scale.
 _SHORT_SCALED_LINE = 64  # Shorter ones are mostly ends, which go by element.
-_LEAST_FILL = 0.75  # Of square tiles.
 
 
 def plan(problem: CopyProblem, target: Target) -> Recipe:
@@ -68,13 +70,17 @@ def copy_into(
     copy = Copy(source, out, effects or Effects(), VECTOR_BYTES // sizes[0])
     walk = copy.walk()
     across = copy.transposed_axis(walk)
+    is_small = out.layout.size <= _FEW_ELEMENTS
+    if target and not is_small:
+        if spans := _span_tiles(copy, walk, across, target):
+            return spans.launch(recipe, copy.types, copy.conversion, copy.effects.fill or 0)
+        if parts := _boxes(copy, walk, across, target):
+            return by_boxes(copy, recipe, parts)
     if target and _gathers_scales(copy, walk[across or 0]):
         copy = copy._replace(effects=_with_relaid_scales(copy, recipe, across))
         walk = copy.walk()
         across = copy.transposed_axis(walk)
-    if target and (spans := _span_tiles(copy, walk, across, target)):
-        return spans.launch(recipe, copy.types, copy.conversion, copy.effects.fill or 0)
-    is_dense = target is not None and _has_dense_lines(copy, walk)
+    is_dense = target is not None and not is_small and copy.has_dense_lines(walk)
     if is_dense and (bands := CopyBands.of(copy, walk)):
         return bands.launch(recipe)
     if is_dense and walk[0].extent % copy.width:
@@ -86,13 +92,10 @@ def copy_into(
     if across is not None:
         if narrow := _narrow_tiles(copy, walk, across):
             return narrow.launch(recipe, source, out)
-        are_few = target is not None and copy.is_uniform and out.layout.size <= _FEW_ELEMENTS
+        are_few = target is not None and copy.is_uniform and is_small
         has_sides = min(walk[across].extent, walk[0].extent) >= LEAST_TRANSPOSED
-        if has_sides and not (are_few and _is_misaligned(copy, walk, across, VECTOR_BYTES)):
+        if has_sides and not (are_few and copy.is_misaligned(walk, across, VECTOR_BYTES)):
             return by_tiles(copy, recipe, with_first(walk, across))
-        if target and _is_scaled_afterwards(copy):
-            moved = copy_into(recipe, source, out, target=target)
-            return f"{moved}; then {copy_into(recipe, out, out, effects, target)}"
     if not copy.has_aligned_lines(walk):
         copy = copy._replace(width=VECTOR_BYTES // max(sizes))
     return by_lines(copy, recipe, walk)
@@ -141,6 +144,15 @@ def _with_relaid_scales(copy: Copy, recipe: Recipe, across: int | None) -> Effec
     return copy.effects._replace(scales=scales._replace(operand=relaid))
 
 
+def _boxes(copy: Copy, walk: Sequence[Axis], across: int | None, target: Target) -> Parts | None:
+    if across and copy.out.layout.nbytes < _LARGE_BYTES and _narrow_tiles(copy, walk, across):
+        return None
+    seconds = seconds_without_boxes(copy, walk, across, target)
+    job = seconds and copy_job(copy, walk)
+    choice = box_search.fastest(job, seconds, target) if job else None
+    return choice.parts if choice else None
+
+
 def _span_tiles(
     copy: Copy, walk: Sequence[Axis], across: int | None, target: Target
 ) -> SpanTiles | None:
@@ -150,10 +162,10 @@ def _span_tiles(
 
 
 def _suits_spans(copy: Copy, walk: Sequence[Axis], across: int | None) -> bool:
-    """Whether it is large enough to gain from them, where lines or square tiles do poorly."""
+    """Whether lines or square tiles do poorly. Boxes do as well, but are slower to start."""
     source, out = copy.source.layout, copy.out.layout
     size = max(source.dtype.size, out.dtype.size)
-    if out.size <= _FEW_ELEMENTS or copy.effects.is_masked or copy.effects.scales:
+    if source.nbytes > MOST_SPAN_BYTES or copy.effects.is_masked or copy.effects.scales:
         return False
     is_large = out.size * size >= _LARGE_BYTES
     if any(copy.bound(axis) < axis.extent for axis in walk[1:]):
@@ -168,37 +180,12 @@ def _suits_spans(copy: Copy, walk: Sequence[Axis], across: int | None) -> bool:
             return is_large and walk[0].extent * size <= SECTOR_BYTES
         # The ends of lines go by element, which costs most where elements are small.
         return is_large and walk[0].extent <= 8 * (VECTOR_BYTES // size) ** 2
-    sides = (walk[0].extent, TILE_ROWS), (walk[across].extent, tile_columns(size))
-    if math.prod(extent / round_up(extent, side) for extent, side in sides) < _LEAST_FILL:
+    if filled_share(copy, walk, across) < LEAST_FILL:
         return is_large or not _narrow_tiles(copy, walk, across)
-    return _is_misaligned(copy, walk, across, SECTOR_BYTES if is_large else VECTOR_BYTES)
-
-
-def _is_misaligned(copy: Copy, walk: Sequence[Axis], across: int, nbytes: int) -> bool:
-    """Whether any line of a transpose starts between two multiples of `nbytes`."""
-    source, out = copy.source.layout, copy.out.layout
-    pitches = [axis.strides[OUT] * out.dtype.size for axis in walk[1:]]
-    pitches += [axis.strides[SOURCE] * source.dtype.size for axis in with_first(walk, across)[1:]]
-    return min(source.alignment, out.alignment) < VECTOR_BYTES or math.gcd(*pitches) % nbytes > 0
-
-
-def _is_scaled_afterwards(copy: Copy) -> bool:
-    """Whether bytes that no tile suits should first be widened into the result, which is exact."""
-    source, out = copy.source.layout, copy.out.layout
-    widens = source.dtype.size == 1 < out.dtype.size
-    return bool(copy.effects.scales) and widens and out.nbytes >= _LARGE_BYTES
+    return copy.is_misaligned(walk, across, SECTOR_BYTES if is_large else VECTOR_BYTES)
 
 
 def _narrow_tiles(copy: Copy, walk: Sequence[Axis], across: int) -> NarrowTiles | None:
     read, written, *outer = with_first(walk, across)
     size = copy.source.layout.dtype.size
     return NarrowTiles.of(read, written, outer, size) if copy.is_plain else None
-
-
-def _has_dense_lines(copy: Copy, walk: Sequence[Axis]) -> bool:
-    """Whether only a mask or scales keep a large copy from being one aligned line."""
-    source, out = copy.source.layout, copy.out.layout
-    if source.shape != out.shape or out.size <= _FEW_ELEMENTS or len(walk) == 1:
-        return False
-    lines = merge_axes(walked(source, walk, SOURCE), walked(out, walk, OUT))
-    return all(each.ndim == 1 and fit(each, copy.width) == Fit.ALIGNED for each in lines)

@@ -30,6 +30,7 @@ from .walk import Axis
 # The chunks that each thread should read, and up to which bytes of source. Small arrays need many
 # threads to finish soon.
 _STEPS = {2: 2**22, 4: 2**25, 8: math.inf}
+MOST_SPAN_BYTES = 2**25  # Of a source. Boxes are a little quicker for more.
 _THREADS = 128  # Unless spans would then be too short.
 _WAVE, _MOST_THREADS = 64, 512
 # The longest axis that a tile takes whole, and the bytes that its spans should then have in the

@@ -6,14 +6,15 @@ import math
 from collections.abc import Sequence
 
 from ..layout import VECTOR_BYTES
-from .arguments import axes, ceil_div, i32, record
+from .arguments import axes, ceil_div, i32, record, round_up
 from .copy_effects import OUT, strided_along
 from .copy_work import Copy, indices
 from .recipe import Recipe
 from .slices import launch_in_slices
 from .walk import Axis, Fit, fit, index_bits, walked
 
-TILE_ROWS = 128
+LEAST_FILL = 0.75  # With emptier tiles, other kernels are quicker.
+_ROWS = 128
 _THREADS, _ROW_BYTES = 512, 256
 _LEAST_SIDE, _MOST_ROWS = 32, 256
 # Threads, rows and columns that do better on a misaligned result, by the two sizes and the extra.
@@ -69,7 +70,14 @@ def by_tiles(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
     return f"{'aligned' if aligned else 'ragged'} tiles of {rows}x{columns}, transposed"
 
 
-def tile_columns(element_bytes: int) -> int:
+def filled_share(copy: Copy, walk: Sequence[Axis], across: int) -> float:
+    """Of the usual tiles, if the source is read along axis `across`."""
+    columns = _columns(max(each.size for each in copy.types))
+    sides = (walk[0].extent, _ROWS), (walk[across].extent, columns)
+    return math.prod(extent / round_up(extent, side) for extent, side in sides)
+
+
+def _columns(element_bytes: int) -> int:
     return _ROW_BYTES // max(element_bytes, 2)
 
 
@@ -89,4 +97,4 @@ def _tile_shape(
     smaller = 2 if is_misaligned and out_size == 2 else 1
     if extra in ("Masks", "Scales"):
         smaller = 4 if in_size <= out_size == 2 else 2
-    return _THREADS // smaller, TILE_ROWS, tile_columns(max(in_size, out_size)) // smaller
+    return _THREADS // smaller, _ROWS, _columns(max(in_size, out_size)) // smaller

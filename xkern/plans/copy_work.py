@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dtypes import DType
-from ..layout import MAX_RANK
+from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES, merge_axes
 from ..runtime.kernel import Kernel
 from .arguments import Constant, Field, i32, record
 from .copy_effects import OUT, SOURCE, Effects, strided_along
@@ -92,6 +93,22 @@ class Copy(NamedTuple):
     def has_aligned_lines(self, walk: Sequence[Axis]) -> bool:
         aligned = fit(walked(self.out.layout, walk, OUT), self.width) == Fit.ALIGNED
         return aligned and walk[0].extent % self.width == 0 and self.reads_whole_runs(walk)
+
+    def has_dense_lines(self, walk: Sequence[Axis]) -> bool:
+        """Whether only a mask or scales keep it from being one aligned line."""
+        source, out = self.source.layout, self.out.layout
+        if source.shape != out.shape or len(walk) == 1:
+            return False
+        lines = merge_axes(walked(source, walk, SOURCE), walked(out, walk, OUT))
+        return all(each.ndim == 1 and fit(each, self.width) == Fit.ALIGNED for each in lines)
+
+    def is_misaligned(self, walk: Sequence[Axis], across: int, nbytes: int = SECTOR_BYTES) -> bool:
+        """Whether any line of a transpose starts between two multiples of `nbytes`."""
+        source, out, read = self.source.layout, self.out.layout, with_first(walk, across)
+        pitches = [axis.strides[OUT] * out.dtype.size for axis in walk[1:]]
+        pitches += [axis.strides[SOURCE] * source.dtype.size for axis in read[1:]]
+        is_offset = min(source.alignment, out.alignment) < VECTOR_BYTES
+        return is_offset or math.gcd(*pitches) % nbytes > 0
 
     def kernel(
         self,

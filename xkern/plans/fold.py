@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Shape
 from ..plugin import Target
-from . import team_costs, teams, tiling_costs
+from . import box_costs, team_costs, teams
 from .arguments import ceil_div
 from .copy import copy_into
+from .fold_boxes import box_passes, launch_boxes, states_layout
 from .fold_packed import launch_packed
 from .fold_relay import launch_relay
 from .fold_short import launch_short, sheet_lines
 from .fold_strips import launch_strips
-from .fold_tiles import launch_tiles
-from .fold_tiling import PLACES, Grid, Tiling
 from .fold_walk import Fold, Lines, Walk, lines_params, partials, with_last_axes
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .teams import Team, Work
 
-# Tiles take no less than this, and than this many times the time of their bytes.
-_LEAST_TILE_SECONDS, _TILE_SLOWNESS = 2.5e-6, 1.15
 _MERGING_THREADS, _MOST_MERGING_MEMBERS = 256, 512
+_COPY_SLOWNESS = 1.15
+_MOST_IN_PLACE = 1.6  # Over the copy. Boxes would take no more than that.
 _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they are copied.
 
 
@@ -36,20 +36,16 @@ def fold_lines(
     job = work(fold, lines, run)
     team = team_costs.fastest(job, target)
     if length and (run == length or team.is_by_element):
-        seconds = team_costs.seconds_beside_tiles(team, job, target)
-        whole_runs, *rest = as_whole_runs(lines, run)
-        if tilings := _better_tiles(
-            fold, whole_runs, seconds - len(rest) * _LEAST_TILE_SECONDS, target
-        ):
-            _by_tiles(recipe, fold, whole_runs, tilings, target)
-            return fold_lines(recipe, fold, rest[0], target) if rest else None
-        is_same_type = lines.x.layout.dtype == lines.elements.layout.dtype
-        if (
-            job.transposes
-            and is_same_type
-            and lines.x.layout.size > _FEW_ELEMENTS
-            and not Grid.of(fold, whole_runs)
-        ):
+        seconds = team_costs.seconds_beside_boxes(team, job, target)
+        copied_seconds = (
+            _seconds_if_copied(fold, lines, run, target) if job.transposes else math.inf
+        )
+        merged = _with_axes_merged(lines)
+        block = (1,) * (merged.x.layout.ndim - 1) + (run,)
+        limit = min(seconds, copied_seconds)
+        if fold_by_boxes(recipe, fold, merged, block, limit, target):
+            return None
+        if limit < seconds:
             recipe.add_to_summary(copy_into(recipe, lines.x, lines.elements, target=target))
             return fold_lines(recipe, fold, lines._replace(x=lines.elements), target, run)
     if team.runs == 1:
@@ -70,32 +66,51 @@ def fold_lines(
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
 
 
-def _better_tiles(fold: Fold, lines: Lines, seconds: float, target: Target) -> list[Tiling]:
-    """The passes of tiles that take less than `seconds` for whole lines, or none."""
+def _seconds_if_copied(fold: Fold, lines: Lines, run: int, target: Target) -> float:
+    """Of a copy into the result, and a fold there."""
     assert lines.elements
-    least = (lines.x.layout.nbytes + lines.elements.layout.nbytes) / target.bandwidth
-    grid = Grid.of(fold, lines) if seconds > _LEAST_TILE_SECONDS + _TILE_SLOWNESS * least else None
-    passes = grid and tiling_costs.fastest(grid, target)
-    return passes.tilings if passes and passes.seconds < seconds else []
+    x, out = lines.x.layout, lines.elements.layout
+    if x.dtype != out.dtype or x.size <= _FEW_ELEMENTS:
+        return math.inf
+    job = work(fold, lines._replace(x=lines.elements), run)
+    folding = team_costs.seconds(team_costs.fastest(job, target), job, target)
+    copying = _COPY_SLOWNESS * box_costs.least_seconds(x, out, target)
+    return copying + min(folding, _MOST_IN_PLACE * copying)
 
 
-def _by_tiles(
-    recipe: Recipe, fold: Fold, lines: Lines, tilings: list[Tiling], target: Target
-) -> None:
-    if len(tilings) == 1:
-        return launch_tiles(recipe, fold, lines, tilings[0], "Whole")
-    first, last = tilings
-    runs, *others = first.counts[PLACES], *first.grid.shape[1:]
-    layout = Layout.in_order((runs, *others), fold.state, [PLACES, *range(len(others), 0, -1)])
-    states, count = recipe.scratch_array(layout), layout.size // runs
-    launch_tiles(recipe, fold, Lines(lines.x, states=states), first, "Fold")
+def _with_axes_merged(lines: Lines) -> Lines:
+    walk = Walk.of(lines, lines.x.layout.shape[-1])
+    x, elements, results = (
+        each and outer and each.view([*outer.axes, each.layout.axes[-1]])
+        for each, outer in zip(lines[:3], walk[:3], strict=True)
+    )
+    assert x
+    return Lines(x, elements, results)
+
+
+def fold_by_boxes(
+    recipe: Recipe, fold: Fold, lines: Lines, block: Shape, seconds: float, target: Target
+) -> bool:
+    """Fold each block of `lines.x`, unless boxes take more than `seconds` for that."""
+    passes = box_passes(fold, lines, block, seconds, target)
+    if len(passes) < 2:
+        for whole in passes:
+            launch_boxes(recipe, fold, lines, whole, "Whole")
+        return bool(passes)
+    first, last = passes
+    runs = first.boxes.cuts[-1].boxes
+    states = recipe.scratch_array(states_layout(fold, lines.x.layout, runs))
+    count = states.layout.size // runs
+    launch_boxes(recipe, fold, Lines(lines.x, states=states), first, "Fold")
     if runs > 1:
         members = teams.powers(1, min(_MOST_MERGING_MEMBERS, runs // 2))[-1]
         team = Team(True, 1, 8, members, max(1, _MERGING_THREADS // members))
         merged = Lines(lines.x.view([(count, 0), (1, 1)]), states=states.view([(count, 1), (1, 0)]))
         launch(recipe, fold, merged, 1, team, target, "Merge", (runs, count))
-    totals = states.view([(1, 0), *layout.axes[1:]])
-    return launch_tiles(recipe, fold, lines._replace(states=totals), last, "Finish")
+    launch_boxes(
+        recipe, fold, lines._replace(states=with_last_axes(states, (1, 0))), last, "Finish"
+    )
+    return True
 
 
 def work(fold: Fold, lines: Lines, run: int) -> Work:

@@ -23,6 +23,7 @@ class Fold(NamedTuple):
     params: Field = NO_PARAMS
     instructions: int = 6  # For each element, roughly.
     keeps_values: bool = False  # As xk::KeepsValues.
+    value_bytes: int = 4
 
     @property
     def state(self) -> DType:

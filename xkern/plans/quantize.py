@@ -17,8 +17,7 @@ from . import team_costs, teams
 from .arguments import Address, axes, ceil_div, i64, record
 from .copy import copy_into
 from .copy_effects import Effects, Scales
-from .fold import fold_lines, work
-from .fold_tiling import Grid
+from .fold import fold_by_boxes, fold_lines, work
 from .fold_walk import Fold, Lines
 from .quantize_flat import is_best_flat, launch_flat
 from .quantize_narrow import NarrowMatrix
@@ -32,6 +31,8 @@ from .walk import LEAST_TRANSPOSED, Axis, merged
 _THREADS = 256
 _FOLDED_BYTES = 256
 _LEAST_FILL = 0.75  # Of tiles, beside a fold that fits its own to the array.
+# What its launches take, and its share of the bandwidth by whether it transposes.
+_TWO_READS_SECONDS, _TWO_READS_SHARES = 6e-6, {False: 0.9, True: 0.6}
 _LEAST_SCALE_BITS = 1 << 23
 
 
@@ -137,15 +138,18 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
         return launch_flat(recipe, x, data, scales, block[-1])
     blocked = [axis for axis, size in enumerate(block) if size > 1] or [len(block) - 1]
     tiles = Tiles.of(x, [result])
+    quantization = f"xk::Quantization<{x.layout.dtype.cpp}, {data.layout.dtype.cpp}>"
+    fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
     if len(blocked) == 1:
         along = blocked[0]
-        quantization = f"xk::Quantization<{x.layout.dtype.cpp}, {data.layout.dtype.cpp}>"
-        fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
         lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
-        job, has_grid = work(fold, lines, block[along]), Grid.of(fold, lines) is not None
-        if _folds_best(job, x, result, tiles, has_grid, target):
+        if _folds_best(work(fold, lines, block[along]), x, result, tiles, target):
             return fold_lines(recipe, fold, lines, target, block[along])
-    if tiles and not tiles.are_wasted(target):
+    tiles = tiles if tiles and not tiles.are_wasted(target) else None
+    seconds = tiles.seconds(target) if tiles else _seconds_of_two_reads(x, result, target)
+    if fold_by_boxes(recipe, fold, Lines(x, data, scales), block, seconds, target):
+        return None
+    if tiles:
         return launch_quantize_tiles(recipe, tiles, target)
     return _in_two_reads(recipe, x, result, blocked, target)
 
@@ -167,16 +171,17 @@ def _with_narrow_rows_joined(x: Operand, result: Result) -> tuple[Operand, Resul
 
 
 def _folds_best(
-    job: teams.Work, x: Operand, result: Result, tiles: Tiles | None, has_grid: bool, target: Target
+    job: teams.Work, x: Operand, result: Result, tiles: Tiles | None, target: Target
 ) -> bool:
-    """With a grid, a fold can go by tiles of its own where it cannot go by chunks."""
-    if tiles and job.across and has_grid and tiles.filled_share < _LEAST_FILL:
+    """A fold can go by boxes where it cannot go by chunks, if both arrays have rows."""
+    has_rows = all(each.layout.strides[each.layout.fastest_axis] == 1 for each in (x, result.data))
+    if tiles and job.across and has_rows and tiles.filled_share < _LEAST_FILL:
         return True
     if tiles and tiles.are_full:
         # On shorter lines a fold's threads have too little to do.
         is_long = job.length * job.element_bytes >= _FOLDED_BYTES * (2 if job.ragged else 1)
         return is_long and job.width > 1 and not job.across
-    if job.width == 1 and has_grid:
+    if job.width == 1 and has_rows:
         return True
     sides = (each.layout.shape[each.layout.fastest_axis] for each in (x, result.data))
     if job.transposes and min(sides) >= LEAST_TRANSPOSED:
@@ -184,6 +189,12 @@ def _folds_best(
     # A fold that reads twice takes fewer launches than _in_two_reads, but streams less well.
     streams = _streams(job.lines * job.length * job.element_bytes, target)
     return not streams or team_costs.fastest(job, target).runs == 1
+
+
+def _seconds_of_two_reads(x: Operand, result: Result, target: Target) -> float:
+    nbytes = 2 * x.layout.nbytes + result.data.layout.nbytes
+    transposes = x.layout.fastest_axis != result.data.layout.fastest_axis
+    return _TWO_READS_SECONDS + nbytes / (_TWO_READS_SHARES[transposes] * target.bandwidth)
 
 
 def _in_two_reads(

@@ -9,8 +9,8 @@ from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout
 from ..plugin import Target
 from .arguments import Field, ceil_div, i32, i64, record
 from .banks import BANKS
+from .box import Cut, Side
 from .fold_spans import spaced_rows
-from .fold_tiling import Side
 from .quantize_tiling import SIDE, Result
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
@@ -68,13 +68,14 @@ class NarrowMatrix(NamedTuple):
     @property
     def sides(self) -> list[Side]:
         """Of x and the two results."""
-        short, sides = self.x.layout.shape[1], []
+        length, short = self.x.layout.shape
+        cuts, sides = [Cut.of(length, 1, self.long), Cut.of(short, 1, short)], []
         for array in (self.x, self.short_lines.data, self.long_lines.data):
-            layout = array.layout.with_axes([*array.layout.axes, (1, 0)])
             alike_bytes = SECTOR_BYTES if array is self.x else VECTOR_BYTES
-            side = Side.of(layout, (self.long, short, 1), alike_bytes)
+            side = Side.of(array.layout, cuts, is_read=False)
             assert side
-            sides.append(side)
+            # The kernel takes any row for one that may start anywhere.
+            sides.append(side._replace(starts=side.element_bytes, alike_bytes=alike_bytes))
         return sides
 
     def launch(self, recipe: Recipe) -> None:
@@ -84,7 +85,11 @@ class NarrowMatrix(NamedTuple):
         short_block, long_block = short_lines.block[1], long_lines.block[0]
 
         def rows(array: Operand, side: Side) -> Field:
-            return spaced_rows(array, side.length, side.pitch, side.shared_pitch, are_alone=False)
+            size, is_spaced = side.element_bytes, bool(side.nested)
+            pitch, shared = (
+                each[1] // size * is_spaced for each in (side.strides, side.shared_strides)
+            )
+            return spaced_rows(array, side.nbytes // size, pitch, shared, are_alone=False)
 
         def scales(result: Result) -> Field:
             return record(data=result.scales.address, strides=i64(*result.scales.layout.strides))

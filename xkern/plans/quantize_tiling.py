@@ -11,7 +11,7 @@ from ..plugin import Target
 from .arguments import Address, ceil_div, round_up
 from .recipe import Operand
 from .teams import powers
-from .walk import LEAST_TRANSPOSED
+from .walk import LEAST_TRANSPOSED, Fit, fit
 
 SIDE, PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
 _AREA = SIDE * SIDE  # Of any tile but a low one.
@@ -19,6 +19,9 @@ _SHORT_SIDES = (32, 64)
 _LEAST_LOW_ROWS, _LEAST_LOW_AREA, _LOW_THREADS = 4, 4096, 256
 _PER_TILE = 256  # What a block costs, in elements.
 _WASTED_TILES = 6  # For each unit.
+# Of the bandwidth, by whether the result is transposed. Emptier tiles reach less.
+_RAGGED_SHARES, _ENOUGH_FILL = {False: 0.88, True: 0.66}, 0.78
+_START_SECONDS = {False: 2e-6, True: 3.6e-6}  # By whether they fall short of it.
 
 
 class Result(NamedTuple):
@@ -72,6 +75,17 @@ class Tiles(NamedTuple):
     def filled_share(self) -> float:
         extents = zip(self.x.layout.shape[-2:], self.narrow_sides or (SIDE, SIDE), strict=True)
         return math.prod(extent / round_up(extent, side) for extent, side in extents)
+
+    def seconds(self, target: Target) -> float:
+        """Roughly, for one result."""
+        (data, *_), x = self.straight or self.transposed or (self.x,), self.x.layout
+        lines = (x, data.layout if self.straight else data.layout.swapped)
+        share = _RAGGED_SHARES[not self.straight]
+        if all(fit(each, VECTOR_BYTES) == Fit.ALIGNED for each in lines):
+            share = 1
+        share *= min(1, self.filled_share / _ENOUGH_FILL)
+        start = _START_SECONDS[share < 1]
+        return start + (x.nbytes + data.layout.nbytes) / (share * target.bandwidth)
 
     def are_wasted(self, target: Target) -> bool:
         """Whether they are so many, and so empty, that several launches are quicker."""

@@ -31,6 +31,7 @@ def reduction(op: str, x: DType, accumulator: DType, out: DType, everywhere: boo
         accumulator.size,
         rereads=False,
         instructions=3,
+        value_bytes=accumulator.size,
     )
 
 

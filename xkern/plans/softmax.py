@@ -22,6 +22,7 @@ def plan(problem: SoftmaxProblem, target: Target) -> Recipe:
         f"xk::Softmax<{x.dtype.cpp}, {accumulator.cpp}, xk::Scores::{scores}, {int(log)}>",
         state_bytes=2 * accumulator.size,
         rereads=True,
+        value_bytes=accumulator.size,
         instructions=_INSTRUCTIONS[scores][accumulator.size > 4],
         keeps_values=capped or accumulator.size == 8,
         params=record(scale=Scalar(2, accumulator), softcap=Scalar(3, accumulator)),

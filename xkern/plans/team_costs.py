@@ -80,12 +80,14 @@ _FEW_BLOCKS = 0.18  # Over the blocks of a unit, if they read columns by element
 _KEPT_COLUMNS = 0.14  # If many members keep the values of columns.
 _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 
-_IN_CHUNKS = 0.95  # Such teams do a little better beside tiles than the two models say.
-_IN_PART_OF_A_ROUND = 1.2  # Packed rows that are shorter than their class do worse.
+_IN_CHUNKS = 0.95  # Such teams do a little better beside boxes than the two models say.
+_CAPPED_COLUMNS = 1.15
+_IN_PART_OF_A_ROUND = 1.3  # Packed rows that are shorter than their class do worse.
 # What writing by element adds to any team, and to one that takes runs.
 _BY_ELEMENT, _BY_ELEMENT_IN_RUNS = 1.18, 1.6
 # The bytes that an element costs, if each lane reads or writes it in another line of the cache.
 _SCATTERED_READ_BYTES, _SCATTERED_WRITE_BYTES = 14.0, 45.0
+_SCATTERED_SECONDS = 0.6e-6
 
 
 def fastest(work: Work, target: Target) -> Team:
@@ -136,18 +138,19 @@ def seconds(team: Team, work: Work, target: Target) -> float:
     return float(total)
 
 
-def seconds_beside_tiles(team: Team, work: Work, target: Target) -> float:
+def seconds_beside_boxes(team: Team, work: Work, target: Target) -> float:
     """With costs that all teams by element have alike, and so do not decide between them."""
     total = seconds(team, work, target)
     if team.packed_lines and work.length < team.steps:
         return total * _IN_PART_OF_A_ROUND
     if not team.is_by_element:
-        return total * _IN_CHUNKS
+        is_capped = work.across and work.keeps_values and work.element_bytes == 2
+        return total * (_CAPPED_COLUMNS if is_capped else _IN_CHUNKS)
     total *= _BY_ELEMENT_IN_RUNS if team.runs > 1 else _BY_ELEMENT
     if work.transposes:
         is_read_along = abs(work.steps[0]) == 1 or work.across
         nbytes = _SCATTERED_WRITE_BYTES if is_read_along else _SCATTERED_READ_BYTES
-        total += work.lines * work.length * nbytes / target.bandwidth
+        total += _SCATTERED_SECONDS + work.lines * work.length * nbytes / target.bandwidth
     return total
 
 

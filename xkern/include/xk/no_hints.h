@@ -20,6 +20,18 @@ XK_DEVICE Chunk read_chunk(const u8* base, u32& offset) {
 // In shared memory. `flips` is a constant below 1024.
 XK_DEVICE u8* flipped_address(u8* base, u32 offset, u32 flips) { return base + (offset ^ flips); }
 
+// In shared memory. It should be kept as one number, to which many offsets are added.
+template <class Byte>
+XK_DEVICE Byte* summed_address(Byte* address) {
+  return address;
+}
+
+// 0, in a way that keeps a read of a kernel's parameters from moving ahead of this point.
+template <class Integer = u32>
+XK_DEVICE Integer late_zero() {
+  return 0;
+}
+
 // `value`, of which no multiples should be worked out ahead of a loop and kept in registers.
 template <class Integer>
 XK_DEVICE Integer afresh(Integer value) {

@@ -53,6 +53,7 @@
 //   exp_base2(x), reciprocal(x)
 //   log_base2(x)                    near 1, within 2^-22
 //   fused_multiply_add(a, b, c)     rounded once, of double too
+//   magnitude_of(x)                 exact, and of a NaN any NaN
 //   maximum(a, b), minimum(a, b)    exact, subnormals included, and NaN if either is
 //
 // Arithmetic.

@@ -1,13 +1,10 @@
 // Conversions for chips that have no instruction for them. They give the instructions' bits.
 #pragma once
 
+#include <backend/functions.h>
 #include <xk/types.h>
 
 namespace xk {
-
-XK_DEVICE float magnitude_of(float value) {
-  return bit_cast<float>(bit_cast<u32>(value) & 0x7FFFFFFFu);
-}
 
 // Rounds to nearest even, and leaves the bfloat16 in the upper half.
 XK_DEVICE u32 round_to_bfloat16_bits(float value) {

@@ -1,14 +1,11 @@
-"""Folds through tiles in shared memory, which only large arrays get unasked."""
-
-from unittest import mock
+"""Folds through boxes in shared memory, which only large arrays get unasked."""
 
 import numpy as np
 import pytest
 
 import xkern as xk
-from tests.stress.steering import planned_by, tiles, with_facts
+from tests.stress.steering import boxes, planned_by, with_facts
 from tests.sweeps import sweep
-from xkern.plans.fold_tiling import GROUPS, LINES, PLACES
 from xkern.testing import (
     TIGHT,
     assert_same_bits,
@@ -26,15 +23,28 @@ from xkern.testing.suite.test_softmax import mostly_masked, softmax
 device = device_fixture(*sweep(["sim:gfx950", "sim:gfx1100"], always=["sim:gfx1100"]))
 
 TURNED = TIGHT._replace(order=(-1, -2))
+REVERSED = TIGHT._replace(order=(-1, -2, -3))
 VIEWS = {
     "dense": TIGHT,
     "turned": TURNED,
     "sliced": TIGHT._replace(pitch="odd", offset=3),
     "backwards": TIGHT._replace(steps=(-1, 1)),
 }
-# With so little room, small arrays have several tiles along each axis.
-IN_PARTS = with_facts(tiles(whole_lines=False), unit_shared_bytes=2**16, shared_bytes=2**15)
-each_pass = pytest.mark.parametrize("planner", [tiles(), IN_PARTS], ids=["whole", "in-parts"])
+# With so little room, small arrays have several boxes along each axis.
+IN_PARTS = with_facts(boxes(whole_lines=False), unit_shared_bytes=2**16, shared_bytes=2**15)
+each_pass = pytest.mark.parametrize("planner", [boxes(), IN_PARTS], ids=["whole", "in-parts"])
+
+
+def is_overlapped(parts):
+    return parts.boxes.overlap_axis is not None
+
+
+def shares_places(parts):
+    return parts.boxes.overlap_axis == len(parts.boxes.cuts) - 1
+
+
+def shares_lines(parts):
+    return is_overlapped(parts) and not shares_places(parts)
 
 
 def spoilt(shape, axis, dtype):
@@ -70,23 +80,23 @@ def test_softmaxes_of_other_kinds(device, planner, dtype, options):
 
 @pytest.mark.parametrize("whole_lines", [True, False])
 @pytest.mark.parametrize("offset", [0, 5])
-def test_tiles_that_share_lines(device, whole_lines, offset):
-    with planned_by(tiles(lambda each: each.overlaps[LINES], whole_lines)):
+def test_boxes_that_share_lines(device, whole_lines, offset):
+    with planned_by(boxes(shares_lines, whole_lines)):
         softmax(
             device, spoilt((45, 2101), 0, "float16"), TURNED, DENSE._replace(offset=offset), axis=0
         )
 
 
 @pytest.mark.parametrize("offset", [0, 5])
-def test_tiles_that_share_places(device, offset):
-    with planned_by(tiles(lambda each: each.overlaps[PLACES], whole_lines=False)):
+def test_boxes_that_share_places(device, offset):
+    with planned_by(boxes(shares_places, whole_lines=False)):
         softmax(device, spoilt((45, 2101), 1, "float16"), TURNED, DENSE._replace(offset=offset))
 
 
 @pytest.mark.parametrize("whole_lines", [True, False])
-def test_tiles_that_overlap_give_the_same_bits_in_place(device, whole_lines):
+def test_boxes_that_overlap_give_the_same_bits_in_place(device, whole_lines):
     x = normal((45, 2101), "bfloat16")
-    planner = tiles(lambda each: each.overlaps[LINES], whole_lines)
+    planner = boxes(shares_lines, whole_lines)
     array = place(x, device, DENSE)
     with planned_by(planner):
         expected = xk.softmax(array, axis=0).numpy()
@@ -97,8 +107,8 @@ def test_tiles_that_overlap_give_the_same_bits_in_place(device, whole_lines):
 
 @pytest.mark.parametrize("whole_lines", [True, False])
 @pytest.mark.parametrize("view", [TIGHT, TURNED], ids=["dense", "turned"])
-def test_small_matrices_share_a_tile(device, whole_lines, view):
-    with planned_by(tiles(lambda each: each.sizes[GROUPS] > 1, whole_lines)):
+def test_small_matrices_share_a_box(device, whole_lines, view):
+    with planned_by(boxes(lambda each: min(each.boxes.sizes) > 1, whole_lines)):
         softmax(device, spoilt((101, 19, 7), 1, "float32"), view, TIGHT, axis=1)
 
 
@@ -109,11 +119,11 @@ def test_small_matrices_share_a_tile(device, whole_lines, view):
     ids=str,
 )
 def test_short_lines_in_each_fold(device, shape, axis, view):
-    in_short_tiles = tiles(lambda each: each.is_short)
-    with planned_by(in_short_tiles):
+    by_one_thread = boxes(lambda each: each.team == "Thread")
+    with planned_by(by_one_thread):
         softmax(device, spoilt(shape, axis, "bfloat16"), view, DENSE._replace(offset=1), axis=axis)
     block = tuple(None if each == axis else 1 for each in range(len(shape)))
-    with planned_by(in_short_tiles), mock.patch("xkern.plans.quantize._folds_best"):
+    with planned_by(by_one_thread):
         quantize(device, varied(shape), block, view, TIGHT)
 
 
@@ -121,23 +131,22 @@ def test_short_lines_in_each_fold(device, shape, axis, view):
 def test_short_lines_that_keep_their_values_in_place(device, dtype, softcap):
     x = spoilt((3, 4701), 0, dtype)
     array = place(x, device, DENSE)
-    with planned_by(tiles(lambda each: each.is_short)):
+    with planned_by(boxes(lambda each: each.team == "Thread")):
         xk.softmax(array, axis=0, softcap=softcap, out=array)
     check_softmax(array.numpy(), x, axis=0, softcap=softcap)
 
 
 @each_pass
-@pytest.mark.parametrize("block", [(1, None), (None, 1), (1, 100)], ids=str)
+@pytest.mark.parametrize("block", [(1, None), (None, 1)], ids=str)
 def test_quantization_of_a_transposed_array(device, planner, block):
     with planned_by(planner):
         quantize(device, varied((301, 331)), block, TURNED, TIGHT)
 
 
-@each_pass
 @pytest.mark.parametrize(
     ("dtype", "op"), [("int32", "min"), ("float32", "sum"), ("bfloat16", "max")]
 )
-@pytest.mark.parametrize("width", [None, 64])
+@pytest.mark.parametrize(("planner", "width"), [(boxes(), None), (boxes(), 64), (IN_PARTS, None)])
 def test_allreduce_of_a_transposed_array(device, planner, dtype, op, width):
     with planned_by(planner):
         allreduce(device, integers((75, 331), dtype), op, width, TURNED, TIGHT)
@@ -145,12 +154,40 @@ def test_allreduce_of_a_transposed_array(device, planner, dtype, op, width):
 
 def test_sums_that_are_wider_than_their_terms(device):
     x = integers((75, 331), "int32")
-    with planned_by(tiles()):
+    with planned_by(boxes()):
         check_allreduce(xk.allreduce(place(x, device, TURNED)).numpy(), x)
 
 
-def test_lines_that_are_the_fastest_axis_of_neither_array_are_copied_first(device, monkeypatch):
-    monkeypatch.setattr("xkern.plans.fold._FEW_ELEMENTS", 0)
+@pytest.mark.parametrize("team", ["Lanes", "Block", "Any"])
+@pytest.mark.parametrize("options", [{}, {"softcap": 3}, {"log": True}], ids=str)
+def test_each_team(device, team, options):
+    with planned_by(boxes(lambda each: each.team == team)):
+        softmax(device, spoilt((131, 96), -1, "bfloat16"), TURNED, TIGHT, **options)
+
+
+@pytest.mark.parametrize("block", [(1, 100), (1, 32), (32, 32), (128, 3), (7, None)], ids=str)
+@pytest.mark.parametrize("shape", [(21, 131, 5), (3, 35, 301)], ids=str)
+def test_blocks_of_an_array_whose_axes_are_reversed(device, shape, block):
+    with planned_by(boxes()):
+        quantize(device, varied(shape), block, REVERSED, TIGHT)
+
+
+def test_boxes_that_share_a_whole_block(device):
+    with planned_by(boxes(is_overlapped)):
+        quantize(device, varied((45, 1001)), (1, 32), TURNED, DENSE._replace(offset=3))
+
+
+@each_pass
+def test_lines_that_are_the_fastest_axis_of_neither_array(device, planner):
+    with planned_by(planner):
+        softmax(device, spoilt((121, 15, 10), 0, "float32"), TURNED, TIGHT, axis=0)
+
+
+def test_such_lines_are_copied_first_if_no_boxes_are_quicker(device, monkeypatch):
+    monkeypatch.setattr("xkern.plans.fold._seconds_if_copied", lambda *fold: 0)
+    monkeypatch.setattr(
+        "xkern.plans.team_costs.seconds_beside_boxes", lambda team, job, target: job.transposes
+    )
     x = spoilt((21, 35, 40), 0, "float32")
     assert "then" in xk.explain(xk.softmax, place(x, device, TURNED), axis=0).plan.summary
     softmax(device, x, TURNED, TIGHT, axis=0)

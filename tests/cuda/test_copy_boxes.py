@@ -1,0 +1,10 @@
+"""The boxes of tests/sim/test_copy_boxes.py on the GPU."""
+
+import pytest
+
+from tests.sim.test_copy_boxes import *
+from xkern.testing.suite import device_fixture
+
+pytestmark = pytest.mark.usefixtures("gpu")
+
+device = device_fixture("cuda:0")

@@ -1,0 +1,207 @@
+"""What boxes take, by a model like that of team_costs.py.
+
+The constants were fitted to some 5,000 timings of 780 calls on an H100.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..layout import CACHE_LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES, Layout
+from ..plugin import Target
+from .arguments import ceil_div, round_up
+from .box import Boxes, Side
+from .box_parts import MOST_HELD, ROUND, Parts
+from .team_costs import UNIT_ISSUE_RATE
+from .teams import reserved_bytes
+
+# What registers allow: as a rule, where they hold long parts, and where states are wide.
+_UNIT_THREADS, _HOLDING_THREADS, _WIDE_UNIT_THREADS = 1280, 1088, 512
+_USUAL_PART = 48  # Its places, before any are chosen.
+
+# Instructions of one thread.
+_START = 75.0
+_PER_PART = 140.0  # In each pass.
+_PER_HELD_PART = {"Thread": 31.0, "Lanes": 200.0, "Block": 470.0}
+_PER_RUNG = 8.0  # For each word of a state.
+_PER_ELEMENT = 4.4  # In each pass, beside the job's own.
+_HELD_SHARE = 0.52
+_PER_PARTIAL_ROUND = 10.0
+_PER_BANK_PASS = 2.9
+_PER_RESULT_SECTOR = 8.5
+_PER_CHUNK = 2.1
+_PER_SERIES = 94.0
+_PER_EDGE = 27.0
+_PER_MERGED_BYTE = 0.87
+
+_BANDWIDTH_SHARE = 0.988
+# Each row of a box costs as much as so many more bytes would: if what follows it in memory is moved
+# at once, further if that is apart in time, and further if it is far.
+_APART_BYTES = 4.8e6
+_FAR_BYTES = 3.7e7
+_READ_ROW = (4.2, 1.4, 8.3)
+_WRITTEN_ROW = (6.6, 2.6, 22.0)
+_STRADDLING_ROW = (0.73, 2.2, 110.0)
+_SHARED_SECTOR = (73.0, 20.0, 310.0)
+_BURST_BYTES = 64  # What memory delivers at once.
+_UNWANTED_BYTE = (0.26, 1.2)  # Of a row's bursts: at once, and further if it is far.
+_CACHED_SHARE = 0.81  # Of what boxes that overlap read twice.
+_RESULT_SHARE = 0.022  # The cache gathers most rows of scales.
+
+_LEAST_SECONDS = 2.5e-6
+_LAUNCH_SECONDS = 1.2e-6
+_LOAD_SECONDS = 0.6e-6
+_MASK_SECONDS = 8.1e-7
+_SERIAL_SECONDS = 1.2e-9
+_MERGED_BYTE_SECONDS = 3.0e-10  # One thread merges the layers of a line, while the others wait.
+_SENT_BYTE_SECONDS = 9.8e-11
+_MERGED_RUN_SECONDS = 6.4e-10  # Of a first pass, for the launch that merges its states.
+_SHARPNESS = 2.5
+_LAST_WAVE = 0.74
+_STRANDED_UNITS = 0.02
+# Shares of the time, over the blocks of a unit.
+_FEW_BLOCKS = 0.21
+_FEW_CLUSTERED_BLOCKS = 0.3
+
+
+def least_seconds(x: Layout, out: Layout | None, target: Target) -> float:
+    """No boxes take less."""
+    return _LEAST_SECONDS + (x.stored.nbytes + (out.nbytes if out else 0)) / target.bandwidth
+
+
+def rough_seconds(boxes: Boxes, threads: int, target: Target) -> float:
+    job, line = boxes.job, max(map(min, boxes.job.block, boxes.sizes))
+    is_short = line <= MOST_HELD and job.needs_whole_lines
+    per_part = _PER_HELD_PART["Thread"] if is_short else _PER_PART
+    each = job.passes * (_PER_ELEMENT + job.instructions) + per_part / min(line, _USUAL_PART)
+    resident = _resident(boxes, threads, boxes.shared_bytes, _UNIT_THREADS, target)
+    return _seconds(boxes, threads, resident, math.prod(boxes.sizes) * each / threads, 0, target)
+
+
+def seconds(parts: Parts, target: Target) -> float:
+    boxes, threads = parts.boxes, parts.threads
+    unit_threads = _HOLDING_THREADS if parts.held > ROUND else _UNIT_THREADS
+    resident = _resident(boxes, threads, parts.rooms[-1], unit_threads, target)
+    waiting = _MERGED_BYTE_SECONDS * parts.layers
+    waiting += _SENT_BYTE_SECONDS * parts.lines * boxes.cluster * (boxes.cluster > 1)
+    instructions = work(parts) + conflicts(parts)
+    return _seconds(boxes, threads, resident, instructions, waiting * boxes.job.state_bytes, target)
+
+
+def work(parts: Parts) -> float:
+    """A thread's instructions for its parts."""
+    job, longest = parts.boxes.job, parts.longest
+    per_element = job.passes * (_PER_ELEMENT + job.instructions)
+    if held := parts.held:
+        turn = _PER_HELD_PART[parts.team] + held * per_element * _HELD_SHARE
+        turn += _PER_PARTIAL_ROUND * (held > longest)
+    else:
+        steps = parts.round
+        turn = (_PER_PART + _PER_PARTIAL_ROUND * (longest % steps > 0)) * job.passes
+        turn += round_up(longest, steps) * per_element
+    merging = 0.0
+    if job.state_bytes:
+        turn += _PER_RUNG * parts.lane_bits.bit_count() * job.state_bytes / 4
+        cluster = parts.boxes.cluster
+        merged = 0 if parts.is_in_lanes else parts.layers + 2 * cluster * (cluster > 1)
+        merging = _PER_MERGED_BYTE * job.state_bytes * merged * ceil_div(parts.lines, parts.threads)
+    # Waves that have no part in the last turn take no instructions, but wait.
+    turns = parts.total / parts.threads
+    return (turns + math.ceil(turns)) / 2 * turn + merging
+
+
+def conflicts(parts: Parts) -> float:
+    """What those of banks, and scattered results, cost a thread in instructions."""
+    job, _, x, out, added, *_ = parts.boxes
+    extra = (1 if parts.held else job.passes) * (parts.bank_passes(x) - 1)
+    extra += parts.bank_passes(out) - 1 if out else 0
+    extra += job.passes * (parts.bank_passes(added) - 1) if added and job.is_masked else 0
+    total = _PER_BANK_PASS * extra * parts.longest
+    if job.results:
+        offsets = parts.of_first_lanes(parts.by_block(job.results.strides))
+        sectors = {offset * job.results.dtype.size // SECTOR_BYTES for offset in offsets}
+        total += _PER_RESULT_SECTOR * len(sectors)
+    return total * parts.total / parts.threads
+
+
+def bytes_moved(boxes: Boxes) -> float:
+    """Of all the boxes, with what the ends of rows add."""
+    job, cuts, x, out, added, results, _ = boxes
+    twice = 1 - math.prod(cut.step / cut.size for cut in cuts)
+    each = x.rows * x.nbytes * (1 - twice * _CACHED_SHARE) + _read_ends(boxes, x)
+    if added:
+        each += added.rows * added.nbytes + _read_ends(boxes, added)
+    if out:
+        each += _written_ends(boxes, out, _seam_share(boxes))
+    if results:
+        sharing = math.prod(cut.sharing for cut in cuts)
+        each += _RESULT_SHARE * _written_ends(boxes, results, 1) / sharing
+    # Boxes at an end of the array have less.
+    filled = math.prod(min(1, 1 + (cut.extent / cut.boxes - cut.step) / cut.size) for cut in cuts)
+    written = sum(array.nbytes for array in (job.out, job.results) if array)
+    return boxes.total * filled * each + written
+
+
+def _ends(boxes: Boxes, side: Side, near: float, apart: float, far: float) -> float:
+    distance = boxes.distance(side)
+    each = near + apart / (1 + _APART_BYTES / distance) + far / (1 + _FAR_BYTES / distance)
+    return side.rows * each
+
+
+def _read_ends(boxes: Boxes, side: Side) -> float:
+    starts = _BURST_BYTES if side.ends == SECTOR_BYTES else side.ends
+    unwanted = _BURST_BYTES - math.gcd(starts, side.nbytes)
+    (near, apart, far), (soon, late) = _READ_ROW, _UNWANTED_BYTE
+    return _ends(boxes, side, near + unwanted * soon, apart, far + unwanted * late)
+
+
+def _written_ends(boxes: Boxes, side: Side, seam_share: float) -> float:
+    is_ragged = side.ends < SECTOR_BYTES
+    straddles, shares = is_ragged or side.nbytes % CACHE_LINE_BYTES > 0, is_ragged * seam_share
+    costs = zip(_WRITTEN_ROW, _STRADDLING_ROW, _SHARED_SECTOR, strict=True)
+    totals = (row + straddles * line + shares * sector for row, line, sector in costs)
+    return _ends(boxes, side, *totals)
+
+
+def _seam_share(boxes: Boxes) -> float:
+    """Of boxes that overlap, only the outermost share sectors with others."""
+    axis = boxes.overlap_axis
+    return 1 if axis is None else 1 / boxes.cuts[axis].boxes
+
+
+def _moving(boxes: Boxes, threads: int) -> float:
+    """The instructions of all a block's threads."""
+    total, out = 0.0, boxes.out
+    for side in filter(None, (boxes.x, out, boxes.added)):
+        _, rows, chunks = side.period(threads)
+        total += _PER_CHUNK * side.rows * side.chunks + _PER_SERIES * rows * chunks
+    if out and out.ends < VECTOR_BYTES:
+        total += _PER_EDGE * out.rows * VECTOR_BYTES / out.element_bytes * _seam_share(boxes)
+    return total
+
+
+def _resident(boxes: Boxes, threads: int, nbytes: int, unit_threads: int, target: Target) -> int:
+    """The blocks of a unit."""
+    by_room = target.unit_shared_bytes // (nbytes + reserved_bytes(target))
+    most = _WIDE_UNIT_THREADS if boxes.job.state_bytes > 8 else unit_threads
+    return max(1, min(by_room, most // threads))
+
+
+def _seconds(
+    boxes: Boxes, threads: int, resident: int, work: float, waiting: float, target: Target
+) -> float:
+    job, cluster, blocks = boxes.job, boxes.cluster, boxes.total
+    instructions = _START + work + _moving(boxes, threads) / threads
+    units = target.units * (1 - _STRANDED_UNITS * (cluster - 1))
+    life = _LOAD_SECONDS + _MASK_SECONDS * job.is_masked + instructions * _SERIAL_SECONDS + waiting
+    waves = blocks / (resident * units)
+    bounds = (
+        bytes_moved(boxes) / (_BANDWIDTH_SHARE * target.bandwidth),
+        blocks * threads * instructions / (UNIT_ISSUE_RATE * units),
+        life * max(1, waves),
+    )
+    total: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
+    if waves > 1:
+        total *= 1 + (_FEW_CLUSTERED_BLOCKS if cluster > 1 else _FEW_BLOCKS) / resident
+    merging = 0 if job.out else _MERGED_RUN_SECONDS * boxes.cuts[-1].boxes
+    return _LAUNCH_SECONDS + total + _LAST_WAVE * life + merging
