@@ -67,10 +67,10 @@ def fold_lines(
 
 
 def _seconds_if_copied(fold: Fold, lines: Lines, run: int, target: Target) -> float:
-    """Of a copy into the result, and a fold there."""
+    """Of a copy into the result and a fold there, if lines are the fastest axis of neither."""
     assert lines.elements
     x, out = lines.x.layout, lines.elements.layout
-    if x.dtype != out.dtype or x.size <= _FEW_ELEMENTS:
+    if x.dtype != out.dtype or x.size <= _FEW_ELEMENTS or 1 in lines.steps:
         return math.inf
     job = work(fold, lines._replace(x=lines.elements), run)
     folding = team_costs.seconds(team_costs.fastest(job, target), job, target)
