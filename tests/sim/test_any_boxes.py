@@ -11,7 +11,7 @@ from xkern.testing import Placement, integers, normal
 from xkern.testing.suite import device_fixture
 from xkern.testing.suite.test_copy import coins, copy, counted
 from xkern.testing.suite.test_quantize import quantize, varied
-from xkern.testing.suite.test_reduce import allreduce
+from xkern.testing.suite.test_reduce import allreduce, reduce
 from xkern.testing.suite.test_softmax import softmax
 
 device = device_fixture("sim:gfx1100")
@@ -52,6 +52,13 @@ def test_allreduce(device, seed):
     draw, shape, views = drawn(100 + seed)
     with planned_by(boxes(seed=seed)):
         allreduce(device, integers(shape, "float32"), "sum", draw.choice([None, 7, 32]), *views[:2])
+
+
+@each_seed
+def test_reduce(device, seed):
+    draw, shape, views = drawn(500 + seed)
+    with planned_by(boxes(seed=seed)):
+        reduce(device, integers(shape, "float32"), "sum", draw.randrange(len(shape)), *views[:2])
 
 
 @each_seed

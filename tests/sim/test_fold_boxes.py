@@ -17,7 +17,7 @@ from xkern.testing import (
 )
 from xkern.testing.suite import device_fixture
 from xkern.testing.suite.test_quantize import quantize, varied
-from xkern.testing.suite.test_reduce import DENSE, allreduce
+from xkern.testing.suite.test_reduce import DENSE, allreduce, reduce
 from xkern.testing.suite.test_softmax import mostly_masked, softmax
 
 device = device_fixture(*sweep(["sim:gfx950", "sim:gfx1100"], always=["sim:gfx1100"]))
@@ -150,6 +150,14 @@ def test_quantization_of_a_transposed_array(device, planner, block):
 def test_allreduce_of_a_transposed_array(device, planner, dtype, op, width):
     with planned_by(planner):
         allreduce(device, integers((75, 331), dtype), op, width, TURNED, TIGHT)
+
+
+@pytest.mark.parametrize("team", ["Thread", "Lanes", "Block", "Any"])
+@pytest.mark.parametrize(("dtype", "op"), [("int32", "min"), ("bfloat16", "absmax")])
+def test_results_that_lie_in_another_order_than_their_lines(device, team, dtype, op):
+    x = integers((45, 12 if team == "Thread" else 96, 35), dtype)
+    with planned_by(boxes(lambda each: each.team == team)):
+        reduce(device, x, op, 1, REVERSED, TIGHT)
 
 
 def test_sums_that_are_wider_than_their_terms(device):

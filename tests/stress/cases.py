@@ -248,6 +248,9 @@ FOLDS = {
     "boxes that a block holds": Case(
         softened((75, 301), view=TURNED), boxes(lambda each: each.team == "Block")
     ),
+    "boxes of sums": Case(
+        summed((45, 12, 35), 1, view=TIGHT._replace(order=(-1, -2, -3))), boxes()
+    ),
     "boxes in three launches": Case(softened((9001, 21), axis=0), boxes(whole_lines=False)),
 }
 

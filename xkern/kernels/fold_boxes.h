@@ -37,6 +37,7 @@ struct FoldBoxes {
   // What is written for each line.
   using Result = Select<pass == Pass::Fold, State, typename Fold::Result>;
   static constexpr bool HasResults = !IsSame<Result, Nothing>;
+  static constexpr bool HasElements = pass != Pass::Fold && !IsSame<Element, Nothing>;
 
   // Where a part is: in bytes of the two boxes, among the slots, and among the results. A slot has
   // the part's layer above LineBits, and below them its line, or for Finish the byte of its state.
@@ -71,11 +72,11 @@ struct FoldBoxes {
 
   XK_DEVICE static Own located(const Params& params, u32 number) {
     Own own = {params.x.first(), {}, {}, 0, true};
-    if constexpr (pass != Pass::Fold) own.elements = params.elements.first();
+    if constexpr (HasElements) own.elements = params.elements.first();
     if constexpr (pass == Pass::Finish) own.states = params.states.first();
     own.overlaps = params.boxes.locate(number, [&](int axis, u32 at, u32 line) {
       params.x.move(own.x, axis, at);
-      if constexpr (pass != Pass::Fold) params.elements.move(own.elements, axis, at);
+      if constexpr (HasElements) params.elements.move(own.elements, axis, at);
       if constexpr (pass == Pass::Finish) params.states.move(own.states, axis, line);
       if constexpr (HasResults) {
         own.first_result += (pass == Pass::Fold ? at : line) * params.results.strides[axis];
@@ -184,6 +185,8 @@ struct FoldBoxes {
       if (!length) return;
       if constexpr (pass == Pass::Fold) {
         write_result(part, *state);
+      } else if constexpr (!HasElements) {
+        write_result(part, fold.result(fold.summarize(*state)));
       } else {
         const Summary summary = fold.summarize(*state);
         if constexpr (HasResults) write_result(part, fold.result(summary));
@@ -253,6 +256,13 @@ struct FoldBoxes {
       if (!length) return;
       const Summary summary = fold.summarize(whole);
       if constexpr (HasResults) write_result(part, fold.result(summary));
+      if constexpr (HasElements) write_held(part, length, summary, state, values);
+    }
+
+    // `state` is this thread's own.
+    template <int Count>
+    XK_DEVICE void write_held(const Part& part, int length, const Summary& summary,
+                              const State& state, Value (&values)[Count]) const {
       if constexpr (CanKeepValues<Fold>) {
         const Summary for_kept = team == Team::Thread ? summary : fold.for_kept(summary, state);
         fold.map_kept(&for_kept, 1, values);
@@ -288,7 +298,7 @@ struct FoldBoxes {
     finish_chunks();
     sync_block();
     folder.fold_all();
-    if constexpr (pass != Pass::Fold) {
+    if constexpr (HasElements) {
       sync_block();
       read_later(params.elements)
           .template store<Threads>(own.elements, own.overlaps, params.common_bytes, params.x.data);

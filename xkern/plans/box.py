@@ -35,13 +35,18 @@ class Job(NamedTuple):
         return (self.out or self.x).shape
 
     @property
+    def written(self) -> Layout | None:
+        """The larger of what it writes, but for states."""
+        return self.out or self.results
+
+    @property
     def needs_whole_lines(self) -> bool:
-        return bool(self.state_bytes and self.out)
+        return bool(self.state_bytes and self.written)
 
     @property
     def passes(self) -> int:
         """Over a box in shared memory."""
-        return 2 if self.needs_whole_lines or self.is_masked else 1
+        return 2 if (self.state_bytes and self.out) or self.is_masked else 1
 
 
 class Cut(NamedTuple):

@@ -1,6 +1,6 @@
 """What boxes take, by a model like that of team_costs.py.
 
-The constants were fitted to some 5,000 timings of 780 calls on an H100.
+The constants were fitted to some 8,500 timings of 950 calls, on an H100 and an H200.
 """
 
 from __future__ import annotations
@@ -20,47 +20,50 @@ _UNIT_THREADS, _HOLDING_THREADS, _WIDE_UNIT_THREADS = 1280, 1088, 512
 _USUAL_PART = 48  # Its places, before any are chosen.
 
 # Instructions of one thread.
-_START = 75.0
-_PER_PART = 140.0  # In each pass.
-_PER_HELD_PART = {"Thread": 31.0, "Lanes": 200.0, "Block": 470.0}
+_START = 82.0
+_PER_PART = 150.0  # In each pass.
+_PER_HELD_PART = {"Thread": 49.0, "Lanes": 220.0, "Block": 520.0}
 _PER_RUNG = 8.0  # For each word of a state.
-_PER_ELEMENT = 4.4  # In each pass, beside the job's own.
-_HELD_SHARE = 0.52
-_PER_PARTIAL_ROUND = 10.0
-_PER_BANK_PASS = 2.9
-_PER_RESULT_SECTOR = 8.5
-_PER_CHUNK = 2.1
-_PER_SERIES = 94.0
-_PER_EDGE = 27.0
-_PER_MERGED_BYTE = 0.87
+_PER_ELEMENT = 5.2  # In each pass, beside the job's own.
+_HELD_SHARE = 0.56
+_PER_PARTIAL_ROUND = 24.0
+_PER_BANK_PASS = 2.4
+_PER_RESULT_SECTOR = 6.1
+_PER_CHUNK = 8.4
+_PER_SERIES = 110.0
+_PER_EDGE = 31.0
+_PER_MERGED_BYTE = 1.2
 
-_BANDWIDTH_SHARE = 0.988
+_BANDWIDTH_SHARE = 1.03
 # Each row of a box costs as much as so many more bytes would: if what follows it in memory is moved
 # at once, further if that is apart in time, and further if it is far.
-_APART_BYTES = 4.8e6
-_FAR_BYTES = 3.7e7
-_READ_ROW = (4.2, 1.4, 8.3)
-_WRITTEN_ROW = (6.6, 2.6, 22.0)
-_STRADDLING_ROW = (0.73, 2.2, 110.0)
-_SHARED_SECTOR = (73.0, 20.0, 310.0)
+_APART_BYTES = 5.0e6
+_FAR_BYTES = 2.4e7
+_READ_ROW = (9.8, 1.1, 5.9)
+_WRITTEN_ROW = (9.0, 2.6, 18.0)
+_STRADDLING_ROW = (0.72, 2.2, 100.0)
+_SHARED_SECTOR = (88.0, 22.0, 340.0)
 _BURST_BYTES = 64  # What memory delivers at once.
-_UNWANTED_BYTE = (0.26, 1.2)  # Of a row's bursts: at once, and further if it is far.
-_CACHED_SHARE = 0.81  # Of what boxes that overlap read twice.
-_RESULT_SHARE = 0.022  # The cache gathers most rows of scales.
+_UNWANTED_BYTE = (0.26, 0.98)  # Of a row's bursts: at once, and further if it is far.
+_CACHED_SHARE = 0.79  # Of what boxes that overlap read twice.
+# The cache gathers most rows of results, and more so where elements take most of the time.
+_RESULT_SHARE = 0.019
+_LONE_RESULT_SHARE = 0.23
+_PASSED_STATES = 0.37  # How often those of a first pass count.
 
 _LEAST_SECONDS = 2.5e-6
-_LAUNCH_SECONDS = 1.2e-6
+_LAUNCH_SECONDS = 1.3e-6
 _LOAD_SECONDS = 0.6e-6
-_MASK_SECONDS = 8.1e-7
+_MASK_SECONDS = 1.1e-6
 _SERIAL_SECONDS = 1.2e-9
-_MERGED_BYTE_SECONDS = 3.0e-10  # One thread merges the layers of a line, while the others wait.
-_SENT_BYTE_SECONDS = 9.8e-11
-_MERGED_RUN_SECONDS = 6.4e-10  # Of a first pass, for the launch that merges its states.
+_MERGED_BYTE_SECONDS = 1.6e-10  # One thread merges the layers of a line, while the others wait.
+_SENT_BYTE_SECONDS = 1.2e-10
+_MERGED_RUN_SECONDS = 1.0e-9  # Of a first pass, for the launch that merges its states.
 _SHARPNESS = 2.5
-_LAST_WAVE = 0.74
-_STRANDED_UNITS = 0.02
+_LAST_WAVE = 0.52
+_STRANDED_UNITS = 0.016
 # Shares of the time, over the blocks of a unit.
-_FEW_BLOCKS = 0.21
+_FEW_BLOCKS = 0.23
 _FEW_CLUSTERED_BLOCKS = 0.3
 
 
@@ -133,9 +136,15 @@ def bytes_moved(boxes: Boxes) -> float:
         each += added.rows * added.nbytes + _read_ends(boxes, added)
     if out:
         each += _written_ends(boxes, out, _seam_share(boxes))
+    if not job.written:
+        each += _PASSED_STATES * job.state_bytes * math.prod(boxes.sizes[:-1])
     if results:
         sharing = math.prod(cut.sharing for cut in cuts)
-        each += _RESULT_SHARE * _written_ends(boxes, results, 1) / sharing
+        each += (
+            (_RESULT_SHARE if out else _LONE_RESULT_SHARE)
+            * _written_ends(boxes, results, 1)
+            / sharing
+        )
     # Boxes at an end of the array have less.
     filled = math.prod(min(1, 1 + (cut.extent / cut.boxes - cut.step) / cut.size) for cut in cuts)
     written = sum(array.nbytes for array in (job.out, job.results) if array)
@@ -203,5 +212,5 @@ def _seconds(
     total: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
     if waves > 1:
         total *= 1 + (_FEW_CLUSTERED_BLOCKS if cluster > 1 else _FEW_BLOCKS) / resident
-    merging = 0 if job.out else _MERGED_RUN_SECONDS * boxes.cuts[-1].boxes
+    merging = 0 if job.written else _MERGED_RUN_SECONDS * boxes.cuts[-1].boxes
     return _LAUNCH_SECONDS + total + _LAST_WAVE * life + merging

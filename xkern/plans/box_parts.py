@@ -210,9 +210,9 @@ def _orders(
         if digit.radix > 1
     ]
     orders: set[tuple[Digit, ...]] = set()
-    for side in filter(None, (boxes.x, boxes.out)):
-        strides = side.shared_strides
-        digits.sort(key=lambda digit: digit.step * strides[digit.axis])
+    written = boxes.out.shared_strides if boxes.out else boxes.results and boxes.results.strides
+    for strides in filter(None, (boxes.x.shared_strides, written)):
+        digits.sort(key=lambda digit: digit.step * abs(strides[digit.axis]) or math.inf)
         orders.add(tuple(digits))
         for lead in digits:
             has_one_block = blocks[lead.axis] == boxes.sizes[lead.axis]

@@ -27,7 +27,7 @@ class Choice(NamedTuple):
 
 def fastest(job: Job, limit: float, target: Target) -> Choice | None:
     """None unless some take less than `limit` seconds."""
-    if limit < box_costs.least_seconds(job.x, job.out, target) or job.x.ndim > MAX_RANK:
+    if limit < box_costs.least_seconds(job.x, job.written, target) or job.x.ndim > MAX_RANK:
         return None
     # Parts take too long to choose for all.
     ranked = sorted(roughly(job, target), key=lambda each: each[0])

@@ -32,9 +32,9 @@ def candidates(job: Job, target: Target) -> Iterator[Boxes]:
 
 def _steps(job: Job, target: Target) -> Iterator[tuple[int, ...]]:
     """With rows of some length in one array, and in the other as long as the box's size allows."""
-    arrays = [job.x, job.out or job.x]
+    arrays = [job.x, job.written or job.x]
     orders = [_fastest_first(each) for each in arrays]
-    if not job.out:
+    if not job.written:
         orders[1].sort(key=lambda axis: job.block[axis] == 1)
     # A small array needs small boxes to fill the chip, and a large one does not.
     most = max(_ELEMENTS[_SIZES - 1], job.x.size // target.units)
@@ -95,7 +95,7 @@ def _least_steps(job: Job, target: Target) -> Iterator[Sequence[int]]:
 
 def _unit(job: Job, axis: int) -> int:
     """The fewest places that make whole sectors, in the arrays whose rows may run along it."""
-    strides = [abs(each.strides[axis]) * each.dtype.size for each in (job.x, job.out) if each]
+    strides = [abs(each.strides[axis]) * each.dtype.size for each in (job.x, job.written) if each]
     near = [stride for stride in strides if stride <= max(_ROW_BYTES)]
     return SECTOR_BYTES // math.gcd(SECTOR_BYTES, *near)
 

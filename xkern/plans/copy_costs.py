@@ -19,8 +19,8 @@ from .walk import LEAST_TRANSPOSED, Axis
 _START_SECONDS = 1.8e-6
 _PLAIN_SHARE = 0.9  # Of the bandwidth.
 _CACHED_BYTES = 2**22  # Up to here, poor accesses cost less.
-_EXTRA_SHARES = {"None": 1, "Mask": 1, "Masks": 0.9, "Scale": 0.9, "Scales": 0.8}
-_FEW_ROWS, _FEW_ROWS_SHARE = 16, 0.85  # Of a band.
+_EXTRA_SHARES = {"None": 1, "Mask": 1, "Masks": 0.9, "Scale": 0.9, "Scales": 0.72}
+_FEW_ROWS, _FEW_ROWS_SHARE = 32, 0.82  # Of a band.
 _MANY_PIECES_SHARE, _TINY_LINE_SHARE = 0.85, 0.75
 # The ends of a ragged line cost as much as this many elements, times those of a chunk squared.
 _ENDS, _ENDS_WITH_EXTRA = 0.5, 1.0

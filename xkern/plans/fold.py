@@ -21,6 +21,8 @@ from .slices import launch_in_slices
 from .teams import Team, Work
 
 _MERGING_THREADS, _MOST_MERGING_MEMBERS = 256, 512
+# What a result costs that is written alone, and one whose neighbour's run is read much later.
+_SCATTERED_RESULT_BYTES, _FAR_RESULT_BYTES, _FAR_BYTES = 24, 60, 2**21
 _COPY_SLOWNESS = 1.15
 _MOST_IN_PLACE = 1.6  # Over the copy. Boxes would take no more than that.
 _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they are copied.
@@ -35,17 +37,13 @@ def fold_lines(
     run = min(run or length, length)
     job = work(fold, lines, run)
     team = team_costs.fastest(job, target)
-    if length and (run == length or team.is_by_element):
-        seconds = team_costs.seconds_beside_boxes(team, job, target)
-        copied_seconds = (
-            _seconds_if_copied(fold, lines, run, target) if job.transposes else math.inf
-        )
-        merged = _with_axes_merged(lines)
-        block = (1,) * (merged.x.layout.ndim - 1) + (run,)
-        limit = min(seconds, copied_seconds)
-        if fold_by_boxes(recipe, fold, merged, block, limit, target):
+    scattering = scattering_seconds(lines, run, target)
+    if length and (run == length or team.is_by_element or scattering):
+        seconds = team_costs.seconds_beside_boxes(team, job, target) + scattering
+        copied = _seconds_if_copied(fold, lines, run, target) if job.transposes else math.inf
+        if runs_by_boxes(recipe, fold, lines, run, min(seconds, copied), target):
             return None
-        if limit < seconds:
+        if copied < seconds:
             recipe.add_to_summary(copy_into(recipe, lines.x, lines.elements, target=target))
             return fold_lines(recipe, fold, lines._replace(x=lines.elements), target, run)
     if team.runs == 1:
@@ -78,14 +76,28 @@ def _seconds_if_copied(fold: Fold, lines: Lines, run: int, target: Target) -> fl
     return copying + min(folding, _MOST_IN_PLACE * copying)
 
 
-def _with_axes_merged(lines: Lines) -> Lines:
+def scattering_seconds(lines: Lines, run: int, target: Target) -> float:
+    """What teams lose where the results of neighbouring runs are no neighbours."""
+    x, _, results, *_ = Walk.of(lines, run)
+    if not results or results.ndim < 2 or results.fastest_axis == results.ndim - 1:
+        return 0
+    is_far = abs(x.strides[results.fastest_axis]) * x.dtype.size > _FAR_BYTES
+    nbytes = _FAR_RESULT_BYTES if is_far else 0 if lines.elements else _SCATTERED_RESULT_BYTES
+    return x.size * nbytes / target.bandwidth
+
+
+def runs_by_boxes(
+    recipe: Recipe, fold: Fold, lines: Lines, run: int, seconds: float, target: Target
+) -> bool:
+    """As fold_by_boxes, for each `run` elements of each line."""
     walk = Walk.of(lines, lines.x.layout.shape[-1])
     x, elements, results = (
         each and outer and each.view([*outer.axes, each.layout.axes[-1]])
         for each, outer in zip(lines[:3], walk[:3], strict=True)
     )
     assert x
-    return Lines(x, elements, results)
+    block = (1,) * (x.layout.ndim - 1) + (run,)
+    return fold_by_boxes(recipe, fold, Lines(x, elements, results), block, seconds, target)
 
 
 def fold_by_boxes(

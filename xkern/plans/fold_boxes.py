@@ -28,7 +28,7 @@ def box_passes(
     There are none if they take more than `seconds`.
     """
     x, out, results = (each and each.layout for each in lines[:3])
-    assert x and out
+    assert x
     job = Job(
         x, out, block, fold.instructions, fold.state_bytes, results, value_bytes=fold.value_bytes
     )
@@ -36,7 +36,7 @@ def box_passes(
     *others, length = block
     is_long = length == x.shape[-1] >= LEAST_FOLDED_PLACES and math.prod(others) == 1
     seconds = (whole.seconds if whole else seconds) - _MERGE_SECONDS
-    if is_long:
+    if is_long and out:
         finish = job._replace(state_bytes=0, added=states_layout(fold, x, 1))
         spare = seconds - box_costs.least_seconds(x, out, target)
         first = box_search.fastest(job._replace(out=None, results=None), spare, target)

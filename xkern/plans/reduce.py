@@ -10,7 +10,7 @@ from ..plugin import Target
 from ..problems import ReduceProblem
 from . import team_costs
 from .arguments import Address, ceil_div
-from .fold import as_whole_runs, launch, work
+from .fold import as_whole_runs, launch, runs_by_boxes, scattering_seconds, work
 from .fold_axes import launch_over_axes, small_team
 from .fold_bands import FoldBands
 from .fold_walk import Fold, Lines, partials
@@ -63,6 +63,11 @@ def reduce_into(
     lines = Lines(x, results=Operand(out.address, layout))
     job = work(fold, lines, length)
     team = team_costs.fastest(job, target)
+    scattering = scattering_seconds(lines, length, target)
+    if len(reduced) == 1 and length and (team.is_by_element or scattering):
+        seconds = team_costs.seconds_beside_boxes(team, job, target) + scattering
+        if runs_by_boxes(recipe, fold, lines, length, seconds, target):
+            return None
     if team.runs == 1 and len(reduced) == 1:
         return launch(recipe, fold, lines, length, team, target)
 
