@@ -46,6 +46,13 @@ def test_short_lines_of_matrices_that_lie_apart_need_no_scratch(name):
     assert plan_call("softmax", [sliced], find_target(name)).scratch_bytes == 0
 
 
+def test_blocks_of_a_huge_prime_size_are_planned_with_no_search_for_their_divisors(name):
+    block = 2**31 - 1  # A search up to it would take minutes.
+    data = Layout.dense((3 * block, 4), DTYPES["float8_e4m3fn"]).swapped
+    out = Layout.dense(data.shape, DTYPES["float16"])
+    assert plan_call("dequantize", [data, out], find_target(name), {"q.block": (1, block)}).steps
+
+
 def test_a_quantization_that_transposes_long_sides_goes_through_shared_memory(name):
     x = Layout.dense((8, 4096, 4096), DTYPES["bfloat16"]).swapped
     plan = plan_call("quantize", [x], find_target(name), {"block": (None, 1, 1)})

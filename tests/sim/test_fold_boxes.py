@@ -1,5 +1,7 @@
 """Folds through boxes in shared memory, which only large arrays get unasked."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -178,6 +180,24 @@ def test_each_team(device, team, options):
 def test_blocks_of_an_array_whose_axes_are_reversed(device, shape, block):
     with planned_by(boxes()):
         quantize(device, varied(shape), block, REVERSED, TIGHT)
+
+
+@pytest.mark.parametrize("width", [9, 17])
+def test_runs_that_overhang_a_box_are_none_of_a_short_last_one(device, width):
+    def overhangs(parts):
+        """So far that the last run's start just fits in a power of two, and its end does not."""
+        own = [each for each in parts.digits if each.axis == parts.axis]
+        last, cut = sum((each.radix - 1) * each.step for each in own), parts.boxes.cuts[parts.axis]
+        reach = 1 << last.bit_length()
+        return parts.team == "Thread" and cut.size <= last and last + width > reach + 1
+
+    x = integers((33, 14 * width + 1), "float32")
+    steps = (33, 7 * width)
+    with (
+        mock.patch("xkern.plans.box_sizes._steps", return_value=[steps]),
+        planned_by(boxes(overhangs)),
+    ):
+        allreduce(device, x, "sum", width, TURNED, TIGHT)
 
 
 def test_boxes_that_share_a_whole_block(device):

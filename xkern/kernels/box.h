@@ -164,7 +164,8 @@ struct BoxedArray {
   XK_DEVICE void store(Box box, Boxes::Overlaps overlaps, int common_bytes,
                        const u8* source) const {
     const int own = box.bytes() - (overlaps.precedes ? common_bytes : 0);
-    // In place, the next box may have overwritten what they share.
+    // In place, the next box may have overwritten what they share. The ops refuse a result that
+    // overlaps its source in any other way.
     if (source == data) overlaps = {};
     const u32 head_bits = overlaps.follows ? SectorBytes - 1 : 0;
     const u32 tail_bits = overlaps.precedes ? SectorBytes - 1 : 0;

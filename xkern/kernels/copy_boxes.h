@@ -103,8 +103,8 @@ struct CopyBoxes {
     });
     sync_block();
     read_later(params.source).template start_loading<Threads>(own.source, [&](u32 byte) {
-      const Chunk marks = *chunk_at(byte);
-      return marks[0] | marks[1] | marks[2] | marks[3];
+      const auto marks = *reinterpret_cast<const Vector<u64, 2>*>(chunk_at(byte));
+      return (marks[0] | marks[1]) != 0;
     });
   }
 

@@ -15,7 +15,8 @@ from .box_parts import MOST_HELD, ROUND, Parts
 from .team_costs import UNIT_ISSUE_RATE
 from .teams import reserved_bytes
 
-# What registers allow: as a rule, where they hold long parts, and where states are wide.
+# What registers allow: as a rule, where they hold long parts, and where states are wide. The second
+# is a little over the kernel's bound, since most of those take fewer registers than it allows.
 _UNIT_THREADS, _HOLDING_THREADS, _WIDE_UNIT_THREADS = 1280, 1088, 512
 _USUAL_PART = 48  # Its places, before any are chosen.
 

@@ -79,14 +79,14 @@ class Parts(NamedTuple):
         """How many places of its part a thread keeps in registers, in a kernel for that many."""
         job, cuts, *_ = self.boxes
         # Whole lines of a few places, or an even share of blocks, are worth a kernel of their own.
-        is_exact = self.longest * self.members in job.block
+        is_exact = self.longest * self.members == job.block[self.axis]
         places = self.longest if is_exact else round_up(self.longest, ROUND // 2)
         fits = places * job.value_bytes <= 4 * MOST_HELD
         if not (fits and job.needs_whole_lines):
             return 0
         shares_places = any(cut.sharing > 1 and cut.size > cut.step for cut in cuts)
-        can = self.is_in_lanes or (self.total <= self.threads and not shares_places)
-        return places * can
+        has_one_turn = self.total <= self.threads and not shares_places
+        return places if self.is_in_lanes or has_one_turn else 0
 
     @property
     def round(self) -> int:
@@ -118,11 +118,15 @@ class Parts(NamedTuple):
 
     @property
     def fields(self) -> tuple[Shape, int]:
-        """What a place along each axis is worth in a word of coordinates, and its guards."""
+        """What a place along each axis is worth in a word of coordinates, and its guards.
+
+        A field holds every place of every part, even of those that overhang the box.
+        """
         sizes = self.boxes.sizes
         worths, guards, worth = [0] * len(sizes), 0, 1
         for axis in sorted(range(len(sizes)), key=lambda axis: axis != self.axis):
             last = sum((each.radix - 1) * each.step for each in self.digits if each.axis == axis)
+            last += (self.longest - 1) * self.members * (axis == self.axis)
             guard = worth << max(last, sizes[axis] - 1).bit_length()
             worths[axis], guards, worth = worth, guards + guard, 2 * guard
         return tuple(worths), guards

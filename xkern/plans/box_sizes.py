@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ _ELEMENTS = (512, 1024, 2048, 4096, 8192, 16384, 32768)
 _SIZES = 4  # Of those, that are tried for one job.
 _ROW_BYTES = (32, 64, 128, 256, 512)
 _SHARED_SCALE = 16
-_MOST_PLACES = 2**16 - 1  # In all. The kernels divide small numbers by multiplying.
+_MOST_PLACES = 60000  # In all. With any overlap, a size times a step still fits in a word.
 LEAST_FOLDED_PLACES = 96  # This keeps the states of a first pass small.
 
 
@@ -110,13 +111,18 @@ def _step(job: Job, axis: int, wanted: int, least: int) -> int:
     unit = unit if unit <= wanted else 1
     if 1 < block < extent:
         if 2 * wanted <= block:
-            return next(each for each in range(wanted, block + 1) if block % each == 0)
+            return next((each for each in _divisors(block) if each >= wanted), block)
         unit = math.lcm(unit, block) if math.lcm(unit, block) <= wanted else block
     count = max(1, round(extent / max(wanted, unit) + 0.25))
     if count > 16 and wanted >= 8 * unit:
         unit *= 4  # Whole lines of the cache.
     even = ceil_div(extent, count)
     return min(extent, round_up(even, unit) if count <= 16 else max(unit, wanted // unit * unit))
+
+
+@functools.lru_cache(maxsize=8)
+def _divisors(block: int) -> list[int]:
+    return [each for each in range(1, min(block, _MOST_PLACES) + 1) if block % each == 0]
 
 
 def _overlapped(boxes: Boxes) -> Iterator[Boxes]:

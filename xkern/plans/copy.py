@@ -148,7 +148,7 @@ def _boxes(copy: Copy, walk: Sequence[Axis], across: int | None, target: Target)
     if across and copy.out.layout.nbytes < _LARGE_BYTES and _narrow_tiles(copy, walk, across):
         return None
     seconds = seconds_without_boxes(copy, walk, across, target)
-    job = seconds and copy_job(copy, walk)
+    job = copy_job(copy, walk) if seconds > 0 else None
     choice = box_search.fastest(job, seconds, target) if job else None
     return choice.parts if choice else None
 

@@ -48,6 +48,7 @@ def by_boxes(copy: Copy, recipe: Recipe, parts: Parts) -> str:
     assert out
     *rooms, shared_bytes = parts.rooms
     in_added = parts.by_place if where else parts.by_block
+    # With nothing added, the source stands in for what the kernel then does not look at.
     params = record(
         fill=Constant("Q", fill or 0),
         offsets=Record([part_offsets(parts, side) for side in (x, out, added or x)]),

@@ -105,10 +105,11 @@ def fold_by_boxes(
 ) -> bool:
     """Fold each block of `lines.x`, unless boxes take more than `seconds` for that."""
     passes = box_passes(fold, lines, block, seconds, target)
-    if len(passes) < 2:
-        for whole in passes:
-            launch_boxes(recipe, fold, lines, whole, "Whole")
-        return bool(passes)
+    if not passes:
+        return False
+    if len(passes) == 1:
+        launch_boxes(recipe, fold, lines, passes[0], "Whole")
+        return True
     first, last = passes
     runs = first.boxes.cuts[-1].boxes
     states = recipe.scratch_array(states_layout(fold, lines.x.layout, runs))

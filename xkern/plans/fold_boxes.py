@@ -68,6 +68,7 @@ def launch_boxes(recipe: Recipe, fold: Fold, lines: Lines, parts: Parts, stage: 
         if cut.sharing > 1
     )
     *rooms, shared_bytes = parts.rooms
+    # x stands in for any array that this pass does not have, and so does not look at.
     params = record(
         results=strided((results or lines.x).address, between[::-1]),
         last_block=i32(boxes.total - 1),
