@@ -117,10 +117,17 @@ struct CopyBoxes {
       float values[Steps];
 #pragma unroll
       for (int step = 0; step < Steps; ++step) {
-        values[step] = scaled<Out>(to_float(elements[step]), factor, Scaled && params.reciprocal);
+        const float value = to_float(elements[step]);
+        const bool quantizes = Scaled && IsFp8<Out> && params.reciprocal;
+        values[step] = (quantizes ? nan_if_infinite(value) : value) * factor;
       }
       narrow_round(values, made, [&](const auto& some) {
-        return narrowed<Out, sizeof(some) / sizeof(float)>(some, params.saturate);
+        if constexpr (IsFp8<Out>) {
+          const Vector<float, 4> word = {some[0], some[1], some[2], some[3]};
+          return bit_cast<Vector<Out, 4>>(narrowed<Out>(word, params.saturate));
+        } else {
+          return from_floats<Out, 1>(some);
+        }
       });
     }
   }

@@ -20,24 +20,11 @@ template <class T>
 constexpr bool IsBits = IsSame<T, u8> || IsSame<T, u16> || IsSame<T, u32> || IsSame<T, u64>;
 
 template <class Out, int Count>
-XK_DEVICE Vector<Out, Count> narrowed(const float* values, bool saturate) {
-  if (IsFp8<Out> && !saturate) return from_floats_unsaturated<Out, Count>(values);
-  return from_floats<Out, Count>(values);
-}
-
-template <class Out, int Count>
 XK_DEVICE Run<Out, Count> narrowed(const Vector<float, Count>& values, bool saturate) {
   using Words = Run<Out, Count>;
   if (IsFp8<Out> && !saturate)
     return bit_cast<Words>(from_floats_unsaturated<Out, Count>(values.values));
   return bit_cast<Words>(from_floats<Out, Count>(values.values));
-}
-
-// Where it quantizes, an infinity becomes NaN. Saturated, it would dequantize to a finite number.
-template <class Out>
-XK_DEVICE float scaled(float value, float factor, bool quantizes) {
-  if (IsFp8<Out> && quantizes) value += value * 0;
-  return value * factor;
 }
 
 template <class In, class Out, int Width>
@@ -52,14 +39,16 @@ XK_DEVICE Run<Out, Width> converted(const Run<In, Width>& run, float multiplier,
   }
 }
 
+// For what is quantized to FP8. Saturated, an infinity would dequantize to a finite number.
+XK_DEVICE float nan_if_infinite(float value) { return value + value * 0; }
+
 template <class In, class Out, int Width>
 XK_DEVICE Run<Out, Width> scaled(const Run<In, Width>& run, const Vector<float, Width>& factors,
                                  bool quantizes, bool saturate) {
   Vector<float, Width> values = to_floats<In>(run);
   if (IsFp8<Out> && quantizes) {
-    // An infinity becomes NaN. Saturated, it would dequantize to a finite number.
 #pragma unroll
-    for (float& value : values.values) value += value * 0;
+    for (float& value : values.values) value = nan_if_infinite(value);
   }
 #pragma unroll
   for (int index = 0; index < Width; ++index) values[index] *= factors[index];

@@ -22,7 +22,8 @@ from .teams import Team, Work
 
 _MERGING_THREADS, _MOST_MERGING_MEMBERS = 256, 512
 # What a result costs that is written alone, and one whose neighbour's run is read much later.
-_SCATTERED_RESULT_BYTES, _FAR_RESULT_BYTES, _FAR_BYTES = 24, 60, 2**21
+_SCATTERED_RESULT_BYTES, _FAR_RESULT_BYTES, _FAR_BYTES = 30, 60, 2**21
+_HIDDEN_SHARE = 0.4  # Of the time that a run takes to read, for the first of those.
 _COPY_SLOWNESS = 1.15
 _MOST_IN_PLACE = 1.6  # Over the copy. Boxes would take no more than that.
 _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they are copied.
@@ -81,9 +82,10 @@ def scattering_seconds(lines: Lines, run: int, target: Target) -> float:
     x, _, results, *_ = Walk.of(lines, run)
     if not results or results.ndim < 2 or results.fastest_axis == results.ndim - 1:
         return 0
-    is_far = abs(x.strides[results.fastest_axis]) * x.dtype.size > _FAR_BYTES
-    nbytes = _FAR_RESULT_BYTES if is_far else 0 if lines.elements else _SCATTERED_RESULT_BYTES
-    return x.size * nbytes / target.bandwidth
+    if abs(x.strides[results.fastest_axis]) * x.dtype.size > _FAR_BYTES:
+        return x.size * _FAR_RESULT_BYTES / target.bandwidth
+    nbytes = 0 if lines.elements else _SCATTERED_RESULT_BYTES - _HIDDEN_SHARE * run * x.dtype.size
+    return x.size * max(0, nbytes) / target.bandwidth
 
 
 def runs_by_boxes(

@@ -19,8 +19,9 @@ _SHORT_SIDES = (32, 64)
 _LEAST_LOW_ROWS, _LEAST_LOW_AREA, _LOW_THREADS = 4, 4096, 256
 _PER_TILE = 256  # What a block costs, in elements.
 _WASTED_TILES = 6  # For each unit.
-# Of the bandwidth, by whether the result is transposed. Emptier tiles reach less.
-_RAGGED_SHARES, _ENOUGH_FILL = {False: 0.88, True: 0.66}, 0.78
+# Of the bandwidth, if lines are ragged. The second goes by whether blocks are long and 16-bit.
+_STRAIGHT_SHARE, _TRANSPOSED_SHARES = 0.88, {False: 0.66, True: 0.78}
+_ENOUGH_FILL = 0.78  # Emptier tiles reach less.
 _START_SECONDS = {False: 2e-6, True: 3.6e-6}  # By whether they fall short of it.
 
 
@@ -78,9 +79,12 @@ class Tiles(NamedTuple):
 
     def seconds(self, target: Target) -> float:
         """Roughly, for one result."""
-        (data, *_), x = self.straight or self.transposed or (self.x,), self.x.layout
+        result, x = self.straight or self.transposed, self.x.layout
+        assert result
+        data, _, block = result
         lines = (x, data.layout if self.straight else data.layout.swapped)
-        share = _RAGGED_SHARES[not self.straight]
+        has_long_blocks = x.dtype.size == 2 and SIDE in block
+        share = _STRAIGHT_SHARE if self.straight else _TRANSPOSED_SHARES[has_long_blocks]
         if all(fit(each, VECTOR_BYTES) == Fit.ALIGNED for each in lines):
             share = 1
         share *= min(1, self.filled_share / _ENOUGH_FILL)
