@@ -4,14 +4,15 @@ import pytest
 
 from tests.sim.test_copies import (
     test_a_narrow_matrix_that_one_tile_could_hold,
-    test_a_narrow_transpose_is_widened_before_it_is_scaled,
     test_bands_are_converted_in_place,
     test_bands_are_widened_and_multiplied,
     test_bands_of_rows_that_share_a_mask,
     test_both_results_of_a_matrix_with_one_short_side,
     test_dense_lines_in_which_a_run_meets_many_scales,
+    test_every_code_of_a_narrow_transpose_is_scaled_in_boxes,
     test_short_lines_of_each_number_of_words,
     test_square_blocks_of_a_few_rows_get_tiles_as_low,
+    without_boxes,
 )
 from xkern.testing.suite import device_fixture
 

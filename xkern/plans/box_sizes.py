@@ -11,6 +11,7 @@ from ..layout import SECTOR_BYTES, Layout
 from ..plugin import Target
 from .arguments import ceil_div, round_up
 from .box import Boxes, Cut, Job
+from .recipe import MAX_BLOCKS
 from .teams import powers, room_of_each
 
 _ELEMENTS = (512, 1024, 2048, 4096, 8192, 16384, 32768)
@@ -28,7 +29,9 @@ def candidates(job: Job, target: Target) -> Iterator[Boxes]:
             continue
         boxes = Boxes.of(job, list(map(Cut.of, job.shape, job.block, steps)))
         options = [boxes, *_overlapped(boxes)] if boxes else []
-        yield from (each for each in options if each.shared_bytes <= target.shared_bytes)
+        for each in options:
+            if each.shared_bytes <= target.shared_bytes and each.total <= MAX_BLOCKS:
+                yield each
 
 
 def _steps(job: Job, target: Target) -> Iterator[tuple[int, ...]]:
