@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import xkern as xk
+from tests.stress.steering import boxes, planned_by
 from tests.sweeps import sweep
 from xkern.plugin import Memory
 from xkern.testing import TIGHT, assert_same_bits, check_quantized, normal, place
@@ -212,16 +213,16 @@ def test_short_lines_of_each_number_of_words(device, monkeypatch, short):
 
 @pytest.mark.parametrize("data", ["float8_e5m2fnuz", "float8_e4m3fn", "int8"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_every_code_of_a_narrow_transpose_is_scaled_in_boxes(device, monkeypatch, data, dtype):
-    monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
+def test_every_code_of_a_narrow_transpose_is_scaled_in_boxes(device, data, dtype):
     codes = np.arange(256, dtype=np.uint8).view(normal((), data).dtype)
     codes = np.resize(codes[~np.isnan(codes.astype(np.float32))], (5301, 13))
     scale = abs(normal((5301, 1), "float32"))
     q = xk.Quantized(place(codes, device, TIGHT), place(scale, device, TIGHT), (1, 128)).T
-    assert "boxes" in xk.explain(xk.dequantize, q, dtype).plan.summary
     with xk.use("cpu"):
         expected = xk.dequantize(xk.Quantized(codes, scale, (1, 128)).T, dtype)
-    assert_same_bits(xk.dequantize(q, dtype), expected)
+    with planned_by(boxes()):
+        result = xk.dequantize(q, dtype)
+    assert_same_bits(result, expected)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])

@@ -93,14 +93,14 @@ struct BoxedArray {
   u8* data;
   const u8 *begin, *end;  // The memory from the array's lowest element to its highest.
   i64 below, reach;       // How far a whole box reaches before its first element, and from it on.
-  // After a period, rows are misaligned alike again, so a thread needs only to add to its
-  // addresses. It is some places along the first nested axis, or else some bytes of the only row.
+  // After a period, chunks are misaligned alike again, so a thread only adds to its addresses. It
+  // is some places along the first nested axis, or some bytes of each row if those `are_long`.
   i64 period_bytes;
   i64 pitches[MostNesting];
   int period, shared_period_bytes;
   int shared_pitches[MostNesting];  // No chunk there holds parts of two rows.
   u32 whole[Box::Measures];
-  int nesting;
+  int nesting, are_long;
   u32 rows, chunks;  // The rows of a period, and the most chunks that one meets in it.
   // 2^32 over those chunks, and over the rows of the second axis and of the last two, rounded up.
   u32 reciprocals[MostNesting];
@@ -239,7 +239,8 @@ struct BoxedArray {
       const Bounds bounds = bounds_of(reinterpret_cast<u64>(series.global));
       const int byte = (index - row * chunks) * VectorBytes - misalignment(series.global);
       series.skip(byte);
-      if (nesting == 0) {
+      if (are_long) {
+        if (series.at >= series.end) continue;
         series.at = byte, series.end = bounds.high;
         if (byte < bounds.low) advance(series);
       } else if (byte < bounds.low || byte >= bounds.high) {
@@ -321,6 +322,7 @@ struct BoxedArray {
       const bool has_head = !overlaps.follows && at < head;
       const bool has_tail = !overlaps.precedes && tail + at < columns;
       series.skip(at * sizeof(T));
+      if (are_long) series.end = lesser(series.end, series.at + 1);
 #pragma unroll 1
       for (; series.at < series.end; advance(series)) {
         T* target = reinterpret_cast<T*>(series.global);

@@ -11,6 +11,7 @@ from .arguments import ceil_div
 from .teams import span_bytes
 
 MOST_NESTING = 3  # As in the kernel.
+_LEAST_PERIOD_CHUNKS = 8  # Neighbouring lanes then move a whole line of the cache.
 
 
 class Job(NamedTuple):
@@ -77,6 +78,15 @@ class Cut(NamedTuple):
 
     def within(self, extent: int) -> Cut:
         return self._replace(extent=extent, size=min(self.size, extent))
+
+
+class Period(NamedTuple):
+    """After which a box's chunks are misaligned alike again, as xk::BoxedArray has it."""
+
+    length: int  # In bytes along each row, or else in places of the longest nested axis.
+    rows: int
+    chunks: int  # Of each row.
+    is_along_rows: bool
 
 
 class Side(NamedTuple):
@@ -162,15 +172,19 @@ class Side(NamedTuple):
         """From the first place along each axis."""
         return [(cut.size - 1) * stride for cut, stride in zip(self.cuts, strides, strict=True)]
 
-    def period(self, threads: int) -> tuple[int, int, int]:
-        """As the kernel has it: its places or bytes, its rows, and the chunks of each."""
+    def period(self, threads: int) -> Period:
+        """The one with the fewest series of chunks, each of which a thread must first find."""
+        rows, chunks = self.rows, self.chunks
+        most = max(_LEAST_PERIOD_CHUNKS, threads // rows // 2 * 2)
+        along = Period(most * VECTOR_BYTES, rows, min(most, chunks), is_along_rows=True)
         if not self.nested:
-            return threads * VECTOR_BYTES, 1, min(threads, self.chunks)
-        axis, chunks = self.longest_first[0], self.chunks
-        size, inner = self.cuts[axis].size, self.rows // self.cuts[axis].size
+            return along
+        axis = self.longest_first[0]
+        size, inner = self.cuts[axis].size, rows // self.cuts[axis].size
         unit = SECTOR_BYTES // math.gcd(SECTOR_BYTES, self.strides[axis])
         places = min(size, max(1, threads // (inner * chunks * unit)) * unit)
-        return places, places * inner, chunks
+        across = Period(places, places * inner, chunks, is_along_rows=False)
+        return min(across, along, key=lambda each: max(threads, each.rows * each.chunks))
 
 
 class Boxes(NamedTuple):

@@ -79,7 +79,9 @@ def rough_seconds(boxes: Boxes, threads: int, target: Target) -> float:
     per_part = _PER_HELD_PART["Thread"] if is_short else _PER_PART
     each = job.passes * (_PER_ELEMENT + job.instructions) + per_part / min(line, _USUAL_PART)
     resident = _resident(boxes, threads, boxes.shared_bytes, _UNIT_THREADS, target)
-    return _seconds(boxes, threads, resident, math.prod(boxes.sizes) * each / threads, 0, target)
+    # Every thread of a cluster has a part, however little is in it, and waits for the exchange.
+    work = math.prod(boxes.sizes) * each / threads + _PER_HELD_PART["Lanes"] * (boxes.cluster > 1)
+    return _seconds(boxes, threads, resident, work, 0, target)
 
 
 def seconds(parts: Parts, target: Target) -> float:
@@ -183,7 +185,7 @@ def _moving(boxes: Boxes, threads: int) -> float:
     """The instructions of all a block's threads."""
     total, out = 0.0, boxes.out
     for side in filter(None, (boxes.x, out, boxes.added)):
-        _, rows, chunks = side.period(threads)
+        _, rows, chunks, _ = side.period(threads)
         total += _PER_CHUNK * side.rows * side.chunks + _PER_SERIES * rows * chunks
     if out and out.ends < VECTOR_BYTES:
         total += _PER_EDGE * out.rows * VECTOR_BYTES / out.element_bytes * _seam_share(boxes)

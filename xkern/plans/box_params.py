@@ -36,7 +36,7 @@ def boxed_array(parts: Parts, side: Side, array: Operand, room: int) -> Field:
     sizes = [cuts[axis].size for axis in nested] + [1] * len(unused)
     pitches = [strides[axis] for axis in nested] + unused
     shared_pitches = [side.shared_strides[axis] for axis in nested] + unused
-    period, rows, chunks = side.period(parts.threads)
+    period, rows, chunks, is_along = side.period(parts.threads)
     worths, guards = parts.fields
     reaches = side.to_last(strides)
     below = -sum(reach for reach in reaches if reach < 0)
@@ -55,12 +55,12 @@ def boxed_array(parts: Parts, side: Side, array: Operand, room: int) -> Field:
         data=array.address,
         memory=Record([array.address.moved(each) for each in array.layout.span]),
         reaches=i64(below, below + sum(reaches) + side.element_bytes),
-        period_bytes=i64(period * (pitches[0] or 1)),
+        period_bytes=i64(period * (1 if is_along else pitches[0])),
         pitches=i64(*pitches),
-        period=i32(period, period * (shared_pitches[0] or 1)),
+        period=i32(period, period * (1 if is_along else shared_pitches[0])),
         shared_pitches=i32(*shared_pitches),
         whole=wrapped(side.nbytes, *sizes, guards + sum(side.to_last(worths))),
-        counts=i32(len(nested), rows, chunks),
+        counts=i32(len(nested), is_along, rows, chunks),
         reciprocals=wrapped(*map(_reciprocal, (chunks, sizes[1], sizes[1] * sizes[2]))),
         room=i32(room),
         are_alone=i32(parts.boxes.distance(side) > _SOON_BYTES),

@@ -16,7 +16,7 @@ from .box_sizes import candidates
 
 _THREADS = (64, 128, 256, 512)
 _PER_THREAD, _BUSY_THREADS = 80, 256  # Elements, and threads for each unit.
-_FINALISTS, _FEW_FINALISTS, _BRIEF_SECONDS = 4, 2, 6e-6  # A brief job is worth less of a search.
+_FINALISTS, _FEW_FINALISTS, _BRIEF_SECONDS = 5, 2, 6e-6  # A brief job is worth less of a search.
 _ROUGHNESS = 1.25  # A rough time may be too long by so much.
 
 

@@ -19,6 +19,7 @@ from .recipe import Operand, Recipe
 _OPERATORS = {"sum": "Sum", "max": "Max", "min": "Min", "absmax": "AbsMax"}
 # A contiguous axis of this length is read well, and leaves few partial results.
 _LONG_ENOUGH = 256
+_BESIDE_BOXES = 0.92  # Teams do a little better beside boxes than the two models say.
 
 
 def reduction(op: str, x: DType, accumulator: DType, out: DType, everywhere: bool) -> Fold:
@@ -65,7 +66,7 @@ def reduce_into(
     team = team_costs.fastest(job, target)
     scattering = scattering_seconds(lines, length, target)
     if len(reduced) == 1 and length and (team.is_by_element or scattering):
-        seconds = team_costs.seconds_beside_boxes(team, job, target) + scattering
+        seconds = _BESIDE_BOXES * team_costs.seconds(team, job, target) + scattering
         if runs_by_boxes(recipe, fold, lines, length, seconds, target):
             return None
     if team.runs == 1 and len(reduced) == 1:
