@@ -67,6 +67,12 @@ def test_short_columns_of_an_odd_width_leave_few_threads_idle(target, op, option
     assert step.geometry.grid[0] * step.geometry.block[0] <= x.size // 8
 
 
+@pytest.mark.parametrize("op", ["allreduce", "softmax"])
+@pytest.mark.parametrize("shape", ["4573401x16", "33253x3572:float32", "3066349x44:float32"])
+def test_aligned_rows_never_pass_through_boxes(target, op, shape):
+    assert "boxes" not in plan_call(op, [parse_array(shape, bfloat16)], target).summary
+
+
 def test_a_small_array_takes_one_launch_however_its_axes_lie(target):
     plan = plan_call("reduce", [parse_array("8x64x8x18", bfloat16)], target, {"axis": (0, 3)})
     assert (len(plan.steps), plan.scratch_bytes) == (1, 0)

@@ -21,10 +21,8 @@ from .slices import launch_in_slices
 from .teams import Team, Work
 
 _MERGING_THREADS, _MOST_MERGING_MEMBERS = 256, 512
-# What a result costs that is written alone, and one whose neighbour's run is read much later.
-_SCATTERED_RESULT_BYTES, _FAR_RESULT_BYTES, _FAR_BYTES = 30, 60, 2**21
-_HIDDEN_SHARE = 0.4  # Of the time that a run takes to read, for the first of those.
-_COPY_SLOWNESS = 1.15
+_PLAIN_ROW_SLOWNESS = 1.6
+_BOX_SLOWNESS = 1.15  # Boxes take so many times the time of their bytes, at least.
 _MOST_IN_PLACE = 1.6  # Over the copy. Boxes would take no more than that.
 _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they are copied.
 
@@ -38,9 +36,8 @@ def fold_lines(
     run = min(run or length, length)
     job = work(fold, lines, run)
     team = team_costs.fastest(job, target)
-    scattering = scattering_seconds(lines, run, target)
-    if length and (run == length or team.is_by_element or scattering):
-        seconds = team_costs.seconds_beside_boxes(team, job, target) + scattering
+    if length and _may_lose_to_boxes(team, job, run == length, target):
+        seconds = team_costs.seconds_beside_boxes(team, job, target)
         copied = _seconds_if_copied(fold, lines, run, target) if job.transposes else math.inf
         if runs_by_boxes(recipe, fold, lines, run, min(seconds, copied), target):
             return None
@@ -65,6 +62,16 @@ def fold_lines(
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
 
 
+def _may_lose_to_boxes(team: Team, job: Work, has_whole_lines: bool, target: Target) -> bool:
+    """Not if it is near the time of its bytes. On aligned rows it beats its model by some way."""
+    if team.is_by_element or not has_whole_lines:
+        return team.is_by_element
+    is_plain = not (job.ragged or job.across or job.transposes or team.runs > 1)
+    least = job.lines * job.length * (job.element_bytes + job.written_bytes) / target.bandwidth
+    slowness = _PLAIN_ROW_SLOWNESS if is_plain else _BOX_SLOWNESS
+    return team_costs.seconds_beside_boxes(team, job, target) > slowness * least
+
+
 def _seconds_if_copied(fold: Fold, lines: Lines, run: int, target: Target) -> float:
     """Of a copy into the result and a fold there, if lines are the fastest axis of neither."""
     assert lines.elements
@@ -73,19 +80,8 @@ def _seconds_if_copied(fold: Fold, lines: Lines, run: int, target: Target) -> fl
         return math.inf
     job = work(fold, lines._replace(x=lines.elements), run)
     folding = team_costs.seconds(team_costs.fastest(job, target), job, target)
-    copying = _COPY_SLOWNESS * box_costs.least_seconds(x, out, target)
+    copying = _BOX_SLOWNESS * box_costs.least_seconds(x, out, target)
     return copying + min(folding, _MOST_IN_PLACE * copying)
-
-
-def scattering_seconds(lines: Lines, run: int, target: Target) -> float:
-    """What teams lose where the results of neighbouring runs are no neighbours."""
-    x, _, results, *_ = Walk.of(lines, run)
-    if not results or results.ndim < 2 or results.fastest_axis == results.ndim - 1:
-        return 0
-    if abs(x.strides[results.fastest_axis]) * x.dtype.size > _FAR_BYTES:
-        return x.size * _FAR_RESULT_BYTES / target.bandwidth
-    nbytes = 0 if lines.elements else _SCATTERED_RESULT_BYTES - _HIDDEN_SHARE * run * x.dtype.size
-    return x.size * max(0, nbytes) / target.bandwidth
 
 
 def runs_by_boxes(

@@ -10,15 +10,18 @@ from ..plugin import Target
 from ..problems import ReduceProblem
 from . import team_costs
 from .arguments import Address, ceil_div
-from .fold import as_whole_runs, launch, runs_by_boxes, scattering_seconds, work
+from .fold import as_whole_runs, launch, runs_by_boxes, work
 from .fold_axes import launch_over_axes, small_team
 from .fold_bands import FoldBands
-from .fold_walk import Fold, Lines, partials
+from .fold_walk import Fold, Lines, Walk, partials
 from .recipe import Operand, Recipe
 
 _OPERATORS = {"sum": "Sum", "max": "Max", "min": "Min", "absmax": "AbsMax"}
 # A contiguous axis of this length is read well, and leaves few partial results.
 _LONG_ENOUGH = 256
+# What a result costs that is written alone, and one whose neighbour's line is read much later.
+_SCATTERED_RESULT_BYTES, _FAR_RESULT_BYTES, _FAR_BYTES = 30, 60, 2**21
+_HIDDEN_SHARE = 0.4  # Of the time that a line takes to read, for the first of those.
 _BESIDE_BOXES = 0.92  # Teams do a little better beside boxes than the two models say.
 
 
@@ -64,7 +67,7 @@ def reduce_into(
     lines = Lines(x, results=Operand(out.address, layout))
     job = work(fold, lines, length)
     team = team_costs.fastest(job, target)
-    scattering = scattering_seconds(lines, length, target)
+    scattering = _scattering_seconds(lines, target)
     if len(reduced) == 1 and length and (team.is_by_element or scattering):
         seconds = _BESIDE_BOXES * team_costs.seconds(team, job, target) + scattering
         if runs_by_boxes(recipe, fold, lines, length, seconds, target):
@@ -98,6 +101,18 @@ def reduce_runs_into(
     for source, _, results, _ in as_whole_runs(lines, min(run, x.layout.shape[-1])):
         assert results
         reduce_into(recipe, source, results.view(results.layout.axes[:-1]), op, accumulator, target)
+
+
+def _scattering_seconds(lines: Lines, target: Target) -> float:
+    """What teams lose where the results of neighbouring lines are no neighbours."""
+    length = lines.x.layout.shape[-1]
+    x, _, results, *_ = Walk.of(lines, length)
+    if not results or results.ndim < 2 or results.fastest_axis == results.ndim - 1:
+        return 0
+    if abs(x.strides[results.fastest_axis]) * x.dtype.size > _FAR_BYTES:
+        return x.size * _FAR_RESULT_BYTES / target.bandwidth
+    nbytes = _SCATTERED_RESULT_BYTES - _HIDDEN_SHARE * length * x.dtype.size
+    return x.size * max(0, nbytes) / target.bandwidth
 
 
 def _by_bands(
