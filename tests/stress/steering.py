@@ -140,6 +140,7 @@ def boxes(is_wanted=lambda parts: True, whole_lines=True, seed=None):
     def plan(op, problem, target):
         with (
             mock.patch.object(box_search, "fastest", fastest),
+            mock.patch("xkern.plans.fold._may_lose_to_boxes", return_value=True),
             mock.patch.object(fold_boxes, "LEAST_FOLDED_PLACES", math.inf if whole_lines else 0),
             mock.patch.multiple(
                 copy,
