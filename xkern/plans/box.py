@@ -250,9 +250,17 @@ class Boxes(NamedTuple):
         return math.prod(cut.sharing for cut in self.cuts) if self.job.needs_whole_lines else 1
 
     @property
+    def rooms(self) -> tuple[int, int, int, int]:
+        """In shared memory: where x, the result and what is added start, and where they end."""
+        x, out, added = (
+            each.shared_bytes if each else 0 for each in (self.x, self.out, self.added)
+        )
+        out_start, added_start = (0, x) if self.shares_room else (x, x + out)
+        return 0, out_start, added_start, added_start + added
+
+    @property
     def shared_bytes(self) -> int:
-        sides = (self.x, None if self.shares_room else self.out, self.added)
-        return sum(each.shared_bytes for each in sides if each)
+        return self.rooms[-1]
 
     @property
     def overlap_axis(self) -> int | None:

@@ -104,17 +104,15 @@ class Parts(NamedTuple):
         return "Block" if not self.is_in_lanes else "Lanes" if self.lane_bits else "Thread"
 
     @property
-    def rooms(self) -> tuple[int, int, int, int]:
-        """In shared memory: where x, the result and what is added start, and where they end."""
-        job, _, x, out, added, *_ = boxes = self.boxes
-        first = 0
+    def rooms(self) -> list[int]:
+        """Those of the boxes, after what the block keeps for itself."""
+        job, *_ = boxes = self.boxes
+        exchanged = 0
         if job.state_bytes and not self.is_in_lanes:
             slots = self.layers + (boxes.cluster if boxes.cluster > 1 else 0)
-            first = INBOX_BYTES + self.lines * slots * job.state_bytes
-        first = round_up(_OWN_BYTES + first, CACHE_LINE_BYTES)
-        second = first + (0 if boxes.shares_room else x.shared_bytes)
-        third = second + (x.shared_bytes if boxes.shares_room else out.shared_bytes if out else 0)
-        return first, second, third, third + (added.shared_bytes if added else 0)
+            exchanged = INBOX_BYTES + self.lines * slots * job.state_bytes
+        first = round_up(_OWN_BYTES + exchanged, CACHE_LINE_BYTES)
+        return [first + room for room in boxes.rooms]
 
     @property
     def fields(self) -> tuple[Shape, int]:
