@@ -67,11 +67,12 @@ def reduce_into(
     lines = Lines(x, results=Operand(out.address, layout))
     job = work(fold, lines, length)
     team = team_costs.fastest(job, target)
-    scattering = _scattering_seconds(lines, target)
-    if len(reduced) == 1 and length and (team.is_by_element or scattering):
-        seconds = _BESIDE_BOXES * team_costs.seconds(team, job, target) + scattering
-        if runs_by_boxes(recipe, fold, lines, length, seconds, target):
-            return None
+    if len(reduced) == 1 and length:
+        scattering = _scattering_seconds(lines, target)
+        if team.is_by_element or scattering:
+            seconds = _BESIDE_BOXES * team_costs.seconds(team, job, target) + scattering
+            if runs_by_boxes(recipe, fold, lines, length, seconds, target):
+                return None
     if team.runs == 1 and len(reduced) == 1:
         return launch(recipe, fold, lines, length, team, target)
 
