@@ -13,12 +13,12 @@ from .arguments import Address, Scalar
 from .box_parts import Parts
 from .copy_bands import CopyBands
 from .copy_boxes import by_boxes, copy_job
-from .copy_costs import seconds_without_boxes
+from .copy_costs import Method, seconds_without_boxes
 from .copy_effects import MULTIPLIER, OUT, SCALES, SOURCE, WHERE, Effects, Scales
-from .copy_lines import as_one_line, by_lines, flat_pieces
+from .copy_lines import CopyLines, OneLine, flat_pieces
 from .copy_narrow import NarrowTiles
 from .copy_spans import MOST_SPAN_BYTES, SpanTiles
-from .copy_tiles import LEAST_FILL, by_tiles, filled_share
+from .copy_tiles import LEAST_FILL, SquareTiles, filled_share
 from .copy_work import Copy, with_first
 from .recipe import Operand, Recipe
 from .walk import LEAST_TRANSPOSED, Axis
@@ -66,39 +66,44 @@ def copy_into(
     if not (effects and (effects.is_masked or effects.scales)):
         source, out = _with_padded_axes_merged(source, out)
     # A lane reads a chunk, and so writes several if the type widens. Only aligned lines allow that.
-    sizes = source.layout.dtype.size, out.layout.dtype.size
-    copy = Copy(source, out, effects or Effects(), VECTOR_BYTES // sizes[0])
+    copy = Copy(source, out, effects or Effects(), VECTOR_BYTES // source.layout.dtype.size)
     walk = copy.walk()
     across = copy.transposed_axis(walk)
-    is_small = out.layout.size <= _FEW_ELEMENTS
-    if target and not is_small:
-        if spans := _span_tiles(copy, walk, across, target):
+    method = _method(copy, walk, across, target)
+    if target and out.layout.size > _FEW_ELEMENTS:
+        if spans := _span_tiles(method, copy, walk, across, target):
             return spans.launch(recipe, copy.types, copy.conversion, copy.effects.fill or 0)
-        if parts := _boxes(copy, walk, across, target):
+        if parts := _boxes(method, copy, walk, across, target):
             return by_boxes(copy, recipe, parts)
     if target and _gathers_scales(copy, walk[across or 0]):
+        # Scales in another order may let more axes merge, or fewer.
         copy = copy._replace(effects=_with_relaid_scales(copy, recipe, across))
         walk = copy.walk()
-        across = copy.transposed_axis(walk)
-    is_dense = target is not None and not is_small and copy.has_dense_lines(walk)
-    if is_dense and (bands := CopyBands.of(copy, walk)):
-        return bands.launch(recipe)
-    if is_dense and walk[0].extent % copy.width:
-        if pieces := flat_pieces(copy, walk):
-            return as_one_line(copy, recipe, walk, pieces)
-        width, length = VECTOR_BYTES // max(sizes), walk[0].extent
-        if copy.effects.scales and length < _SHORT_SCALED_LINE and length % width:
-            return as_one_line(copy._replace(width=width), recipe, walk, pieces=width)
+        method = _method(copy, walk, copy.transposed_axis(walk), target)
+    return method.launch(recipe)
+
+
+def _method(copy: Copy, walk: Sequence[Axis], across: int | None, target: Target | None) -> Method:
+    """The best one but for spans and boxes."""
+    is_small = copy.out.layout.size <= _FEW_ELEMENTS
+    # Neither array's run is then more than a chunk.
+    narrower = copy._replace(width=VECTOR_BYTES // max(each.size for each in copy.types))
+    if target and not is_small and copy.has_dense_lines(walk):
+        length = walk[0].extent
+        if bands := CopyBands.of(copy, walk):
+            return bands
+        if length % copy.width and (pieces := flat_pieces(copy, walk)):
+            return OneLine(copy, walk, pieces)
+        if copy.effects.scales and length < _SHORT_SCALED_LINE and length % narrower.width:
+            return OneLine(narrower, walk, pieces=narrower.width)
     if across is not None:
-        if narrow := _narrow_tiles(copy, walk, across):
-            return narrow.launch(recipe, source, out)
+        if narrow := NarrowTiles.of(copy, walk, across):
+            return narrow
         are_few = target is not None and copy.is_uniform and is_small
         has_sides = min(walk[across].extent, walk[0].extent) >= LEAST_TRANSPOSED
         if has_sides and not (are_few and copy.is_misaligned(walk, across, VECTOR_BYTES)):
-            return by_tiles(copy, recipe, with_first(walk, across))
-    if not copy.has_aligned_lines(walk):
-        copy = copy._replace(width=VECTOR_BYTES // max(sizes))
-    return by_lines(copy, recipe, walk)
+            return SquareTiles(copy, with_first(walk, across))
+    return CopyLines(copy if copy.has_aligned_lines(walk) else narrower, walk)
 
 
 def _with_padded_axes_merged(source: Operand, out: Operand) -> tuple[Operand, Operand]:
@@ -144,24 +149,26 @@ def _with_relaid_scales(copy: Copy, recipe: Recipe, across: int | None) -> Effec
     return copy.effects._replace(scales=scales._replace(operand=relaid))
 
 
-def _boxes(copy: Copy, walk: Sequence[Axis], across: int | None, target: Target) -> Parts | None:
-    if across and copy.out.layout.nbytes < _LARGE_BYTES and _narrow_tiles(copy, walk, across):
+def _boxes(
+    method: Method, copy: Copy, walk: Sequence[Axis], across: int | None, target: Target
+) -> Parts | None:
+    if isinstance(method, NarrowTiles) and copy.out.layout.nbytes < _LARGE_BYTES:
         return None
-    seconds = seconds_without_boxes(copy, walk, across, target)
+    seconds = seconds_without_boxes(method, copy, walk, across, target)
     job = copy_job(copy, walk) if seconds > 0 else None
     choice = box_search.fastest(job, seconds, target) if job else None
     return choice.parts if choice else None
 
 
 def _span_tiles(
-    copy: Copy, walk: Sequence[Axis], across: int | None, target: Target
+    method: Method, copy: Copy, walk: Sequence[Axis], across: int | None, target: Target
 ) -> SpanTiles | None:
-    if not _suits_spans(copy, walk, across):
+    if not _suits_spans(method, copy, walk, across):
         return None
     return SpanTiles.of(copy.source, copy.out, walk, copy.bound(walk[0]), target)
 
 
-def _suits_spans(copy: Copy, walk: Sequence[Axis], across: int | None) -> bool:
+def _suits_spans(method: Method, copy: Copy, walk: Sequence[Axis], across: int | None) -> bool:
     """Whether lines or square tiles do poorly. Boxes do as well, but are slower to start."""
     source, out = copy.source.layout, copy.out.layout
     size = max(source.dtype.size, out.dtype.size)
@@ -181,11 +188,5 @@ def _suits_spans(copy: Copy, walk: Sequence[Axis], across: int | None) -> bool:
         # The ends of lines go by element, which costs most where elements are small.
         return is_large and walk[0].extent <= 8 * (VECTOR_BYTES // size) ** 2
     if filled_share(copy, walk, across) < LEAST_FILL:
-        return is_large or not _narrow_tiles(copy, walk, across)
+        return is_large or not isinstance(method, NarrowTiles)
     return copy.is_misaligned(walk, across, SECTOR_BYTES if is_large else VECTOR_BYTES)
-
-
-def _narrow_tiles(copy: Copy, walk: Sequence[Axis], across: int) -> NarrowTiles | None:
-    read, written, *outer = with_first(walk, across)
-    size = copy.source.layout.dtype.size
-    return NarrowTiles.of(read, written, outer, size) if copy.is_plain else None

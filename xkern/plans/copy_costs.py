@@ -11,10 +11,13 @@ from collections.abc import Sequence
 from ..layout import SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from .copy_bands import CopyBands
-from .copy_lines import flat_pieces
-from .copy_tiles import LEAST_FILL, filled_share
+from .copy_lines import CopyLines, OneLine
+from .copy_narrow import NarrowTiles
+from .copy_tiles import LEAST_FILL, SquareTiles, filled_share
 from .copy_work import Copy
 from .walk import LEAST_TRANSPOSED, Axis
+
+Method = CopyBands | OneLine | CopyLines | NarrowTiles | SquareTiles
 
 _START_SECONDS = 1.8e-6
 _PLAIN_SHARE = 0.9  # Of the bandwidth.
@@ -29,10 +32,10 @@ _RAGGED_TILE_SHARE, _EMPTY_TILE_SHARE, _SCATTERED_SHARE = 0.8, 0.3, 0.27
 
 
 def seconds_without_boxes(
-    copy: Copy, walk: Sequence[Axis], across: int | None, target: Target
+    method: Method, copy: Copy, walk: Sequence[Axis], across: int | None, target: Target
 ) -> float:
     """It is 0 where boxes are never quicker."""
-    share = _of_lines(copy, walk) if across is None else _of_tiles(copy, walk, across)
+    share = _share(method, copy, walk, across)
     if share == 1:
         return 0
     added = copy.effects.where or (copy.effects.scales and copy.effects.scales.operand)
@@ -41,14 +44,18 @@ def seconds_without_boxes(
     return _START_SECONDS + nbytes / (share * _PLAIN_SHARE * target.bandwidth)
 
 
+def _share(method: Method, copy: Copy, walk: Sequence[Axis], across: int | None) -> float:
+    if isinstance(method, CopyBands):
+        return 1 if method.rows > _FEW_ROWS or copy.effects.is_masked else _FEW_ROWS_SHARE
+    if isinstance(method, OneLine) and not method.is_by_element:
+        return 1 if method.pieces <= 2 else _MANY_PIECES_SHARE
+    return _of_lines(copy, walk) if across is None else _of_transpose(copy, walk, across)
+
+
 def _of_lines(copy: Copy, walk: Sequence[Axis]) -> float:
     length, size = walk[0].extent, max(each.size for each in copy.types)
-    is_aligned, is_dense = copy.has_aligned_lines(walk), copy.has_dense_lines(walk)
+    is_aligned = copy.has_aligned_lines(walk)
     extra = copy.effects.extra(walk[0], copy.width, is_aligned)
-    if is_dense and (bands := CopyBands.of(copy, walk)):
-        return 1 if bands.rows > _FEW_ROWS or copy.effects.is_masked else _FEW_ROWS_SHARE
-    if is_dense and not is_aligned and (pieces := flat_pieces(copy, walk)):
-        return 1 if pieces <= 2 else _MANY_PIECES_SHARE
     if is_aligned and extra != "Scales":
         return 1 if length * size > SECTOR_BYTES or len(walk) == 1 else _TINY_LINE_SHARE
     ends = (_ENDS if extra == "None" else _ENDS_WITH_EXTRA) * (VECTOR_BYTES // size) ** 2
@@ -57,7 +64,7 @@ def _of_lines(copy: Copy, walk: Sequence[Axis]) -> float:
     return _EXTRA_SHARES[extra] * (1 if is_aligned else length / (length + ends / 2))
 
 
-def _of_tiles(copy: Copy, walk: Sequence[Axis], across: int) -> float:
+def _of_transpose(copy: Copy, walk: Sequence[Axis], across: int) -> float:
     if min(walk[0].extent, walk[across].extent) < LEAST_TRANSPOSED:
         return _SCATTERED_SHARE
     filled, is_ragged = filled_share(copy, walk, across), copy.is_misaligned(walk, across)

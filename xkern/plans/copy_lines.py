@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .arguments import Field, Record, axes, ceil_div, divisor, i32, record
 from .copy_effects import OUT, strided_along
@@ -20,22 +21,27 @@ _BY_ELEMENT_BLOCK = (128, 4)
 _MOST_PIECES = 6
 
 
-def by_lines(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
-    columns, aligned = walk[0].extent, copy.has_aligned_lines(walk)
-    extra = copy.effects.extra(walk[0], copy.width, aligned)
-    threads, steps = _RAGGED_BLOCK
-    if aligned and extra != "Masks":
-        threads, steps = _MASKED_LINES_BLOCK if extra == "Mask" else _ALIGNED_BLOCK
-    # A line that starts anywhere has a short run first.
-    shifted = fit(walked(copy.out.layout, walk, OUT), copy.width) == Fit.MISALIGNED
-    per_line = ceil_div(columns + shifted * (copy.width - 1), copy.width)
-    counts = [per_line, *(axis.extent for axis in walk[1:])]
-    runs = math.prod(counts)
-    bits, blocks = index_bits(runs, columns), ceil_div(runs, threads * steps)
-    params = _params(copy, walk, counts, copy.effects.params(walk, copy.width, bits), bits)
-    kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, aligned, extra)
-    launch_in_slices(recipe, kernel, params, blocks, threads)
-    return f"{'aligned' if aligned else 'ragged'} lines in runs of {copy.width}"
+class CopyLines(NamedTuple):
+    copy: Copy
+    walk: Sequence[Axis]
+
+    def launch(self, recipe: Recipe) -> str:
+        copy, walk = self
+        columns, aligned = walk[0].extent, copy.has_aligned_lines(walk)
+        extra = copy.effects.extra(walk[0], copy.width, aligned)
+        threads, steps = _RAGGED_BLOCK
+        if aligned and extra != "Masks":
+            threads, steps = _MASKED_LINES_BLOCK if extra == "Mask" else _ALIGNED_BLOCK
+        # A line that starts anywhere has a short run first.
+        shifted = fit(walked(copy.out.layout, walk, OUT), copy.width) == Fit.MISALIGNED
+        per_line = ceil_div(columns + shifted * (copy.width - 1), copy.width)
+        counts = [per_line, *(axis.extent for axis in walk[1:])]
+        runs = math.prod(counts)
+        bits, blocks = index_bits(runs, columns), ceil_div(runs, threads * steps)
+        params = _params(copy, walk, counts, copy.effects.params(walk, copy.width, bits), bits)
+        kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, aligned, extra)
+        launch_in_slices(recipe, kernel, params, blocks, threads)
+        return f"{'aligned' if aligned else 'ragged'} lines in runs of {copy.width}"
 
 
 def flat_pieces(copy: Copy, walk: Sequence[Axis]) -> int:
@@ -45,25 +51,37 @@ def flat_pieces(copy: Copy, walk: Sequence[Axis]) -> int:
     return pieces if can and pieces <= _MOST_PIECES else 0
 
 
-def as_one_line(copy: Copy, recipe: Recipe, walk: Sequence[Axis], pieces: int) -> str:
-    """With as many `pieces` as a run has elements, each looks up a scale of its own."""
-    size = copy.out.layout.size
-    line, runs, bits = contiguous(size), ceil_div(size, copy.width), index_bits(size)
-    added = record(
-        effect=copy.effects.params(walk, copy.width, bits),
-        extents=Record([divisor(axis.extent, bits) for axis in walk[:-1]]),
-    )
-    extra = copy.effects.extra(walk[0], copy.width, aligned=False)
-    if copy.effects.scales and pieces == copy.width:
-        extra, (threads, steps) = "Scales", _BY_ELEMENT_BLOCK
-    else:
-        threads, steps = _FLAT_BLOCKS[extra]
-        steps = max(1, 2 * steps // pieces)
-    flat = f"xk::FlatOf<{pieces}, {len(walk) - 1}>"
-    kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, True, extra, flat)
-    params = _params(copy, [line], [runs], added, bits)
-    launch_in_slices(recipe, kernel, params, ceil_div(runs, threads * steps), threads)
-    return f"one line in runs of {copy.width}, each of up to {pieces} pieces"
+class OneLine(NamedTuple):
+    """Dense lines, whose runs cross from each into the next."""
+
+    copy: Copy
+    walk: Sequence[Axis]
+    pieces: int  # The most in a run.
+
+    @property
+    def is_by_element(self) -> bool:
+        """Whether each element looks up a scale of its own."""
+        return bool(self.copy.effects.scales) and self.pieces == self.copy.width
+
+    def launch(self, recipe: Recipe) -> str:
+        copy, walk, pieces = self
+        size = copy.out.layout.size
+        line, runs, bits = contiguous(size), ceil_div(size, copy.width), index_bits(size)
+        added = record(
+            effect=copy.effects.params(walk, copy.width, bits),
+            extents=Record([divisor(axis.extent, bits) for axis in walk[:-1]]),
+        )
+        extra = copy.effects.extra(walk[0], copy.width, aligned=False)
+        if self.is_by_element:
+            extra, (threads, steps) = "Scales", _BY_ELEMENT_BLOCK
+        else:
+            threads, steps = _FLAT_BLOCKS[extra]
+            steps = max(1, 2 * steps // pieces)
+        flat = f"xk::FlatOf<{pieces}, {len(walk) - 1}>"
+        kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, True, extra, flat)
+        params = _params(copy, [line], [runs], added, bits)
+        launch_in_slices(recipe, kernel, params, ceil_div(runs, threads * steps), threads)
+        return f"one line in runs of {copy.width}, each of up to {pieces} pieces"
 
 
 def _params(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .arguments import Field, ceil_div, divisor, i32, i64, record, strided
+from .copy_work import Copy, with_first
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices, tile_axes
 from .walk import Axis
@@ -23,25 +24,28 @@ _COMPACT_BYTES = 16384  # The first-level cache serves a matrix of this span in 
 class NarrowTiles(NamedTuple):
     """The strides of each axis are the source's first and the result's last."""
 
+    copy: Copy
     short: Axis
     long: Axis
     outer: Sequence[Axis]
 
     @classmethod
-    def of(cls, read: Axis, written: Axis, outer: Sequence[Axis], size: int) -> NarrowTiles | None:
-        """None if another kernel is quicker. The first two are the arrays' fastest axes."""
+    def of(cls, copy: Copy, walk: Sequence[Axis], across: int) -> NarrowTiles | None:
+        """None unless the copy is plain, and no other kernel is quicker."""
+        read, written, *outer = with_first(walk, across)
+        size = copy.source.layout.dtype.size
         short, long = sorted([written, read], key=lambda axis: axis.extent)
-        if short.extent > _MOST_SHORT:
+        if not copy.is_plain or short.extent > _MOST_SHORT:
             return None
         are_few = math.prod(axis.extent for axis in (short, *outer)) <= _FEW_LINES
         are_half_full = 2 * long.extent * size >= _LEAST_MEMBERS * _THREAD_BYTES
         is_spread = written.extent * abs(written.strides[0]) * size > _COMPACT_BYTES
         pays = are_few or are_half_full or (is_spread and long.extent >= _LEAST_LENGTH)
-        return cls(short, long, outer) if pays else None
+        return cls(copy, short, long, outer) if pays else None
 
-    def launch(self, recipe: Recipe, source: Operand, out: Operand) -> str:
-        short, long, outer = self
-        dtype = source.layout.dtype.bits
+    def launch(self, recipe: Recipe) -> str:
+        copy, short, long, outer = self
+        dtype = copy.source.layout.dtype.bits
         steps, members = min(_MOST_STEPS, _THREAD_BYTES // dtype.size), _LEAST_MEMBERS
         while 2 * members * short.extent <= _THREADS and members * steps < long.extent:
             members *= 2
@@ -60,8 +64,8 @@ class NarrowTiles(NamedTuple):
             )
 
         params = record(
-            source=array(source, 0),
-            out=array(out, -1),
+            source=array(copy.source, 0),
+            out=array(copy.out, -1),
             tiles=tile_axes(counts),
             length=i64(long.extent),
             member_shift=i32(members.bit_length() - 1),

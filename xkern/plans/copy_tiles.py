@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..layout import VECTOR_BYTES
 from .arguments import axes, ceil_div, i32, record, round_up
@@ -29,45 +30,52 @@ _MISALIGNED_TILES = {
 }
 
 
-def by_tiles(copy: Copy, recipe: Recipe, walk: Sequence[Axis]) -> str:
-    in_size, out_size = copy.source.layout.dtype.size, copy.out.layout.dtype.size
-    height = VECTOR_BYTES // out_size
-    out_fit = fit(walked(copy.out.layout, walk, OUT).swapped, height)
-    aligned = copy.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
-    extra = copy.effects.extra(walk[0], copy.width, aligned)
-    threads, rows, columns = _tile_shape(in_size, out_size, extra, out_fit == Fit.MISALIGNED)
-    # A narrow matrix would leave most of such a tile empty.
-    while rows >= 2 * max(walk[1].extent, _LEAST_SIDE) and columns < walk[0].extent:
-        rows, columns = rows // 2, columns * 2
-    # StagingTile::Overlap. A tile of up to four times as many rows would read too many twice.
-    sector_rows = 2 * height
-    few_rows = 4 * sector_rows
-    # The lines that a thread stores must start alike, which limits a tile's rows.
-    most_rows = min(_MOST_ROWS, threads if threads >= 2 * height**2 else few_rows)
-    while columns >= 2 * max(walk[0].extent, _LEAST_SIDE) and rows < min(walk[1].extent, most_rows):
-        rows, columns = rows * 2, columns // 2
-    overlap = sector_rows if out_fit == Fit.MISALIGNED and rows > few_rows else 0
-    down = ceil_div(max(1, walk[1].extent - overlap), rows - overlap)
-    counts = [ceil_div(walk[0].extent, columns), down]
-    # Sectors that two blocks share are written much faster if the blocks are neighbours.
-    goes_down = out_fit != Fit.ALIGNED and not overlap
-    counts = counts[:: -1 if goes_down else 1] + [axis.extent for axis in walk[2:]]
-    bits, blocks = index_bits(walk[0].extent, walk[1].extent), math.prod(counts)
-    params = record(
-        source=copy.source_params(walk, copy.effects.params(walk, copy.width, bits), bits),
-        out=strided_along(copy.out, walk, OUT),
-        tiles=axes(counts[::-1], bits),
-        goes_down=i32(goes_down),
-        overlaps=i32(overlap > 0),
-        extents=indices(bits, walk[1].extent, walk[0].extent),
-        fit=i32(out_fit),
-    )
-    kernel = copy.kernel(
-        "xk_transpose", "xk::Transpose", (threads, rows, columns), bits, aligned, extra
-    )
-    shared_bytes = _staging_tile_bytes(rows, columns, copy.width, out_size)
-    launch_in_slices(recipe, kernel, params, blocks, threads, shared_bytes)
-    return f"{'aligned' if aligned else 'ragged'} tiles of {rows}x{columns}, transposed"
+class SquareTiles(NamedTuple):
+    copy: Copy
+    walk: Sequence[Axis]  # The source's fastest axis first, and then the result's.
+
+    def launch(self, recipe: Recipe) -> str:
+        copy, walk = self
+        in_size, out_size = copy.source.layout.dtype.size, copy.out.layout.dtype.size
+        height = VECTOR_BYTES // out_size
+        out_fit = fit(walked(copy.out.layout, walk, OUT).swapped, height)
+        aligned = copy.reads_whole_runs(walk) and out_fit == Fit.ALIGNED
+        extra = copy.effects.extra(walk[0], copy.width, aligned)
+        threads, rows, columns = _tile_shape(in_size, out_size, extra, out_fit == Fit.MISALIGNED)
+        # A narrow matrix would leave most of such a tile empty.
+        while rows >= 2 * max(walk[1].extent, _LEAST_SIDE) and columns < walk[0].extent:
+            rows, columns = rows // 2, columns * 2
+        # StagingTile::Overlap. A tile of up to four times as many rows would read too many twice.
+        sector_rows = 2 * height
+        few_rows = 4 * sector_rows
+        # The lines that a thread stores must start alike, which limits a tile's rows.
+        most_rows = min(_MOST_ROWS, threads if threads >= 2 * height**2 else few_rows)
+        while columns >= 2 * max(walk[0].extent, _LEAST_SIDE) and rows < min(
+            walk[1].extent, most_rows
+        ):
+            rows, columns = rows * 2, columns // 2
+        overlap = sector_rows if out_fit == Fit.MISALIGNED and rows > few_rows else 0
+        down = ceil_div(max(1, walk[1].extent - overlap), rows - overlap)
+        counts = [ceil_div(walk[0].extent, columns), down]
+        # Sectors that two blocks share are written much faster if the blocks are neighbours.
+        goes_down = out_fit != Fit.ALIGNED and not overlap
+        counts = counts[:: -1 if goes_down else 1] + [axis.extent for axis in walk[2:]]
+        bits, blocks = index_bits(walk[0].extent, walk[1].extent), math.prod(counts)
+        params = record(
+            source=copy.source_params(walk, copy.effects.params(walk, copy.width, bits), bits),
+            out=strided_along(copy.out, walk, OUT),
+            tiles=axes(counts[::-1], bits),
+            goes_down=i32(goes_down),
+            overlaps=i32(overlap > 0),
+            extents=indices(bits, walk[1].extent, walk[0].extent),
+            fit=i32(out_fit),
+        )
+        kernel = copy.kernel(
+            "xk_transpose", "xk::Transpose", (threads, rows, columns), bits, aligned, extra
+        )
+        shared_bytes = _staging_tile_bytes(rows, columns, copy.width, out_size)
+        launch_in_slices(recipe, kernel, params, blocks, threads, shared_bytes)
+        return f"{'aligned' if aligned else 'ragged'} tiles of {rows}x{columns}, transposed"
 
 
 def filled_share(copy: Copy, walk: Sequence[Axis], across: int) -> float:
