@@ -51,7 +51,7 @@ def test_64_bit_indices(device, monkeypatch):
 def test_short_lines_by_spans(device, monkeypatch):
     """Only arrays of megabytes get them, or the larger tiles."""
     monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
-    monkeypatch.setattr("xkern.plans.copy_spans._STEPS", {8: np.inf})
+    monkeypatch.setattr("xkern.plans.copy_spans._STEPS", (8,))
     copy(device, counted((1400, 51)), view=ODD, out=TIGHT)
     copy(device, counted((151, 170, 3)), view=TIGHT._replace(order=(-2, -3, -1)), out=TIGHT)
 
@@ -289,7 +289,8 @@ def test_a_sparse_view_is_packed_before_it_is_downloaded(device, monkeypatch):
 def test_permutations_whose_spans_lie_along_several_axes(device, monkeypatch, shape, order, dtype):
     """Only arrays of megabytes get them."""
     monkeypatch.setattr("xkern.plans.copy._LARGE_BYTES", 0)
-    monkeypatch.setattr("xkern.plans.copy_spans._STEPS", {2: 0, 8: np.inf})
+    monkeypatch.setattr("xkern.plans.copy_spans._SMALL_BYTES", 0)
+    monkeypatch.setattr("xkern.plans.copy_spans._STEPS", (2, 8))
     src, view = counted(shape, dtype), TIGHT._replace(order=order)
     assert "spans" in xk.explain(xk.copy, place(src, device, view)).plan.summary
     for offset in (0, 3):

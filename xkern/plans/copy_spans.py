@@ -27,10 +27,11 @@ from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices, tile_axes
 from .walk import Axis
 
-# The chunks that each thread should read, and up to which bytes of source. Small arrays need many
-# threads to finish soon.
-_STEPS = {2: 2**22, 4: 2**25, 8: math.inf}
 MOST_SPAN_BYTES = 2**25  # Of a source. Boxes are a little quicker for more.
+_SMALL_BYTES = 2**22  # Such a source needs many threads to finish soon.
+# The chunks that each thread reads: of a small source, of another, and of a tile that would
+# otherwise need too many threads.
+_STEPS = 2, 4, 8
 _THREADS = 128  # Unless spans would then be too short.
 _WAVE, _MOST_THREADS = 64, 512
 # The longest axis that a tile takes whole, and the bytes that its spans should then have in the
@@ -67,7 +68,7 @@ class SpanTiles(NamedTuple):
         writes = _span_axes(walk, OUT, out)
         if not reads or not writes or len(walk) == MAX_RANK:
             return None
-        is_small = source.layout.nbytes <= min(_STEPS.values())
+        is_small = source.layout.nbytes <= _SMALL_BYTES
         most_nested = 1 if is_small else 2  # Axes along which a tile has spans of one array.
         for short, *span_bytes in _SMALL_CHOICES * is_small + _CHOICES:
             # An axis that is the fastest in both arrays is never worth cutting.
@@ -136,7 +137,7 @@ class SpanTiles(NamedTuple):
 
     @property
     def wanted_steps(self) -> int:
-        return next(steps for steps, most in _STEPS.items() if self.source.layout.nbytes <= most)
+        return _STEPS[0 if self.source.layout.nbytes <= _SMALL_BYTES else 1]
 
     def array(self, side: int) -> Operand:
         return self.source if side == SOURCE else self.out
