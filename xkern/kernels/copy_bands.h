@@ -96,7 +96,7 @@ struct CopyBands {
         result = converted<In, Out, Width>(read, params.multiplier, params.saturate);
         result = blend<Out, Width>(result, chosen, params.fill);
       } else {
-        result = scaled<In, Out>(read, values, params.reciprocal, params.saturate);
+        result = converted<In, Out, Width>(read, values, params.saturate, params.reciprocal);
       }
       store_run<Out, Width>(params.out + place, 1, result,
                             Masked && params.keeps ? inside & chosen : inside);

@@ -108,6 +108,7 @@ struct CopyBoxes {
     });
   }
 
+  // A round is no Run, and calling converted() for each word of it takes more instructions.
   XK_DEVICE static void convert(const Params& params, const In (&elements)[Steps], float factor,
                                 Out (&made)[Steps]) {
     if constexpr (IsBits<In>) {

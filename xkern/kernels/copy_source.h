@@ -27,32 +27,44 @@ XK_DEVICE Run<Out, Count> narrowed(const Vector<float, Count>& values, bool satu
   return bit_cast<Words>(from_floats<Out, Count>(values.values));
 }
 
-template <class In, class Out, int Width>
-XK_DEVICE Run<Out, Width> converted(const Run<In, Width>& run, float multiplier, bool saturate) {
-  if constexpr (IsBits<In>) {
-    return run;
-  } else {
-    Vector<float, Width> values = to_floats<In>(run);
-#pragma unroll
-    for (float& value : values.values) value *= multiplier;
-    return narrowed<Out>(values, saturate);
-  }
-}
-
 // For what is quantized to FP8. Saturated, an infinity would dequantize to a finite number.
 XK_DEVICE float nan_if_infinite(float value) { return value + value * 0; }
 
-template <class In, class Out, int Width>
-XK_DEVICE Run<Out, Width> scaled(const Run<In, Width>& run, const Vector<float, Width>& factors,
-                                 bool quantizes, bool saturate) {
-  Vector<float, Width> values = to_floats<In>(run);
-  if (IsFp8<Out> && quantizes) {
+// Elements is a Run, or a Vector of In, which need not make whole words.
+template <class In, int Count, class Elements>
+XK_DEVICE Vector<float, Count> widened(const Elements& elements) {
+  if constexpr (IsSame<Elements, Vector<In, Count>>) {
+    Vector<float, Count> values;
 #pragma unroll
-    for (float& value : values.values) value = nan_if_infinite(value);
+    for (int index = 0; index < Count; ++index) values[index] = to_float(elements[index]);
+    return values;
+  } else {
+    return to_floats<In>(elements);
   }
+}
+
+// Elements is as for widened(). Factors is a float, or a Vector with one for each of them.
+template <class In, class Out, int Count, class Elements, class Factors>
+XK_DEVICE Run<Out, Count> converted(const Elements& elements, const Factors& factors, bool saturate,
+                                    bool quantizes = false) {
+  if constexpr (IsBits<In>) {
+    return bit_cast<Run<Out, Count>>(elements);
+  } else {
+    Vector<float, Count> values = widened<In, Count>(elements);
+    if (IsFp8<Out> && quantizes) {
 #pragma unroll
-  for (int index = 0; index < Width; ++index) values[index] *= factors[index];
-  return narrowed<Out>(values, saturate);
+      for (float& value : values.values) value = nan_if_infinite(value);
+    }
+#pragma unroll
+    for (int index = 0; index < Count; ++index) {
+      if constexpr (IsSame<Factors, float>) {
+        values[index] *= factors;
+      } else {
+        values[index] *= factors[index];
+      }
+    }
+    return narrowed<Out>(values, saturate);
+  }
 }
 
 // One run on its way. copy_flat.h says what Flat may be.
@@ -134,8 +146,8 @@ class CopySource {
  private:
   XK_DEVICE Run<Out, Width> convert(const Params& params, const Run<In, Width>& run) const {
     if constexpr (Scaled) {
-      return scaled<In, Out>(run, added.finish(params.added), Added::divides(params.added),
-                             params.saturate);
+      return converted<In, Out, Width>(run, added.finish(params.added), params.saturate,
+                                       Added::divides(params.added));
     } else {
       return converted<In, Out, Width>(run, params.multiplier, params.saturate);
     }

@@ -156,20 +156,9 @@ struct SpanCopy {
       if (own) run[at / AtOnce] = elements<AtOnce>(params, origin, place + at);
       given |= own << at;
     }
-    const Run<Out, Count> result = converted(params, bit_cast<Vector<In, Count>>(run));
+    const Run<Out, Count> result = converted<In, Out, Count>(bit_cast<Vector<In, Count>>(run),
+                                                             params.multiplier, params.saturate);
     return Pads ? blend<Out, Count>(result, given, params.fill) : result;
-  }
-
-  template <int Count>
-  XK_DEVICE static Run<Out, Count> converted(const Params& params, const Vector<In, Count>& run) {
-    if constexpr (IsBits<In>) {
-      return bit_cast<Run<Out, Count>>(run);
-    } else {
-      Vector<float, Count> values;
-#pragma unroll
-      for (int at = 0; at < Count; ++at) values[at] = to_float(run[at]) * params.multiplier;
-      return narrowed<Out>(values, params.saturate);
-    }
   }
 
   XK_DEVICE static Out one(const Params& params, u32 origin, u32 place) {
