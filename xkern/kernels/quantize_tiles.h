@@ -199,7 +199,7 @@ struct QuantizeTiles {
     const In* x = params.x.data;
     Out *straight_data = straight.data.data, *transposed_data = transposed.data.data;
     float *straight_scales = straight.scales.data, *transposed_scales = transposed.scales.data;
-    const bool goes_down = (Cluster > 1 || (HasBoth && !Aligned)) && params.goes_down;
+    const bool goes_down = HasTransposed && params.goes_down;
     const u32 block = params.first_block + block_index(), rank = block % Cluster;
     const u32 down = rank / ClusterColumns, across = rank % ClusterColumns;
     Place place{};

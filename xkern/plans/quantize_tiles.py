@@ -20,7 +20,9 @@ _UNIT_THREADS = 768  # What 80 registers each allow.
 _FEWER_UNIT_THREADS = 512
 # Bytes a second that one block keeps up with. Faster units need two, though registers get tight.
 _LONE_BLOCK_BANDWIDTH = 16e9
-_FAR_MORE = 4
+# Tiles go down a matrix that is so many times as wide as it is high: if only those above each other
+# share sectors, if those side by side do too, and if those above each other share none.
+_WIDER, _FAR_WIDER, _WIDEST = 1.5, 4, 8
 _CLUSTER = (4, 2)  # Tiles down and across. More wait for each other longer than they save.
 _CLUSTER_FILL = 0.88
 _SQUARE_FILL = 0.75  # From here on, clusters of squares beat tall tiles.
@@ -91,9 +93,11 @@ class _Launch:
 
     @property
     def goes_down(self) -> bool:
-        """A sector's other part should be written soon, so the tile below must not lag far."""
-        can = self.is_clustered or (self.has_both and not self.aligned)
-        return can and self.shares_sectors[0] and self.counts[1] > _FAR_MORE * self.counts[0]
+        """What follows a line in memory should be written soon, so its tile must not lag far."""
+        shares_down, shares_across = self.shares_sectors
+        has_open_seams = shares_across and self.cluster[1] == 1
+        least = (_FAR_WIDER if has_open_seams else _WIDER) if shares_down else _WIDEST
+        return bool(self.tiles.transposed) and self.counts[1] > least * self.counts[0]
 
     @property
     def unit_threads(self) -> int:
