@@ -39,20 +39,23 @@ struct QuantizeNarrow {
   // Of `Length` elements that are `step` apart, by a Team of neighbouring lanes. The whole wave
   // must make the call. It returns the scale.
   template <int Team, int Length>
-  XK_DEVICE static float quantize(const In* x, int step, Out* out, bool exists) {
+  XK_DEVICE static float quantize(In* x, int step, Out* out, bool exists) {
     constexpr int Count = ceil_div(Length, Team), Padded = ceil_div(Count, Few<Out>) * Few<Out>;
     const int member = u32(thread_index()) % Team;
     const auto has = [&](int at) {
       return (at + 1) * Team <= Length || at * Team + member < Length;
     };
     const Fold fold({});
+    x = reinterpret_cast<In*>(summed_address(reinterpret_cast<u8*>(x + member * step)));
     float values[Padded] = {}, absmax = fold.start();
 #pragma unroll
     for (int at = 0; at < Count; ++at) {
-      if (has(at)) values[at] = fold.read(x[(at * Team + member) * step]);
+      if (has(at)) values[at] = fold.read(x[at * Team * step]);
     }
     fold.add(absmax, values);
     const auto block = fold.summarize(allreduce<Team>(absmax, Max{}));
+    if (!exists) return block.scale;
+    out = reinterpret_cast<Out*>(summed_address(reinterpret_cast<u8*>(out + member)));
 #pragma unroll
     for (float& value : values) value = fold.map(block, value);
 #pragma unroll
@@ -60,7 +63,7 @@ struct QuantizeNarrow {
       const auto elements = fold.template elements<Few<Out>>(values + first);
 #pragma unroll
       for (int at = first; at < first + Few<Out>; ++at) {
-        if (exists && has(at)) out[at * Team + member] = elements[at - first];
+        if (has(at)) out[at * Team] = elements[at - first];
       }
     }
     return block.scale;
@@ -76,7 +79,7 @@ struct QuantizeNarrow {
     }
   }
 
-  XK_DEVICE static void quantize_short_line(const In* x, int step, Out* out, float* scales,
+  XK_DEVICE static void quantize_short_line(In* x, int step, Out* out, float* scales,
                                             i64 scale_stride, bool exists) {
     const bool leads = exists && u32(thread_index()) % ShortTeam == 0;
 #pragma unroll 1
