@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..layout import SECTOR_BYTES, VECTOR_BYTES, Shape
+from ..layout import VECTOR_BYTES, Shape
 from ..plugin import Target
 from . import box_costs, team_costs, teams
 from .arguments import ceil_div
@@ -136,9 +136,9 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
     steps = lines.steps
     side_by_side, gap = x.axes[-1] if x.ndim else (1, 0)
     across = side_by_side > 1 and 0 < abs(gap) < abs(steps[0]) and abs(steps[1]) != 1
-    ragged, margin = False, None
+    ragged, written_pitch = False, 0
     if across:
-        margin = _margin(lines, walk) if aligned else None
+        written_pitch = _written_pitch(lines, walk) if aligned else 0
         strides = [*steps, side_by_side, *x.strides[:-1], *elements.strides[:-1]]
         chunked = aligned and gap == elements.strides[-1] == 1
         chunked &= not any(stride % width for stride in strides)
@@ -169,24 +169,22 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         in_place=aligned and elements.dtype.size == x.dtype.size and pitch == run,
         side_by_side=side_by_side if across and abs(gap) == 1 else 1,
         whole_lines=run == lines.x.layout.shape[-1] and not overlap,
-        margin=margin if run == lines.x.layout.shape[-1] else None,
+        written_pitch=written_pitch if run == lines.x.layout.shape[-1] else 0,
         sheet_lines=sheet_lines(walk),
         transposes=len({each.layout.fastest_axis for each in lines[:2] if each}) > 1,
     )
 
 
-def _margin(lines: Lines, walk: Walk) -> int | None:
+def _written_pitch(lines: Lines, walk: Walk) -> int:
     """As Work has it, for aligned arrays."""
     if not walk.elements or walk.x.ndim > 2:
-        return None
+        return 0
     *read, gap = lines.steps[0], *walk.x.strides
     *written, written_gap = lines.steps[1], *walk.elements.strides
     width, columns = VECTOR_BYTES // walk.x.dtype.size, walk.x.shape[-1]
     are_alike = not any((a - b) % width for a, b in zip(read, written, strict=True))
-    if not (gap == written_gap == 1 and are_alike and min(read) >= columns >= width):
-        return None
-    sector = SECTOR_BYTES // walk.elements.dtype.size
-    return sector if any(stride % sector for stride in written) else 0
+    suits = gap == written_gap == 1 and are_alike and min(read) >= columns >= width
+    return written[0] if suits else 0
 
 
 def launch(

@@ -7,7 +7,7 @@ from .arguments import Record, divisor, i32, i64, record
 from .fold_walk import Fold, Lines, Walk
 from .mailboxes import empty_mailboxes
 from .recipe import Recipe, instantiate
-from .teams import TILES_PER_UNIT, Team, Work, shared_bytes, stash_chunks, strips_of
+from .teams import TILES_PER_UNIT, Strips, Team, Work, shared_bytes, stash_chunks
 
 # A look takes about a microsecond, and a block that is waited for seldom more than twenty.
 _PATIENCE = 256
@@ -17,19 +17,27 @@ def launch_strips(
     recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Team, target: Target
 ) -> None:
     walk = Walk.of(lines, work.length)
-    strips = strips_of(team, work)
-    margin = work.margin or 0
-    posted = margin + team.per_block * team.width
-    blocks = work.lines // work.side_by_side * strips * team.parts
+    strips = Strips.of(team, work, target)
+    count = work.lines // work.side_by_side * strips.per_matrix
+    blocks = count * team.parts
+    alike = team.parts // strips.sets
+    layers = team.parts + alike * bool(strips.margin)
+    period = team.alignment // strips.grain
     layouts = (walk.x, walk.elements, walk.results)
     params = record(
         arrays=Record([(each or lines.x).address for each in lines[:3]]),
-        states=empty_mailboxes(recipe, blocks * posted * fold.state_bytes),
+        states=empty_mailboxes(recipe, count * layers * strips.columns * fold.state_bytes),
         pitches=i64(*lines.steps, walk.results.strides[-1] if walk.results else 0),
         matrices=i64(*(each.strides[0] if each else 0 for each in layouts)),
         parts=divisor(team.parts),
-        strips=divisor(strips),
+        strips=divisor(strips.per_matrix),
         members=divisor(team.stride),
+        alike=divisor(alike),
+        starts=i32(team.alignment, strips.stagger),
+        grain_bits=i32(_log2(strips.grain)),
+        next_grain=i32(pow(work.written_pitch // strips.grain, -1, period)),
+        kind_bits=i32(_log2(strips.stagger // strips.grain)),
+        counts=i32(layers, blocks),
         sizes=i32(work.length, work.side_by_side),
         stash_chunks=i32(stash_chunks(team, work)),
         patience=i32(_PATIENCE),
@@ -43,7 +51,13 @@ def launch_strips(
         team.threads,
         TILES_PER_UNIT,
         team.per_block,
-        margin,
+        strips.margin,
+        team.steps,
         prelude=f"#include <{fold.header}>",
     )
     recipe.launch(kernel, params, blocks, team.threads, shared_bytes(team, work, target))
+
+
+def _log2(count: int) -> int:
+    """Rounded up."""
+    return (count - 1).bit_length()

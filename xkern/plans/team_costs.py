@@ -13,7 +13,7 @@ import math
 from ..layout import SECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, round_up
-from .teams import TILES_PER_UNIT, Team, Work, candidates, resident_threads, shared_pitch, strips_of
+from .teams import TILES_PER_UNIT, Strips, Team, Work, candidates, resident_threads, shared_pitch
 
 # Instructions of one thread, beside the fold's own.
 _START = 290.0
@@ -81,7 +81,8 @@ _KEPT_COLUMNS = 0.14  # If many members keep the values of columns.
 _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 
 _IN_CHUNKS = 0.95  # Such teams do a little better beside boxes than the two models say.
-_CAPPED_COLUMNS = 1.15
+# Teams that keep columns do worse: with 16-bit scores under a cap, and in two launches.
+_CAPPED_COLUMNS, _COLUMNS_IN_RUNS = 1.15, 1.08
 _IN_PART_OF_A_ROUND = 1.3  # Packed rows that are shorter than their class do worse.
 # What writing by element adds to any team, and to one that takes runs.
 _BY_ELEMENT, _BY_ELEMENT_IN_RUNS = 1.18, 1.6
@@ -145,7 +146,10 @@ def seconds_beside_boxes(team: Team, work: Work, target: Target) -> float:
         return total * _IN_PART_OF_A_ROUND
     if not team.is_by_element:
         is_capped = work.across and work.keeps_values and work.element_bytes == 2
-        return total * (_CAPPED_COLUMNS if is_capped else _IN_CHUNKS)
+        if is_capped:
+            return total * _CAPPED_COLUMNS
+        rereads = work.across and work.keeps_lines and team.runs > 1
+        return total * (_COLUMNS_IN_RUNS if rereads else _IN_CHUNKS)
     total *= _BY_ELEMENT_IN_RUNS if team.runs > 1 else _BY_ELEMENT
     if work.transposes:
         is_read_along = abs(work.steps[0]) == 1 or work.across
@@ -171,12 +175,13 @@ def _relay_seconds(work: Work, target: Target) -> float:
 
 
 def _strips_seconds(team: Team, work: Work, target: Target) -> float:
-    rows = max(work.length, _EMPTY_ROWS * team.stride * team.stashed)
+    rows = max(work.length, _EMPTY_ROWS * team.capacity)
     moved = work.lines * rows * (work.element_bytes + work.written_bytes)
     moved += work.lines * team.parts * work.state_bytes * _PASSED_STATES
-    filled = work.side_by_side / (strips_of(team, work) * team.per_block * team.width)
-    waiting = (3 if work.margin else _LONE_STRIP) * team.parts / (TILES_PER_UNIT * target.units)
-    overhead = (1 + _WAITING * waiting**2) * (1 + _PER_TILE / team.stashed)
+    strips = Strips.of(team, work, target)
+    filled = work.side_by_side / (strips.per_matrix * strips.columns)
+    waiting = _LONE_STRIP * team.parts / (TILES_PER_UNIT * target.units)
+    overhead = (1 + _WAITING * waiting**2) * (1 + _PER_TILE / (team.steps + team.stashed))
     rate: float = _STRIPS_BANDWIDTH_SHARE * target.bandwidth * filled**_EMPTY_COLUMNS
     return _STRIPS_START_SECONDS + moved * overhead / rate
 
@@ -277,7 +282,9 @@ def _bytes_moved(team: Team, work: Work, runs: int) -> float:
             work.keeps_lines and team.width > 1 and elements * work.element_bytes >= _WIDE_BYTES
         )
         extra = _WIDE_STRETCH_BYTES if is_wide else _COLUMN_STRETCH_BYTES
-        if work.margin or (team.width == 1 and work.written_bytes):
+        if work.written_pitch * work.written_bytes % SECTOR_BYTES or (
+            team.width == 1 and work.written_bytes
+        ):
             extra += _SHARED_SECTOR_BYTES
     else:
         elements = team.members * team.width

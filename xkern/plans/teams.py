@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..layout import CACHE_LINE_BYTES, VECTOR_BYTES
+from ..layout import CACHE_LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, round_up
 
@@ -17,6 +18,7 @@ _MOST_RELAYED_RUNS = 1024  # Of a line. Each block reads the states of all.
 _MOST_BLOCKS = 2**22  # Of a launch that cannot be sliced. HIP counts its threads in 32 bits.
 _CACHED_SHARE = 1 / 3  # Of the cache. Little of a longer line is still there for a second read.
 INBOX_BYTES = 16
+STRETCH_BYTES = 256  # Memory is quickest if one block moves all of each so aligned.
 _MOST_STASHED = 32
 _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being read twice.
 _HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
@@ -43,8 +45,7 @@ class Work(NamedTuple):
     in_place: bool  # Whether what is written can take the input's place there.
     side_by_side: int  # How many lines are contiguous neighbours, if `across`.
     whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
-    # The margin of xk::FoldStrips, which is 0 for aligned rows. None if it cannot take the job.
-    margin: int | None = None
+    written_pitch: int = 0  # Of the result's rows, if xk::FoldStrips can take the job.
     sheet_lines: int = 0  # Of xk::FoldShort, if it can take the job.
     transposes: bool = False  # Whether the array that is written has another fastest axis.
 
@@ -63,6 +64,7 @@ class Team(NamedTuple):
     stashed: int = 0  # The chunks that a member holds in shared memory, beside those.
     relayed: bool = False  # Whether it folds one run and writes another, as xk::FoldRelay does.
     parts: int = 0  # Any number of blocks that share columns, as in xk::FoldStrips.
+    alignment: int = 0  # Of where those start in each row, in elements.
     short_lines: int = 0  # Those that a lone member takes, as in xk::FoldShort.
 
     @property
@@ -129,8 +131,8 @@ class Team(NamedTuple):
         if self.relayed:
             return f"{self.members} threads for each {self.capacity} of a row, reread from cache"
         if self.parts:
-            tile = f"{self.members * self.stashed}x{self.per_block * self.width}"
-            return f"{self.parts} tiles of {tile} in shared memory for each strip of columns"
+            tile = f"{self.members * (self.steps + self.stashed)}x{self.per_block * self.width}"
+            return f"{self.parts} tiles of {tile} for each strip of columns"
         lines = f"{self.width} columns" if self.across else "a row"
         parts = f" in {self.runs} parts" if self.runs > 1 else ""
         stashed = f" and {self.stashed}x{self.width} in shared memory" if self.stashed else ""
@@ -183,18 +185,32 @@ def _slots_per_chunk(team: Team, work: Work) -> int:
     return team.width * value_bytes // VECTOR_BYTES if _stashes_values(team, work) else 1
 
 
+class Strips(NamedTuple):
+    """How a team's tiles lie, in the terms of kernels/fold_strips.h."""
+
+    columns: int
+    per_matrix: int  # Wherever it starts.
+    grain: int
+    stagger: int
+    sets: int  # Of parts that start at the same column.
+    margin: int
+
+    @classmethod
+    def of(cls, team: Team, work: Work, target: Target) -> Strips:
+        columns, waves = team.per_block * team.width, team.threads // target.lanes
+        grain = math.gcd(work.written_pitch, team.alignment)
+        stagger = min(max(grain, waves), team.alignment)
+        margin = stagger if grain < stagger else 0
+        count = ceil_div(work.side_by_side + team.alignment - 1 + margin, columns)
+        return cls(columns, count, grain, stagger, team.alignment // stagger, margin)
+
+
 def _strip_state_bytes(team: Team, work: Work, target: Target) -> int:
     """As FoldStrips::Shared."""
-    margin = work.margin or 0
-    posted = margin + team.per_block * team.width
-    collected = posted + 2 * margin
-    states = team.threads // target.lanes * posted + max(1, team.threads // collected) * collected
+    strips = Strips.of(team, work, target)
+    posted = strips.margin + strips.columns
+    states = (team.threads // target.lanes + max(1, team.threads // posted)) * posted
     return round_up(states * work.state_bytes + 4, CACHE_LINE_BYTES)
-
-
-def strips_of(team: Team, work: Work) -> int:
-    """Of a matrix that goes by strips."""
-    return ceil_div(work.side_by_side + (work.margin or 1) - 1, team.per_block * team.width)
 
 
 def reserved_bytes(target: Target) -> int:
@@ -221,7 +237,7 @@ def candidates(work: Work, target: Target) -> Iterator[Team]:
     if work.keeps_lines and work.width > 1:
         yield from _stashing_teams(work, target)
         yield from _relayed_teams(work, target)
-    if work.margin is not None and work.keeps_lines:
+    if work.written_pitch and work.keeps_lines:
         yield from _strip_teams(work, target)
     if work.packed_pitch is not None:
         yield from _packed_teams(work, target)
@@ -322,29 +338,28 @@ def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
 
 
 def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
-    width = VECTOR_BYTES // work.element_bytes
     if work.instructions >= _HEAVY_INSTRUCTIONS:
         return  # Registers would not suffice.
-    room = room_of_each(TILES_PER_UNIT, target)
-    # Rows that are `margin` apart are misaligned alike, and a wave must have only such rows.
-    margin = work.margin or 1
-    multiple = ceil_div(margin, _USUAL_THREADS // target.lanes)
+    width, room = VECTOR_BYTES // work.element_bytes, room_of_each(TILES_PER_UNIT, target)
+    held = 4 if target.async_copy and not _is_wide(work) else 0  # As registers allow.
+    sector, stretch = (each // work.written_bytes for each in (SECTOR_BYTES, STRETCH_BYTES))
     for per_block in (8, 16, 32):
-        team = Team(True, width, 0, _USUAL_THREADS // per_block, per_block, parts=1)
-        most = (room - _strip_state_bytes(team, work, target)) // (VECTOR_BYTES * team.threads)
-        most -= most % 4  # A round of the stash takes four slots.
-        most //= _slots_per_chunk(team, work)
-        if most <= 0 or margin > per_block * width:
-            continue
-        parts = round_up(ceil_div(work.length, team.members * most), multiple)
-        team = team._replace(parts=parts, stashed=ceil_div(work.length, team.members * parts))
-        blocks = work.lines // work.side_by_side * strips_of(team, work) * parts
-        # The strips that wait for each other should fit on the chip together, or else two.
-        if (
-            0 < (3 if work.margin else 2) * parts <= TILES_PER_UNIT * target.units
-            and blocks < _MOST_BLOCKS
-        ):
-            yield team
+        for alignment in powers(sector, min(per_block * width, stretch)):
+            members = _USUAL_THREADS // per_block
+            team = Team(True, width, held, members, per_block, parts=1, alignment=alignment)
+            most = (room - _strip_state_bytes(team, work, target)) // (VECTOR_BYTES * team.threads)
+            most -= most % 4  # A round of the stash takes four slots.
+            most //= _slots_per_chunk(team, work)
+            if most <= 0:
+                continue
+            strips = Strips.of(team, work, target)
+            parts = round_up(ceil_div(work.length, members * (held + most)), strips.sets)
+            # A chunk that the end of the array cuts is always stashed.
+            stashed = max(1, ceil_div(work.length, members * parts) - held)
+            blocks = work.lines // work.side_by_side * strips.per_matrix * parts
+            # The two strips that wait for each other should fit on the chip together.
+            if 0 < 2 * parts <= TILES_PER_UNIT * target.units and blocks < _MOST_BLOCKS:
+                yield team._replace(parts=parts, stashed=stashed)
 
 
 def _relayed_teams(work: Work, target: Target) -> Iterator[Team]:
