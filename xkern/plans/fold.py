@@ -21,8 +21,8 @@ from .slices import launch_in_slices
 from .teams import Team, Work
 
 _MERGING_THREADS, _MOST_MERGING_MEMBERS = 256, 512
-_PLAIN_ROW_SLOWNESS = 1.6
 _BOX_SLOWNESS = 1.15  # Boxes take so many times the time of their bytes, at least.
+_PLAIN_ROW_SLOWNESS = 1.6  # Teams that are expected to take less on aligned rows still beat them.
 _MOST_IN_PLACE = 1.6  # Over the copy. Boxes would take no more than that.
 _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they are copied.
 

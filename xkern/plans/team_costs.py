@@ -58,14 +58,15 @@ _RELAY_BYTES, _RELAY_WORD_BYTES = 0.5, 1.5
 # Shares of the cache. A line of the first is all reread from it, and one longer by the second not.
 _RELAY_HELD, _RELAY_LOST = 0.1, 0.4
 
-_STRIPS_START_SECONDS = 4.5e-6
-_STRIPS_BANDWIDTH_SHARE = 0.81
-# The share of the time that is added, if the blocks that wait for each other fill the chip. With no
-# margins, a strip waits as if for this many.
-_WAITING, _LONE_STRIP = 0.9, 1.5
-_PER_TILE = 1.0  # A block's own costs, in chunks of each thread.
-_EMPTY_ROWS = 0.8  # Tiles cost at least this share of what they would if they were full.
-_EMPTY_COLUMNS = 0.7  # Those of a strip that is part filled cost too, by this power.
+_STRIPS_START_SECONDS = 3e-6
+_STRIPS_BANDWIDTH_SHARE = 0.865
+_STAGGERED_BYTES = 0.86  # Added to each aligned stretch of a result, if rows start elsewhere.
+_POSTED_STATES = 1.75  # What a state in a mailbox costs, in its own bytes.
+# What a tile takes of its unit: as such, for each column, and for each of the fold's instructions.
+_TILE_SECONDS, _TILE_COLUMN_SECONDS, _TILE_INSTRUCTIONS = 2.2e-7, 3.2e-9, 2.15
+# How long it lives: to be read, for each round of looks at the mailboxes, and for each chunk of a
+# thread if one strip fills the chip.
+_TILE_LOAD_SECONDS, _LOOK_SECONDS, _WAITING_SECONDS = 1e-6, 1.2e-6, 7.8e-7
 
 _LONG_LIVED_LOADS = 8  # Rounds of loads, after which a late start of the next launch costs little.
 
@@ -79,6 +80,8 @@ _LONE_BLOCK = 0.035  # If a block has a unit to itself.
 _FEW_BLOCKS = 0.18  # Over the blocks of a unit, if they read columns by element.
 _KEPT_COLUMNS = 0.14  # If many members keep the values of columns.
 _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
+# For each past so many in 16-bit columns, since few threads then have all the work.
+_DEEP_STASH, _DEEP_CHUNK = 16, 0.013
 
 _IN_CHUNKS = 0.95  # Such teams do a little better beside boxes than the two models say.
 # Teams that keep columns do worse: with 16-bit scores under a cap, and in two launches.
@@ -95,7 +98,10 @@ def fastest(work: Work, target: Target) -> Team:
     def cost(team: Team) -> float:
         # However quick its kernels are, a call lasts as long as the host takes to launch them.
         takes_two = team.runs > 1 or team.relayed or team.parts > 0
-        return max(seconds(team, work, target), takes_two * _TWO_LAUNCHES_SECONDS)
+        total = seconds(team, work, target)
+        if team.parts and work.width == 1:  # Their rivals all go by element.
+            total /= _BY_ELEMENT
+        return max(total, takes_two * _TWO_LAUNCHES_SECONDS)
 
     return min(candidates(work, target), key=cost)
 
@@ -134,6 +140,8 @@ def seconds(team: Team, work: Work, target: Target) -> float:
     total += _LAST_WAVE * wave(min(blocks, slots)) / loads**_EVENING_OUT
     if waves > 1:
         total *= _lack_of_overlap(team, work, resident)
+    if team.across and work.element_bytes == 2:
+        total *= 1 + _DEEP_CHUNK * max(0, team.stashed - _DEEP_STASH)
     if runs > 1:
         total += _COLUMN_MERGE_SECONDS if team.across else _ROW_MERGE_SECONDS
     return float(total)
@@ -142,6 +150,8 @@ def seconds(team: Team, work: Work, target: Target) -> float:
 def seconds_beside_boxes(team: Team, work: Work, target: Target) -> float:
     """With costs that all teams by element have alike, and so do not decide between them."""
     total = seconds(team, work, target)
+    if team.parts:
+        return total
     if team.packed_lines and work.length < team.steps:
         return total * _IN_PART_OF_A_ROUND
     if not team.is_by_element:
@@ -175,15 +185,23 @@ def _relay_seconds(work: Work, target: Target) -> float:
 
 
 def _strips_seconds(team: Team, work: Work, target: Target) -> float:
-    rows = max(work.length, _EMPTY_ROWS * team.capacity)
-    moved = work.lines * rows * (work.element_bytes + work.written_bytes)
-    moved += work.lines * team.parts * work.state_bytes * _PASSED_STATES
-    strips = Strips.of(team, work, target)
-    filled = work.side_by_side / (strips.per_matrix * strips.columns)
-    waiting = _LONE_STRIP * team.parts / (TILES_PER_UNIT * target.units)
-    overhead = (1 + _WAITING * waiting**2) * (1 + _PER_TILE / (team.steps + team.stashed))
-    rate: float = _STRIPS_BANDWIDTH_SHARE * target.bandwidth * filled**_EMPTY_COLUMNS
-    return _STRIPS_START_SECONDS + moved * overhead / rate
+    strips, chunks = Strips.of(team, work, target), team.steps + team.stashed
+    is_staggered = strips.grain < team.alignment
+    # A matrix seldom needs the last strip that its launch allows for.
+    used = ceil_div(work.side_by_side + is_staggered * team.alignment // 2, strips.columns)
+    tiles = work.lines // work.side_by_side * used * team.parts
+    moved = work.lines * work.length * (work.element_bytes + work.written_bytes)
+    seams = is_staggered * _STAGGERED_BYTES / (team.alignment * work.written_bytes)
+    posted = _POSTED_STATES * tiles * strips.columns * work.state_bytes
+    memory = (moved * (1 + seams) + posted) / (_STRIPS_BANDWIDTH_SHARE * target.bandwidth)
+    instructions = _TILE_INSTRUCTIONS * team.threads * chunks * team.width * work.instructions
+    each = _TILE_SECONDS + _TILE_COLUMN_SECONDS * strips.columns + instructions / UNIT_ISSUE_RATE
+    issue = ceil_div(tiles, target.units) * each
+    slots = TILES_PER_UNIT * target.units
+    looks = ceil_div(strips.layers, strips.collectors * (4 if work.state_bytes > 8 else 8))
+    life = _TILE_LOAD_SECONDS + looks * _LOOK_SECONDS
+    life += chunks * _WAITING_SECONDS * team.parts / slots
+    return _STRIPS_START_SECONDS + math.hypot(memory, issue, life * max(1, tiles / slots))
 
 
 def crowds(team: Team, work: Work, target: Target) -> bool:
@@ -282,9 +300,8 @@ def _bytes_moved(team: Team, work: Work, runs: int) -> float:
             work.keeps_lines and team.width > 1 and elements * work.element_bytes >= _WIDE_BYTES
         )
         extra = _WIDE_STRETCH_BYTES if is_wide else _COLUMN_STRETCH_BYTES
-        if work.written_pitch * work.written_bytes % SECTOR_BYTES or (
-            team.width == 1 and work.written_bytes
-        ):
+        shares_sectors = work.written_pitch * work.written_bytes % SECTOR_BYTES
+        if shares_sectors or (team.width == 1 and work.written_bytes):
             extra += _SHARED_SECTOR_BYTES
     else:
         elements = team.members * team.width

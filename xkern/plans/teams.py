@@ -18,7 +18,7 @@ _MOST_RELAYED_RUNS = 1024  # Of a line. Each block reads the states of all.
 _MOST_BLOCKS = 2**22  # Of a launch that cannot be sliced. HIP counts its threads in 32 bits.
 _CACHED_SHARE = 1 / 3  # Of the cache. Little of a longer line is still there for a second read.
 INBOX_BYTES = 16
-STRETCH_BYTES = 256  # Memory is quickest if one block moves all of each so aligned.
+_STRETCH_BYTES = 256  # Memory is quickest if one block moves all of each so aligned.
 _MOST_STASHED = 32
 _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being read twice.
 _HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
@@ -194,22 +194,31 @@ class Strips(NamedTuple):
     stagger: int
     sets: int  # Of parts that start at the same column.
     margin: int
+    layers: int
+    collectors: int
 
     @classmethod
     def of(cls, team: Team, work: Work, target: Target) -> Strips:
-        columns, waves = team.per_block * team.width, team.threads // target.lanes
-        grain = math.gcd(work.written_pitch, team.alignment)
-        stagger = min(max(grain, waves), team.alignment)
-        margin = stagger if grain < stagger else 0
-        count = ceil_div(work.side_by_side + team.alignment - 1 + margin, columns)
-        return cls(columns, count, grain, stagger, team.alignment // stagger, margin)
+        columns, grain = team.per_block * team.width, math.gcd(work.written_pitch, team.alignment)
+        # A tile has at most a kind of rows for each wave.
+        stagger = min(max(grain, team.threads // target.lanes), team.alignment)
+        sets, margin = team.alignment // stagger, stagger if grain < stagger else 0
+        return cls(
+            columns=columns,
+            per_matrix=ceil_div(work.side_by_side + team.alignment - 1 + margin, columns),
+            grain=grain,
+            stagger=stagger,
+            sets=sets,
+            margin=margin,
+            layers=team.parts + (team.parts // sets if margin else 0),
+            collectors=max(1, team.threads // (margin + columns)),
+        )
 
 
 def _strip_state_bytes(team: Team, work: Work, target: Target) -> int:
     """As FoldStrips::Shared."""
     strips = Strips.of(team, work, target)
-    posted = strips.margin + strips.columns
-    states = (team.threads // target.lanes + max(1, team.threads // posted)) * posted
+    states = (team.threads // target.lanes + strips.collectors) * (strips.margin + strips.columns)
     return round_up(states * work.state_bytes + 4, CACHE_LINE_BYTES)
 
 
@@ -342,7 +351,7 @@ def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
         return  # Registers would not suffice.
     width, room = VECTOR_BYTES // work.element_bytes, room_of_each(TILES_PER_UNIT, target)
     held = 4 if target.async_copy and not _is_wide(work) else 0  # As registers allow.
-    sector, stretch = (each // work.written_bytes for each in (SECTOR_BYTES, STRETCH_BYTES))
+    sector, stretch = (each // work.written_bytes for each in (SECTOR_BYTES, _STRETCH_BYTES))
     for per_block in (8, 16, 32):
         for alignment in powers(sector, min(per_block * width, stretch)):
             members = _USUAL_THREADS // per_block
