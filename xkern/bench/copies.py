@@ -22,16 +22,18 @@ from ..dtypes import (
     float32,
     int8,
 )
+from ..layout import Shape
 from ..ops import blocks
 from ..ops.blocks import Block
 from ..ops.convert import convert
 from ..ops.copy import copy
-from ..ops.quantize import Quantized, dequantize, quantize, quantize_with_transpose
+from ..ops.quantize import Quantized, dequantize, quantize, quantize_with_transpose, unchecked
 from .arenas import Arena
 from .case import Case
 from .copy_peers import torch_convert, torch_dequantize, torch_quantize, torch_to_fnuz
+from .parts import in_parts, paired, within_blocks
 from .peers import peers_of
-from .views import named, random_view
+from .views import View, named, random_view
 
 Matrix = tuple[int, int]
 
@@ -89,7 +91,7 @@ def _case(
     is_right: Callable[[Arena, Sequence[Any], Any], bool],
     output_bytes: int,
     dtype: DType = bfloat16,
-    view: str = "",
+    view: View = "",
 ) -> Case:
     """Of one random array. `op` has {} for its type and shape; `peers` are PyTorch and NumPy."""
     return Case(
@@ -103,28 +105,31 @@ def _case(
     )
 
 
-def pad_case(shape: Matrix, padded: Matrix, dtype: DType = bfloat16) -> Case:
-    rows, columns = shape
-    below, right = padded[0] - rows, padded[1] - columns
+def pad_case(
+    shape: Sequence[int], padded: Sequence[int], dtype: DType = bfloat16, view: View = ""
+) -> Case:
+    margins = [(0, after - before) for before, after in zip(shape, padded, strict=True)]
+    last_first = [side for margin in reversed(margins) for side in margin]
 
     def with_torch(x: Any) -> Any:
         import torch
 
-        return torch.nn.functional.pad(x, (0, right, 0, below))
+        return torch.nn.functional.pad(x, last_first)
 
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
         result = arena.wide(result)
-        result[:rows, :columns] -= arena.wide(inputs[0])
+        result[tuple(map(slice, shape))] -= arena.wide(inputs[0])
         return not result.any()
 
     return _case(
         f"pad {{}} to {named(padded)}",
         shape,
         lambda x: copy(x, shape=padded),
-        (with_torch, lambda x: np.pad(x, [(0, below), (0, right)])),
+        (with_torch, lambda x: np.pad(x, margins)),
         is_right,
         math.prod(padded) * dtype.size,
         dtype,
+        view,
     )
 
 
@@ -137,7 +142,7 @@ def transpose_case(shape: Sequence[int], dtype: DType = bfloat16, axes: Matrix =
     )
 
 
-def packing_case(shape: Sequence[int], dtype: DType, view: str = "") -> Case:
+def packing_case(shape: Sequence[int], dtype: DType, view: View = "") -> Case:
     def with_torch(x: Any) -> Any:
         import torch
 
@@ -155,23 +160,35 @@ def packing_case(shape: Sequence[int], dtype: DType, view: str = "") -> Case:
     )
 
 
-def masked_case(shape: Matrix, dtype: DType = bfloat16, whole_rows: bool = True) -> Case:
+def where_case(shape: Sequence[int], mask: Sequence[int], dtype: DType, view: View = "") -> Case:
+    """`mask` is the shape of `where`. The elements that it masks out count as read."""
+
+    def inputs(arena: Arena) -> Sequence[Any]:
+        return random_view(arena, shape, dtype, view), arena.half_true(mask)
+
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
         x, where = map(arena.wide, inputs)
         return bool((arena.wide(result) == x * where).all())
 
-    nbytes, mask = math.prod(shape) * dtype.size, (shape[0], 1) if whole_rows else shape
+    nbytes = math.prod(shape) * dtype.size
     return _case(
-        f"copy {{}} with half the {'rows' if whole_rows else 'elements'} masked",
+        f"copy {{}} with mask {named(mask)}",
         shape,
         lambda x, where: copy(x, where=where),
         (lambda x, where: x.where(where, 0), lambda x, where: np.where(where, x, x.dtype.type(0))),
         is_right,
         nbytes,
         dtype,
-    )._replace(
-        inputs=lambda arena: (arena.random(shape, dtype), arena.half_true(mask)),
-        input_bytes=nbytes // 2 if whole_rows else nbytes + math.prod(mask),
+        view,
+    )._replace(inputs=inputs, input_bytes=nbytes + math.prod(mask))
+
+
+def masked_case(shape: Matrix, dtype: DType = bfloat16, whole_rows: bool = True) -> Case:
+    case = where_case(shape, (shape[0], 1) if whole_rows else shape, dtype)
+    masked = "rows" if whole_rows else "elements"
+    return case._replace(
+        name=named("copy", dtype, shape, f"with half the {masked} masked"),
+        input_bytes=case.output_bytes // 2 if whole_rows else case.input_bytes,
     )
 
 
@@ -214,7 +231,7 @@ def convert_case(
     dtype: DType = bfloat16,
     to: DType = _FP8,
     multiplier: float | None = None,
-    view: str = "",
+    view: View = "",
 ) -> Case:
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
         return _is_rounded(arena.wide(result), arena.wide(inputs[0]) * (multiplier or 1), to)
@@ -237,42 +254,43 @@ def convert_case(
     return case._replace(inputs=lambda arena: (convert(arena.random(shape, float32), dtype),))
 
 
+def _scales(arena: Arena, q: Quantized) -> Any:
+    """Wide, and with an axis for each of the data's."""
+    return arena.wide(q.scale).reshape(blocks.counts(q.block, q.shape))
+
+
 def _is_quantized(arena: Arena, x: Any, q: Quantized) -> bool:
-    """The last block of each row may be short."""
-    shape, dtype = tuple(x.shape), as_dtype(q.dtype, "dtype")
-    rows, columns = blocks.sizes(q.block, shape)
-    data, scale = arena.wide(q.data), arena.wide(q.scale).reshape(shape[0] // rows, 1, -1, 1)
+    dtype, axes = as_dtype(q.dtype, "dtype"), within_blocks(q.ndim)
 
-    def is_right(first: int, count: int, width: int) -> bool:
-        part = slice(first * columns, first * columns + count * width)
-        codes, values = (each[:, part].reshape(-1, rows, count, width) for each in (data, x))
-        uses_the_range = (abs(codes) == LARGEST[dtype]).any(3).any(1) | ~values.any(3).any(1)
-        exact = values / scale[:, :, first : first + count]
-        return bool(uses_the_range.all()) and _is_rounded(codes, exact, dtype)
+    def is_right(values: Any, codes: Any, scale: Any) -> bool:
+        largest_value, largest_code = (arena.math.amax(abs(each), axes) for each in (values, codes))
+        uses_the_range = (largest_code == LARGEST[dtype]) | (largest_value == 0)
+        return bool(uses_the_range.all()) and _is_rounded(codes, values / scale, dtype)
 
-    whole, short = divmod(shape[1], columns)
-    return is_right(0, whole, columns) and (not short or is_right(whole, 1, short))
+    parts = in_parts(q.block, x, arena.wide(q.data), _scales(arena, q))
+    return all(is_right(*part) for part in parts)
 
 
-def _quantizers(shape: Matrix, block: Block) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    rows, columns = blocks.sizes(block, shape)
-    in_blocks = (shape[0] // rows, rows, shape[1] // columns, columns)
+def _quantizers(shape: Shape, block: Block) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """They need blocks that divide `shape`."""
+    axes = within_blocks(len(shape))
+    in_blocks = paired(blocks.counts(block, shape), blocks.sizes(block, shape))
 
     def with_torch(x: Any) -> Any:
         wide = x.float().reshape(in_blocks)
-        scale = (wide.abs().amax((1, 3), keepdim=True) / _LARGEST).clamp(min=_LEAST_SCALE)
+        scale = (wide.abs().amax(axes, keepdim=True) / _LARGEST).clamp(min=_LEAST_SCALE)
         # Converted before it is reshaped, or the compiler leaves that to a second kernel.
         return torch_convert(wide * (1 / scale), _FP8).reshape(shape).contiguous(), scale
 
     def with_numpy(x: Any) -> Any:
         wide = x.astype(np.float32, order="C").reshape(in_blocks)
-        scale = np.maximum(abs(wide).max((1, 3), keepdims=True) / _LARGEST, _LEAST_SCALE)
+        scale = np.maximum(abs(wide).max(axes, keepdims=True) / _LARGEST, _LEAST_SCALE)
         return _numpy_fp8(wide * (1 / scale)).reshape(shape), scale
 
     return with_torch, with_numpy
 
 
-def _quantized_bytes(shape: Matrix, block: Block) -> int:
+def _quantized_bytes(shape: Shape, block: Block) -> int:
     return math.prod(shape) + math.prod(blocks.counts(block, shape)) * float32.size
 
 
@@ -287,8 +305,9 @@ def _with_eager_peer(case: Case, peer: Callable[..., Any]) -> Case:
 
 
 def quantize_case(
-    shape: Matrix, block: Block, dtype: DType = bfloat16, to: DType = _FP8, view: str = ""
+    shape: Shape, block: Block, dtype: DType = bfloat16, to: DType = _FP8, view: View = ""
 ) -> Case:
+    """The eager peer needs a matrix."""
     case = _case(
         named("quantize {}", to != _FP8 and f"to {to}", _block_name(block)),
         shape,
@@ -302,7 +321,9 @@ def quantize_case(
     return _with_eager_peer(case, lambda x: torch_quantize(x, to, block))
 
 
-def with_transpose_case(shape: Matrix, block: Block = (1, 128)) -> Case:
+def with_transpose_case(
+    shape: Matrix, block: Block = (1, 128), dtype: DType = bfloat16, view: View = ""
+) -> Case:
     def both(straight: Callable[..., Any], transposed: Callable[..., Any]) -> Callable[..., Any]:
         return lambda x: (straight(x), transposed(x.T))
 
@@ -317,25 +338,39 @@ def with_transpose_case(shape: Matrix, block: Block = (1, 128)) -> Case:
         lambda x: quantize_with_transpose(x, block=block),
         (with_torch, with_numpy),
         is_right,
-        2 * _quantized_bytes(shape, block),
+        _quantized_bytes(shape, block) + _quantized_bytes(shape[::-1], block),
+        dtype,
+        view,
     )
     eager = functools.partial(torch_quantize, dtype=_FP8, block=block)
     return _with_eager_peer(case, both(eager, lambda x: eager(x.contiguous())))
 
 
 def dequantize_case(
-    shape: Matrix, block: Block = (1, 128), dtype: DType = _FP8, to: DType = bfloat16
+    shape: Shape,
+    block: Block = (1, 128),
+    dtype: DType = _FP8,
+    to: DType = bfloat16,
+    view: View = "",
 ) -> Case:
-    """The blocks must divide `shape`."""
-    (rows, columns), (down, across) = blocks.sizes(block, shape), blocks.counts(block, shape)
+    """`view` says how the data lies. The peers need a matrix that the blocks divide."""
+    counts = blocks.counts(block, shape)
+    in_blocks, by_block = (
+        paired(counts, blocks.sizes(block, shape)),
+        paired(counts, [1] * len(shape)),
+    )
+
+    def inputs(arena: Arena) -> Sequence[Any]:
+        q = quantize(arena.random(shape, bfloat16), dtype, block=block)
+        return (unchecked(random_view(arena, shape, dtype, view), q.scale, block) if view else q,)
 
     def scaled(data: Any, scale: Any) -> Any:
-        in_blocks = data.reshape(down, rows, across, columns) * scale.reshape(down, 1, across, 1)
-        return in_blocks.reshape(shape)
+        return (data.reshape(in_blocks) * scale.reshape(by_block)).reshape(shape)
 
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
-        exact = scaled(arena.wide(inputs[0].data), arena.wide(inputs[0].scale))
-        return _is_rounded(arena.wide(result), exact, to)
+        (q,) = inputs
+        parts = in_parts(block, arena.wide(result), arena.wide(q.data), _scales(arena, q))
+        return all(_is_rounded(values, codes * scale, to) for values, codes, scale in parts)
 
     case = _case(
         named("dequantize {}", _block_name(block), to != bfloat16 and f"to {to}"),
@@ -348,10 +383,8 @@ def dequantize_case(
         is_right,
         math.prod(shape) * to.size,
         dtype,
-    )._replace(
-        inputs=lambda arena: (quantize(arena.random(shape, bfloat16), dtype, block=block),),
-        input_bytes=_quantized_bytes(shape, block),
-    )
+        view,
+    )._replace(inputs=inputs, input_bytes=_quantized_bytes(shape, block))
     return _with_eager_peer(case, lambda q: torch_dequantize(q, to))
 
 

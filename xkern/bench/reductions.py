@@ -14,8 +14,9 @@ from ..ops.reduce import reduce
 from ..ops.softmax import softmax
 from .arenas import Arena
 from .case import Case
+from .parts import in_parts
 from .peers import peers_of
-from .views import named, random_view
+from .views import View, listed, named, random_view
 
 _MATRIX = (16384, 7168)
 _ROUNDING = {float16: 2**-11, bfloat16: 2**-8, float32: 2**-24, float64: 2**-53, int32: 0}
@@ -55,7 +56,7 @@ def softmax_case(
     softcap: float | None = None,
     scale: float = 1.0,
     log: bool = False,
-    view: str = "",
+    view: View = "",
 ) -> Case:
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
         scores = scale * arena.wide(inputs[0])
@@ -133,7 +134,7 @@ def reduce_case(
     axis: int | tuple[int, ...] | None,
     dtype: DType = bfloat16,
     op: str = "sum",
-    view: str = "",
+    view: View = "",
 ) -> Case:
     axes = tuple(range(len(shape))) if axis is None else tuple(np.atleast_1d(axis).tolist())
     kept = [1 if index in axes else size for index, size in enumerate(shape)]
@@ -143,7 +144,7 @@ def reduce_case(
         return _is_folded(arena, op, arena.wide(inputs[0]), axes, folded, dtype)
 
     return Case(
-        name=named("reduce", op, dtype, shape, f"axis {','.join(map(str, axes))}", view),
+        name=named("reduce", op, dtype, shape, f"axis {listed(axes)}", view),
         inputs=lambda arena: (random_view(arena, shape, dtype, view),),
         ours=lambda x: reduce(x, op, axis=axis),
         peers=peers_of(
@@ -157,13 +158,15 @@ def reduce_case(
 
 
 def allreduce_case(
-    shape: Sequence[int], width: int, dtype: DType = bfloat16, op: str = "max"
+    shape: Sequence[int], width: int, dtype: DType = bfloat16, op: str = "max", view: View = ""
 ) -> Case:
-    """`width` must divide the last axis."""
+    """The peers need a dense array, whose last axis `width` divides."""
 
     def is_right(arena: Arena, inputs: Sequence[Any], result: Any) -> bool:
-        x, folded = (arena.wide(each).reshape(-1, width) for each in (inputs[0], result))
-        return _is_folded(arena, op, x, 1, folded, dtype) and bool((folded == folded[:, :1]).all())
+        return all(
+            _is_folded(arena, op, x, -1, folded, dtype) and (folded == folded[..., :1]).all()
+            for x, folded in in_parts((width,), arena.wide(inputs[0]), arena.wide(result))
+        )
 
     def with_torch(x: Any) -> Any:
         folded = _torch_fold(op, x.view(-1, width), 1, keepdim=True)
@@ -175,8 +178,8 @@ def allreduce_case(
 
     nbytes = math.prod(shape) * dtype.size
     return Case(
-        name=named("allreduce", op, dtype, shape, f"width {width}"),
-        inputs=lambda arena: (arena.random(shape, dtype),),
+        name=named("allreduce", op, dtype, shape, f"width {width}", view),
+        inputs=lambda arena: (random_view(arena, shape, dtype, view),),
         ours=lambda x: allreduce(x, op, width=width),
         peers=peers_of(with_torch, with_numpy),
         is_right=is_right,
