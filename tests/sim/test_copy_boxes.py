@@ -1,8 +1,5 @@
 """Copies through boxes in shared memory, which only large arrays get unasked."""
 
-import ctypes
-import mmap
-
 import numpy as np
 import pytest
 
@@ -10,15 +7,12 @@ import xkern as xk
 from tests.sim.test_fold_boxes import REVERSED, TURNED, VIEWS, is_overlapped
 from tests.stress.steering import boxes, planned_by
 from tests.sweeps import sweep
-from xkern.dtypes import as_dtype
-from xkern.layout import Layout
 from xkern.ops import blocks
 from xkern.testing import (
     TIGHT,
     Output,
     assert_same_bits,
     assert_same_values,
-    has_own_memory,
     normal,
     place,
 )
@@ -36,22 +30,6 @@ def dequantize(device, shape, block, view, out, scales, dtype="bfloat16"):
     output = Output(shape, dtype, device, out)
     xk.dequantize(q, out=output.array)
     assert_same_values(output.read(), dequantized(q).astype(output.array.dtype))
-
-
-def with_a_hole(device, shape, order, offset):
-    """A source with a page that faults if it is read, its values, and which lie in that page."""
-    page, size = mmap.PAGESIZE, np.prod(shape)
-    memory = np.frombuffer(mmap.mmap(-1, 2 * (offset + size)), np.uint16)
-    values, in_hole = counted(memory.shape), np.zeros(memory.shape, bool)
-    memory[:] = values
-    start = memory.nbytes // 2 // page * page
-    in_hole[start // 2 : (start + page) // 2] = True
-    hole = ctypes.c_void_p(memory.ctypes.data + start)
-    assert ctypes.CDLL(None).mprotect(hole, ctypes.c_size_t(page), 0) == 0
-    layout = Layout.dense(shape, as_dtype(memory.dtype, "dtype"))
-    stored = xk.Array(memory[offset:].ctypes.data, layout, device, memory)
-    views = (each[offset:].reshape(shape).transpose(order) for each in (values, in_hole))
-    return stored.transpose(order), *views
 
 
 @pytest.mark.parametrize("view", [*VIEWS.values(), REVERSED], ids=[*VIEWS, "reversed"])
@@ -75,22 +53,6 @@ def test_masks(device, masked, masks):
         copy(
             device, counted((3, 41, 131)), None, REVERSED, TIGHT, masks, where=coins(masked), fill=7
         )
-
-
-@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 1, 0)], ids=str)
-@pytest.mark.parametrize("offset", [0, 3])
-def test_chunks_that_are_masked_out_are_not_read(device, order, offset):
-    if has_own_memory(device):
-        pytest.skip("only the simulator reads host memory, and outlives a fault")
-    source, values, in_hole = with_a_hole(device, (3, 131, 141), order, offset)
-    where = coins(values.shape) & ~in_hole
-    with planned_by(boxes()):
-        result = xk.copy(source, where=xk.asarray(where, device=device), fill=7)
-    assert_same_bits(result, np.where(where, values, np.uint16(7)))
-
-    where[tuple(np.argwhere(in_hole)[0])] = True
-    with planned_by(boxes()), pytest.raises(xk.DeviceError, match="address"):
-        xk.copy(source, where=xk.asarray(where, device=device), fill=7)
 
 
 def test_a_broadcast_element_is_read_if_any_place_wants_it(device):

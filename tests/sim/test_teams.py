@@ -131,7 +131,7 @@ class TestStrips:
 
     @pytest.fixture
     def in_strips(self, device, monkeypatch, with_each_team):
-        # A strip of bytes has up to eight parts, and is planned only if each can have a unit.
+        # A strip of bytes has up to eight parts, and is planned only if two fit on the chip.
         units = max(8, device.target.units)
         monkeypatch.setattr(device, "target", device.target._replace(units=units))
         monkeypatch.setattr(fold_strips, "_PATIENCE", 1)
@@ -180,6 +180,35 @@ class TestStrips:
     def test_rows_with_gaps_keep_them(self, device, in_strips):
         x, view = normal((300, 70), "float32"), DENSE._replace(pitch="odd")
         in_strips(lambda: softmax(device, x, view, view, axis=0, log=True))
+
+    @pytest.mark.parametrize("seed", range(16))
+    def test_any_pitch_address_and_alignment(self, device, monkeypatch, seed):
+        """With chunks in registers too, which only chips with asynchronous copies get unasked."""
+        draw = random.Random(seed)
+        grain = draw.choice([1, 1, 2, 4, 8, 16, 128])
+        shape = (
+            draw.choice([1, 3]),
+            draw.randint(2, 700),
+            (draw.randint(16, 300) // grain | 1) * grain,
+        )
+        dtype = draw.choice(["bfloat16", "float32"])
+        out = TIGHT._replace(offset=16 * draw.randrange(16))
+
+        def any_strips(work, target):
+            roomy = target._replace(async_copy=True, units=132)
+            found = [team for team in teams.candidates(work, roomy) if team.parts]
+            alignment = draw.choice(sorted({team.alignment for team in found}))
+            return draw.choice([team for team in found if team.alignment == alignment])
+
+        monkeypatch.setattr(dispatch, "_calls", {})
+        monkeypatch.setattr(team_costs, "fastest", any_strips)
+        monkeypatch.setattr(box_search, "fastest", lambda *job: None)
+        monkeypatch.setattr("xkern.plans.quantize._folds_best", lambda *job: True)
+        monkeypatch.setattr(fold_strips, "_PATIENCE", 1)
+        if seed % 2:
+            softmax(device, mostly_masked(shape, 1).astype(DTYPES[dtype].numpy), TIGHT, out, axis=1)
+        else:
+            quantize(device, varied(shape).astype(DTYPES[dtype].numpy), (None, 1), TIGHT, out)
 
     def test_quantize(self, device, in_strips):
         x = varied((704, 203))
