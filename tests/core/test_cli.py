@@ -51,6 +51,16 @@ def test_bench_filters_cases_and_writes_both_reports(tmp_path, capsys):
     assert all(f"| {name}" in table for name in names)
 
 
+def test_bench_lists_and_filters_the_calls_of_shares(capsys):
+    def listed(*arguments):
+        assert main(["bench", "--shares", "--list", *arguments]) == 0
+        return capsys.readouterr().out.splitlines()
+
+    names = listed()
+    assert len(set(names)) == 400 and listed("--first", "7") == names[:7]
+    assert len(listed("Permuted")) == 140 and listed("--seed", "1") != names
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -60,6 +70,12 @@ def test_bench_filters_cases_and_writes_both_reports(tmp_path, capsys):
         (["bench", "--dtype", "float16"], "describe the products of --shape"),
         (["bench", "--shape", "4x4x4", "--scales", "row", "--dtype", "half"], "dtype is float16"),
         (["bench", "--pairs", "0"], "--pairs is 0"),
+        (["bench", "--shares", "--sweep"], "give one of them"),
+        (["bench", "--shares", "--shape", "4x4x4"], "--shares draws its own shapes"),
+        (["bench", "--shares", "--through", "torch"], "leave out --through"),
+        (["bench", "--shares", "--load", "x.json", "--chart", "x.svg"], "nothing to time"),
+        (["bench", "--shares", "--first", "0"], "--first is 0"),
+        (["bench", "--shares", "matmul"], "no case matches"),
         (["bench", "--shape", "4x4x4", "--json", "no/such/folder/x.json"], "No such file"),
         (["demo", "--device", "tpu"], "device is 'tpu'"),
     ],

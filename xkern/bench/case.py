@@ -48,5 +48,5 @@ class Result(NamedTuple):
     flops: int = 0
     bytes: int = 0
     notes: tuple[str, ...] = ()
-    op: str | None = None  # In a sweep: the group that it counts in, and how it was called.
+    op: str | None = None  # Of a drawn case: the group that it counts in, and how it was called.
     interface: str | None = None

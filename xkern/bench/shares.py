@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..dtypes import bfloat16, float32, float64
@@ -81,16 +81,18 @@ def beside_a_copy(case: Case) -> Case:
     def inputs(arena: Arena) -> Sequence[Any]:
         return (*case.inputs(arena), arena.random((floats,), float32))
 
+    # At some sizes the driver's copy is a fifth slower than a kernel that does as little.
+    with_torch: dict[str, Callable[..., Any]] = {
+        "copy": lambda *inputs: inputs[-1].clone(),
+        "negated copy": lambda *inputs: -inputs[-1],
+    }
     return case._replace(
         name=f"{case.name} {BESIDE_A_COPY}",
         inputs=inputs,
         ours=lambda *inputs: case.ours(*inputs[:-1]),
         peers={
-            # At some sizes the driver's copy is a fifth slower than a kernel that does as little.
-            "torch": {
-                "copy": lambda *inputs: inputs[-1].clone(),
-                "negated copy": lambda *inputs: -inputs[-1],
-            },
+            "torch": with_torch,
+            "eager": with_torch,
             "numpy": {"copy": lambda *inputs: inputs[-1].copy()},
         },
         is_right=lambda arena, inputs, result: case.is_right(arena, inputs[:-1], result),

@@ -7,14 +7,15 @@ import contextlib
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..bench import measure, products, report, standard_cases, startup
 from ..bench.arenas import Arena, best_arena
-from ..bench.case import Result
-from ..bench.sweep.draws import drawn_cases
+from ..bench.case import Case, Result
+from ..bench.sweep import shares
+from ..bench.sweep.draws import MOST_BYTES, drawn_cases
 from ..bench.sweep.summary import INTERFACES, summary
 from ..bench.timing import failure
 from ..dtypes import as_dtype
@@ -67,7 +68,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="time hundreds of drawn cases beside eager PyTorch, in place of the standard cases",
     )
-    parser.add_argument("--seed", type=int, help=f"draws the shapes of --sweep; default: {_SEED}")
+    parser.add_argument(
+        "--shares",
+        action="store_true",
+        help="time hundreds of drawn large calls beside a copy of as many bytes, in place of the"
+        " standard cases",
+    )
+    parser.add_argument(
+        "--seed", type=int, help=f"draws the shapes of --sweep or --shares; default: {_SEED}"
+    )
     parser.add_argument(
         "--through",
         action="append",
@@ -76,13 +85,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an interface for --sweep; may be repeated; default: all that there are here",
     )
     parser.add_argument(
-        "--first", type=int, metavar="N", help="run N cases; of a sweep, they are a fair sample"
+        "--first", type=int, metavar="N", help="run N cases; of drawn ones, they are a fair sample"
     )
     options.add_jobs(parser)
     parser.add_argument(
         "--pairs",
         type=int,
-        help=f"timings of each side; default: {_PAIRS}, or {_SWEEP_PAIRS} with --sweep",
+        help=f"timings of each side; default: {_PAIRS}, or {_SWEEP_PAIRS} with --sweep or --shares",
     )
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     parser.add_argument(
@@ -107,6 +116,8 @@ class _Run(NamedTuple):
     names: list[str]
     results: Callable[[], Iterator[Result]]
     arena: Callable[[], Arena]
+    as_text: Callable[[list[Result], Arena], str] = report.as_table
+    facts: Mapping[str, object] = {}  # What the JSON says beside the results.
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -117,13 +128,18 @@ def main(arguments: argparse.Namespace) -> int:
         raise ValueError(
             "--dtype, --layout and --scales describe the products of --shape; give one"
         )
-    if not arguments.sweep and (arguments.seed is not None or arguments.through):
-        raise ValueError("--seed and --through describe --sweep; give that too")
-    if arguments.sweep and arguments.shape:
-        raise ValueError("--sweep draws its own shapes; leave out --shape")
-    if arguments.load and (
-        not arguments.chart or arguments.json or arguments.shape or arguments.sweep
-    ):
+    if arguments.sweep and arguments.shares:
+        raise ValueError("--sweep and --shares draw different cases; give one of them")
+    drawing = "--sweep" if arguments.sweep else "--shares" if arguments.shares else None
+    if arguments.shares and arguments.through:
+        raise ValueError("--shares times graph replays, or calls on the host; leave out --through")
+    if not drawing and (arguments.seed is not None or arguments.through):
+        raise ValueError(
+            "--seed and --through describe --sweep; give that too, or --shares with --seed"
+        )
+    if drawing and arguments.shape:
+        raise ValueError(f"{drawing} draws its own shapes; leave out --shape")
+    if arguments.load and (not arguments.chart or arguments.json or arguments.shape or drawing):
         raise ValueError("--load only draws saved results; give --chart, and nothing to time")
     draw = _chart_drawer(arguments.chart) if arguments.chart else None
     if draw and arguments.load:
@@ -131,7 +147,8 @@ def main(arguments: argparse.Namespace) -> int:
         names = set(_matching(dict.fromkeys(result.name for result in saved), arguments))
         draw([result for result in saved if result.name in names], hardware)
         return 0
-    run = (_sweep if arguments.sweep else _standard)(arguments, options.device(arguments))
+    mode = _sweep if arguments.sweep else _shares if arguments.shares else _standard
+    run = mode(arguments, options.device(arguments))
     if arguments.list:
         print(*run.names, sep="\n")
         return 0
@@ -143,11 +160,10 @@ def main(arguments: argparse.Namespace) -> int:
         try:
             results.extend(run.results())
         finally:  # After Ctrl-C too.
-            facts = {"seed": _seed(arguments), "method": INTERFACES} if arguments.sweep else {}
             if results and arguments.json:
-                print(report.as_json(results, run.arena(), **facts), file=file, flush=True)
+                print(report.as_json(results, run.arena(), **run.facts), file=file, flush=True)
             if results and arguments.json != "-":
-                print(_as_text(results, run.arena()), flush=True)
+                print(run.as_text(results, run.arena()), flush=True)
     if draw:
         draw(results, run.arena().device.description)
     return 0 if all(result.right for result in results) else 1
@@ -166,15 +182,17 @@ def _chart_drawer(path: Path) -> Callable[[list[Result], str], None]:
     return functools.partial(chart.draw, path=path)
 
 
-def _as_text(results: list[Result], arena: Arena) -> str:
-    if not results[0].interface:
-        return report.as_table(results, arena)
+def _sweep_as_text(results: list[Result], arena: Arena) -> str:
     tables = [
         report.as_table(own, arena, method)
         for name, method in INTERFACES.items()
         if (own := [result for result in results if result.interface == name])
     ]
     return "\n\n".join([*tables, summary(results)])
+
+
+def _shares_as_text(results: list[Result], arena: Arena) -> str:
+    return "\n\n".join([report.as_table(results, arena), shares.summary(results)])
 
 
 def _matching(names: Iterable[str], arguments: argparse.Namespace) -> list[str]:
@@ -190,32 +208,72 @@ def _seed(arguments: argparse.Namespace) -> int:
 
 
 def _sweep(arguments: argparse.Namespace, device: Device) -> _Run:
+    def interfaces() -> Iterator[str]:
+        from ..bench.sweep.run import lacking
+
+        for name in INTERFACES:
+            if arguments.through and name.lower() not in arguments.through:
+                continue
+            if not (reason := lacking(name, device)):
+                yield name
+            elif arguments.through:
+                raise BackendUnavailable(f"--through {name} cannot be timed: {reason}")
+            else:
+                print(f"not timed through {name}: {reason}", file=sys.stderr)
+
     drawn = drawn_cases(_seed(arguments), large=device.memory != HOST)
+    run = _drawn(arguments, device, drawn, interfaces, MOST_BYTES)
+    return run._replace(as_text=_sweep_as_text, facts={**run.facts, "method": INTERFACES})
+
+
+def _shares(arguments: argparse.Namespace, device: Device) -> _Run:
+    large = device.memory != HOST
+
+    def interfaces() -> Iterator[str]:
+        from ..bench.sweep.run import lacking
+
+        name = "graph" if large else "torch"
+        if reason := lacking(name, device):
+            raise BackendUnavailable(f"--shares cannot be timed: {reason}")
+        yield name
+
+    drawn = shares.drawn_cases(_seed(arguments), large)
+    run = _drawn(arguments, device, drawn, interfaces, shares.MOST_BYTES)
+    return run._replace(
+        # A chart takes results that name an interface for speed-ups over eager PyTorch.
+        results=lambda: (result._replace(interface=None) for result in run.results()),
+        as_text=_shares_as_text,
+    )
+
+
+def _drawn(
+    arguments: argparse.Namespace,
+    device: Device,
+    drawn: Sequence[tuple[str, Case]],
+    interfaces: Callable[[], Iterable[str]],
+    most_bytes: float,
+) -> _Run:
+    """`interfaces` may import PyTorch, which --list does without."""
     names = _matching((case.name for _, case in drawn), arguments)
 
     @functools.cache
     def sweep() -> Sweep:
         if not importlib.util.find_spec("torch"):
-            raise BackendUnavailable("the sweep's peer is PyTorch; pip install 'xkern[torch]'")
-        from ..bench.sweep.run import Sweep, lacking
+            raise BackendUnavailable(
+                "--sweep and --shares need PyTorch; pip install 'xkern[torch]'"
+            )
+        from ..bench.sweep.run import Sweep
 
-        wanted = []
-        for name in INTERFACES:
-            if arguments.through and name.lower() not in arguments.through:
-                continue
-            if not (reason := lacking(name, device)):
-                wanted.append(name)
-            elif arguments.through:
-                raise BackendUnavailable(f"--through {name} cannot be timed: {reason}")
-            else:
-                print(f"not timed through {name}: {reason}", file=sys.stderr)
-        return Sweep(device, wanted, arguments.pairs or _SWEEP_PAIRS)
+        return Sweep(device, list(interfaces()), arguments.pairs or _SWEEP_PAIRS, most_bytes)
 
     def results() -> Iterator[Result]:
         cases = [(op, case) for op, case in drawn if case.name in names]
         return sweep().results(cases, options.jobs(arguments))
 
-    return _Run(names, results, lambda: sweep().clock)
+    def arena() -> Arena:
+        return sweep().graphs or sweep().clock
+
+    return _Run(names, results, arena, facts={"seed": _seed(arguments)})
 
 
 def _standard(arguments: argparse.Namespace, device: Device) -> _Run:

@@ -31,7 +31,7 @@ from .models import Model
 from .sizes import VIEWS, Draw
 
 # Larger cases are drawn again. These keep a sweep to about a minute.
-_MOST_BYTES = 320e6
+MOST_BYTES = 320e6
 _MOST_FLOPS, _MOST_CAPPED_FLOPS, _MOST_WIDE_FLOPS = 4e11, 1e11, 5e10
 _MOST_ON_THE_HOST = 2**17
 
@@ -319,22 +319,27 @@ _RARE: Mix = [
 ]
 
 
-def is_huge(case: Case) -> bool:
-    return case.bytes > _MOST_BYTES
+def is_huge(case: Case, most_bytes: float = MOST_BYTES) -> bool:
+    return case.bytes > most_bytes
 
 
 def drawn_cases(seed: int, large: bool) -> list[tuple[str, Case]]:
-    """Each case with its group. Those of the mix are shuffled, so any part is a fair sample."""
-    mixed = _drawn(MIX, str(seed), large)
+    """Each case with its group."""
     return [
-        *random.Random(seed).sample(mixed, len(mixed)),
-        *_drawn(_RARE, f"{seed} rare", large),
+        *shuffled(MIX, seed, large, MOST_BYTES),
+        *_drawn(_RARE, f"{seed} rare", large, MOST_BYTES),
         *((group, make(Draw(f"{seed} huge {group}", large))) for group, make in huge.CASES.items()),
     ]
 
 
-def _drawn(mix: Mix, seed: str, large: bool) -> list[tuple[str, Case]]:
-    most_bytes = _MOST_BYTES if large else _MOST_ON_THE_HOST
+def shuffled(mix: Mix, seed: int, large: bool, most_bytes: float) -> list[tuple[str, Case]]:
+    """The cases of `mix` with their groups, in an order that makes any part a fair sample."""
+    cases = _drawn(mix, str(seed), large, most_bytes)
+    return random.Random(seed).sample(cases, len(cases))
+
+
+def _drawn(mix: Mix, seed: str, large: bool, most_bytes: float) -> list[tuple[str, Case]]:
+    most_bytes = most_bytes if large else _MOST_ON_THE_HOST
     cases: dict[str, tuple[str, Case]] = {}
     for row, (group, count, make) in enumerate(mix):
         draw, wanted = Draw(f"{seed} {row}", large), len(cases) + count

@@ -24,11 +24,12 @@ from ..case import Case, Result
 from ..timing import Series, alternate, compared, failure
 from ..torch_arena import EagerArena, TorchArena
 from . import interfaces
-from .draws import is_huge
+from .draws import MOST_BYTES, is_huge
 from .interfaces import each_array
 
-# A series calls once on each set of inputs, and has enough sets to read or write this much.
-_SERIES_BYTES, _MOST_SETS = 400e6, 32
+# A series calls once on each set of inputs. It has enough sets to read or write this many times
+# the bytes of the largest case that is not huge.
+_SERIES_LENGTH, _MOST_SETS = 1.25, 32
 _NUMPY_SERIES_BYTES, _MOST_NUMPY_CALLS = 2e6, 8
 _FAR_BEHIND, _NOISE_SECONDS = 3, 1e-2
 _CASES_PER_REPORT = 40
@@ -48,8 +49,11 @@ def lacking(interface: str, device: Device) -> str | None:
 
 
 class Sweep:
-    def __init__(self, device: Device, wanted: Sequence[str], pairs: int) -> None:
-        self.device, self.wanted, self.pairs = device, wanted, pairs
+    def __init__(
+        self, device: Device, wanted: Sequence[str], pairs: int, most_bytes: float = MOST_BYTES
+    ) -> None:
+        """A case of more than `most_bytes` is huge."""
+        self.device, self.wanted, self.pairs, self.most_bytes = device, wanted, pairs, most_bytes
         self.clock = EagerArena(device)
         self.graphs = TorchArena(device) if "graph" in wanted else None
         self.room_for_a_huge_case = threading.Lock()
@@ -74,6 +78,8 @@ class Sweep:
                 work.append((op, case, thread, peers))
                 _progress("compiling", number, len(cases), started)
             wait([peers for *_, peers in work])
+            # What so many calls left in PyTorch's cache cannot be reclaimed during a capture.
+            torch.cuda.empty_cache()
             for number, (op, case, thread, peers) in enumerate(work, 1):
                 for result in thread.submit(self._measure, case, peers.result()).result():
                     yield result._replace(op=op)
@@ -88,7 +94,7 @@ class Sweep:
     def _first_calls(self, case: Case) -> Peers:
         """Gives the peers that take the case."""
         peers = {}
-        room = self.room_for_a_huge_case if is_huge(case) else nullcontext()
+        room = self.room_for_a_huge_case if is_huge(case, self.most_bytes) else nullcontext()
         # Timing meets an error again, and notes it.
         with room, self._on_device(), suppress(XkernError, torch.cuda.OutOfMemoryError):
             inputs = case.inputs(self.clock)
@@ -102,7 +108,8 @@ class Sweep:
 
     def _measure(self, case: Case, peers: Peers) -> list[Result]:
         # A huge case would spend seconds on its copies to and from the host.
-        wanted = [name for name in self.wanted if name != "numpy" or not is_huge(case)]
+        huge = is_huge(case, self.most_bytes)
+        wanted = [name for name in self.wanted if name != "numpy" or not huge]
         try:
             with self._on_device(), case.torch_settings(), ExitStack() as afterwards:
                 # A kernel's fault may reach PyTorch first, and must not pass for a peer's refusal.
@@ -117,7 +124,7 @@ class Sweep:
 
     def _timed(self, case: Case, peers: Peers, wanted: Sequence[str]) -> dict[str, Result]:
         count = min(
-            int(_SERIES_BYTES // case.bytes) + 1,
+            int(_SERIES_LENGTH * self.most_bytes // case.bytes) + 1,
             _MOST_SETS if self.clock.place.index is not None else 1,
         )
         sets = [case.inputs(self.clock) for _ in range(count)]

@@ -73,10 +73,14 @@ def summary(results: Sequence[Result]) -> str:
             for limit in LOSSES
         ),
     ]
-    wrong = [f"WRONG: {each.name}, {each.interface}" for each in results if not each.right]
-    untimed = [
-        f"not compared: {each.name}, {each.interface}"
+    return "\n".join([markdown(worst), "", markdown(figures), *left_out(results)])
+
+
+def left_out(results: Sequence[Result]) -> list[str]:
+    """A line for each result that is in no figure."""
+    return [
+        f"{why}: {each.name}" + (f", {each.interface}" if each.interface else "")
+        for why, right in (("WRONG", False), ("not compared", True))
         for each in results
-        if each.right and not each.speedup
+        if each.right == right and not each.speedup
     ]
-    return "\n".join([markdown(worst), "", markdown(figures), *wrong, *untimed])
