@@ -142,14 +142,6 @@ struct BoxedArray {
     if (low - misalignment(low) < begin || high + VectorBytes > end) box.place = Box::AtAnEnd;
   }
 
-  // Of boxes that lie along one axis, for loading or storing.
-  XK_DEVICE Box numbered(u32 number) const {
-    Box box = first();
-    move(box, 0, number);
-    settle_for_loading(box);
-    return box;
-  }
-
   // Starts each chunk that a row meets on its way, if is_wanted(its byte in shared memory). Nothing
   // outside the array's memory is read. finish_chunks() waits for them.
   template <int Threads, class Wanted>
@@ -169,8 +161,8 @@ struct BoxedArray {
   // Rows have `common_bytes` in common with a box that they precede. The two meet at the start of a
   // sector, since a part of one is slow to write.
   template <int Threads>
-  XK_DEVICE void store(Box box, Boxes::Overlaps overlaps = {}, int common_bytes = 0,
-                       const u8* source = nullptr) const {
+  XK_DEVICE void store(Box box, Boxes::Overlaps overlaps, int common_bytes,
+                       const u8* source) const {
     const int own = box.bytes() - (overlaps.precedes ? common_bytes : 0);
     // In place, the next box may have overwritten what they share. The ops refuse a result that
     // overlaps its source in any other way.

@@ -2,7 +2,6 @@
 // together, and folds them in shared memory, where a team of some lanes can read any element.
 #pragma once
 
-#include <kernels/box.h>
 #include <kernels/fold_spans.h>
 #include <xk/chunk.h>
 #include <xk/indexing.h>
@@ -39,9 +38,7 @@ struct FoldPacked {
     i64 result_row_stride, result_stride, lines;
     Divisor<u64> long_runs;  // In a row, to divide any line's number by.
     Divisor<u32> runs;       // The same, for the numbers in a block.
-    Select<spacing == Spacing::Gaps, BoxedArray<In>, i64> rows;  // If there are gaps.
-    i64 pitch;
-    int shared_pitch;
+    SpacedRows rows;
     int length, lacking, lines_per_block, member_shift;
     int per_member;       // Neighbouring elements, at most Steps.
     int elements_offset;  // In shared memory. It is 0 if they can take the input's place.
@@ -67,15 +64,14 @@ struct FoldPacked {
   };
 
   XK_DEVICE static void run(const Params& params) {
-    const u32 block = params.first_block + block_index();
-    const u64 first_line = u64{block} * params.lines_per_block;
+    const u64 first_line = u64{params.first_block + block_index()} * params.lines_per_block;
     const int lines = lesser<i64>(params.lines_per_block, params.lines - first_line);
     u64 first_row = first_line;
     const u32 first_run = HasRows ? params.long_runs.take(first_row) : 0;
     const i64 start = first_line * params.length - (HasShortRuns ? first_row * params.lacking : 0);
     const int count = Place(params, first_run, lines).start;
-    const int pitch = params.shared_pitch;
-    In* first_read = params.x + (HasShortRuns ? start : i64(first_line) * params.pitch);
+    const int pitch = params.rows.shared_pitch;
+    In* first_read = params.x + (HasShortRuns ? start : i64(first_line) * params.rows.pitch);
     const Span<In, Threads> x(first_read, placed_like(first_read, shared_memory()),
                               HasShortRuns ? count : (lines - 1) * pitch + params.length);
     Element* first_written = params.elements + start;
@@ -92,8 +88,7 @@ struct FoldPacked {
     wait_for_earlier_kernels();
     let_next_kernel_start();
     if constexpr (spacing == Spacing::Gaps) {
-      params.rows.template start_loading<Threads>(params.rows.numbered(block));
-      finish_chunks();
+      params.rows.template load<Threads>(x.shared, first_read, lines, params.length);
     } else {
       x.load();
     }

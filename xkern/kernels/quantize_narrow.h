@@ -5,7 +5,6 @@
 // there by element. One of them is a span of memory, and the other a piece of each of a few lines.
 #pragma once
 
-#include <kernels/box.h>
 #include <kernels/fold_spans.h>
 #include <kernels/quantize.h>
 #include <xk/reduce.h>
@@ -30,12 +29,11 @@ struct QuantizeNarrow {
   struct Params {
     u32 first_block;
     In* x;
-    Out* short_lines;
+    Out *short_lines, *long_lines;
     Scales short_scales, long_scales;
-    BoxedArray<In> x_rows;  // Unless it is Tall.
-    BoxedArray<Out> long_rows;
+    SpacedRows x_rows, long_rows;
     i64 length;
-    int short_offset;  // In shared memory.
+    int short_offset, long_offset;  // In shared memory.
   };
 
   // Of `Length` elements that are `step` apart, by a Team of neighbouring lanes. The whole wave
@@ -97,25 +95,22 @@ struct QuantizeNarrow {
   }
 
   XK_DEVICE static void run(const Params& params) {
-    const u32 tile = params.first_block + block_index();
-    const i64 first = i64{tile} * Long;
+    const i64 first = i64{params.first_block + block_index()} * Long;
     const int length = lesser<i64>(params.length - first, Long);
-    const int long_step = Tall ? Short : 1,
-              short_step = Tall ? 1 : params.x_rows.shared_pitches[0] / sizeof(In);
+    const int long_step = Tall ? Short : 1, short_step = Tall ? 1 : params.x_rows.shared_pitch;
     In* const source = params.x + first * long_step;
     Out* const short_target = params.short_lines + first * Short;
+    Out* const long_target = params.long_lines + first;
     In* const x = placed_like(source, shared_memory());
     Out* const short_lines = placed_like(short_target, shared_memory() + params.short_offset);
-    Out* const long_lines =
-        reinterpret_cast<Out*>(shared_memory() + params.long_rows.numbered(tile).shared);
+    Out* const long_lines = placed_like(long_target, shared_memory() + params.long_offset);
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
     if constexpr (Tall) {
       Span<In, Threads>(source, x, length * Short).load();
     } else {
-      params.x_rows.template start_loading<Threads>(params.x_rows.numbered(tile));
-      finish_chunks();
+      params.x_rows.template load<Threads>(x, source, Short, length);
     }
     sync_block();
     if (length < Long) {
@@ -130,7 +125,7 @@ struct QuantizeNarrow {
       const u32 line = number % Short, block = number / Short, place = block * LongBlock;
       const float scale = quantize<LongTeam, LongBlock>(
           x + place * long_step + line * short_step, long_step,
-          long_lines + line * params.long_rows.shared_pitches[0] + place, exists);
+          long_lines + line * params.long_rows.shared_pitch + place, exists);
       const auto& [scales, strides] = params.long_scales;
       if (exists && place < length && u32(thread_index()) % LongTeam == 0) {
         scales[(first / LongBlock + block) * strides[0] + line * strides[1]] = scale;
@@ -143,7 +138,7 @@ struct QuantizeNarrow {
                           exists && line < length);
     });
     sync_block();
-    params.long_rows.template store<Threads>(params.long_rows.numbered(tile));
+    params.long_rows.template store<Threads>(long_target, long_lines, Short, length);
     Span<Out, Threads>(short_target, short_lines, length * Short).store();
   }
 };

@@ -30,28 +30,14 @@ def boxes_params(boxes: Boxes) -> Field:
 
 
 def boxed_array(parts: Parts, side: Side, array: Operand, room: int) -> Field:
-    """An xk::BoxedArray whose boxes are shared out in parts."""
-    are_alone = parts.boxes.distance(side) > _SOON_BYTES
-    return moved_array(side, array, room, parts.threads, are_alone, parts.boxes.order, parts.fields)
-
-
-def moved_array(
-    side: Side,
-    array: Operand,
-    room: int,
-    threads: int,
-    are_alone: bool,
-    order: Sequence[int] = (0,),
-    fields: tuple[Sequence[int], int] = ((0,) * MAX_RANK, 0),
-) -> Field:
-    """An xk::BoxedArray. By default its boxes lie along the first axis, and have no limits."""
+    """An xk::BoxedArray."""
     cuts, strides, nested = side.cuts, side.strides, side.longest_first
     unused = [0] * (MOST_NESTING - len(nested))
     sizes = [cuts[axis].size for axis in nested] + [1] * len(unused)
     pitches = [strides[axis] for axis in nested] + unused
     shared_pitches = [side.shared_strides[axis] for axis in nested] + unused
-    period, rows, chunks, is_along = side.period(threads)
-    worths, guards = fields
+    period, rows, chunks, is_along = side.period(parts.threads)
+    worths, guards = parts.fields
     reaches = side.to_last(strides)
     below = -sum(reach for reach in reaches if reach < 0)
 
@@ -73,13 +59,13 @@ def moved_array(
         pitches=i64(*pitches),
         period=i32(period, period * (1 if is_along else shared_pitches[0])),
         shared_pitches=i32(*shared_pitches),
-        whole=wrapped(side.nbytes, *sizes, guards + sum(side.to_last(worths[: len(cuts)]))),
+        whole=wrapped(side.nbytes, *sizes, guards + sum(side.to_last(worths))),
         counts=i32(len(nested), is_along, rows, chunks),
         reciprocals=wrapped(*map(_reciprocal, (chunks, sizes[1], sizes[1] * sizes[2]))),
         room=i32(room),
-        are_alone=i32(are_alone),
+        are_alone=i32(parts.boxes.distance(side) > _SOON_BYTES),
         are_whole=i32(side.ends % VECTOR_BYTES == 0),
-        axes=_for_each_axis([along(axis) for axis in order], along(0)),
+        axes=_for_each_axis([along(axis) for axis in parts.boxes.order], along(0)),
     )
 
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from ..layout import VECTOR_BYTES
-from .arguments import Field, ceil_div, divisor, i32, i64, record
-from .box import Cut, Side
-from .box_params import moved_array
+from .arguments import ceil_div, divisor, i32, i64, record
+from .fold_spans import spaced_rows
 from .fold_walk import Fold, Lines, Walk
-from .recipe import Operand, Recipe, instantiate
+from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
 from .teams import Team, Work, packed_bytes, shared_pitch
 
@@ -27,9 +25,7 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
         lines=i64(walk.x.size),
         long_runs=divisor(runs, 64),
         runs=divisor(runs),
-        rows=_rows_with_gaps(lines.x, work, team) if spacing == "Gaps" else i64(0),
-        pitch=i64(work.packed_pitch or 0),
-        shared_pitch=i32(pitch),
+        rows=spaced_rows(lines.x, run, work.packed_pitch or 0, pitch, are_alone=True),
         length=i32(run),
         lacking=i32(-walk.short_length % run),
         lines_per_block=i32(team.packed_lines),
@@ -50,23 +46,3 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
     )
     blocks = ceil_div(walk.x.size, team.packed_lines)
     launch_in_slices(recipe, kernel, params, blocks, team.threads, x_bytes + element_bytes)
-
-
-def _rows_with_gaps(x: Operand, work: Work, team: Team) -> Field:
-    """A block's rows as a box, at the pitch that its team was chosen for."""
-    size = work.element_bytes
-    side = Side(
-        element_bytes=size,
-        cuts=[Cut.of(work.lines, 1, team.packed_lines), Cut.of(work.length, 1, work.length)],
-        strides=((work.packed_pitch or 0) * size, size),
-        span=(1,),
-        nested=(0,),
-        nbytes=work.length * size,
-        starts=size,
-        ends=size,
-        alike_bytes=VECTOR_BYTES,
-    )
-    if side.shared_strides[0] < shared_pitch(work) * size:
-        side = side._replace(padded=0)
-    assert side.shared_strides[0] == shared_pitch(work) * size
-    return moved_array(side, x, 0, team.threads, are_alone=True)

@@ -10,7 +10,7 @@ from ..plugin import Target
 from .arguments import Field, ceil_div, i32, i64, record
 from .banks import BANKS
 from .box import Cut, Side
-from .box_params import moved_array
+from .fold_spans import spaced_rows
 from .quantize_tiling import SIDE, Result
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
@@ -74,7 +74,7 @@ class NarrowMatrix(NamedTuple):
             alike_bytes = SECTOR_BYTES if array is self.x else VECTOR_BYTES
             side = Side.of(array.layout, cuts, is_read=False)
             assert side
-            # Rows that may start anywhere get pitches that spread them over the banks.
+            # The kernel takes any row for one that may start anywhere.
             sides.append(side._replace(starts=side.element_bytes, alike_bytes=alike_bytes))
         return sides
 
@@ -83,7 +83,13 @@ class NarrowMatrix(NamedTuple):
         length, short = x.layout.shape
         x_side, short_side, long_side = self.sides
         short_block, long_block = short_lines.block[1], long_lines.block[0]
-        long_room = x_side.shared_bytes + short_side.shared_bytes
+
+        def rows(array: Operand, side: Side) -> Field:
+            size, is_spaced = side.element_bytes, bool(side.nested)
+            pitch, shared = (
+                each[1] // size * is_spaced for each in (side.strides, side.shared_strides)
+            )
+            return spaced_rows(array, side.nbytes // size, pitch, shared, are_alone=False)
 
         def scales(result: Result) -> Field:
             return record(data=result.scales.address, strides=i64(*result.scales.layout.strides))
@@ -91,12 +97,13 @@ class NarrowMatrix(NamedTuple):
         params = record(
             x=x.address,
             short_lines=short_lines.data.address,
+            long_lines=long_lines.data.address,
             short_scales=scales(short_lines),
             long_scales=scales(long_lines),
-            x_rows=moved_array(x_side, x, 0, _THREADS, are_alone=False),
-            long_rows=moved_array(long_side, long_lines.data, long_room, _THREADS, are_alone=False),
+            x_rows=rows(x, x_side),
+            long_rows=rows(long_lines.data, long_side),
             length=i64(length),
-            short_offset=i32(x_side.shared_bytes),
+            offsets=i32(x_side.shared_bytes, x_side.shared_bytes + short_side.shared_bytes),
         )
         kernel = instantiate(
             "xk_quantize_narrow",
