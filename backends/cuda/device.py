@@ -157,14 +157,19 @@ class CudaDevice(Device):
         properties.location.id = self.memory.number
         pool = self._call(cu.cuMemPoolCreate, properties)
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        share = int(_POOL_KEEPS_SHARE * call(cu.cuDeviceTotalMem, self._handle))
+        share = int(_POOL_KEEPS_SHARE * self._memory_bytes)
         kept = cu.cuuint64_t(max(share, _POOL_KEEPS_BYTES))
         self._call(cu.cuMemPoolSetAttribute, pool, threshold, kept)
         return pool
 
+    @functools.cached_property
+    def _memory_bytes(self) -> int:
+        return int(call(cu.cuDeviceTotalMem, self._handle))
+
     def allocate(self, nbytes: int) -> Allocation:
         nbytes = max(nbytes, 1)
-        if self._pool is None:
+        # A pool would take all that is free, from every process, before it refused so much.
+        if self._pool is None or nbytes > self._memory_bytes:
             pointer = int(self._call(cu.cuMemAlloc, nbytes))
         else:
             pointer = int(self._call(cu.cuMemAllocFromPoolAsync, nbytes, self._pool, 0))
