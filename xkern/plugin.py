@@ -113,7 +113,8 @@ class Memory(NamedTuple):
 
 
 HOST = Memory(1, 0)
-_HOST_ALIGNMENT = 64  # JAX would copy an array with less.
+# As on a GPU, since the order of some sums depends on it. JAX would copy an array with under 64.
+_HOST_ALIGNMENT = 256
 
 
 class Compiler(Protocol):

@@ -6,7 +6,9 @@ import pytest
 import xkern as xk
 from tests.stress.steering import boxes, planned_by
 from tests.sweeps import sweep
+from xkern.plans import quantize_tiles
 from xkern.plugin import Memory
+from xkern.runtime import dispatch
 from xkern.testing import TIGHT, assert_same_bits, check_quantized, normal, place
 from xkern.testing.suite import (
     TestConvert,
@@ -324,3 +326,19 @@ def test_both_results_of_a_narrow_or_wide_matrix(device, shape, block):
     x = varied(shape)
     for result, values in zip(xk.quantize_with_transpose(x, block=block), (x, x.T), strict=True):
         check_quantized(result, values)
+
+
+@pytest.mark.parametrize("shape", [(136, 2304), (2, 131, 1101), (23, 4700)], ids=str)
+def test_tiles_that_go_down_a_wide_matrix(device, without_boxes, monkeypatch, shape):
+    orders, goes_down = [], quantize_tiles._Launch.goes_down.fget
+    spy = property(lambda launch: orders.append(goes_down(launch)) or orders[-1])
+    monkeypatch.setattr(quantize_tiles._Launch, "goes_down", spy)
+    monkeypatch.setattr(dispatch, "_calls", {})
+    x = varied(shape)
+    quantize(device, x, (128, 128), TIGHT, TIGHT._replace(order=(-3, -1, -2)))
+    matrix = x.reshape(-1, *shape[-2:])[0]
+    results = xk.quantize_with_transpose(place(matrix, device, TIGHT))
+    for result, values in zip(results, (matrix, matrix.T), strict=True):
+        check_quantized(result, values)
+    assert orders
+    assert all(orders)

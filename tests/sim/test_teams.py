@@ -131,7 +131,7 @@ class TestStrips:
 
     @pytest.fixture
     def in_strips(self, device, monkeypatch, with_each_team):
-        # A strip of bytes has up to eight parts, and is planned only if two fit on the chip.
+        # Strips are planned only if two fit on the chip, and one of bytes may need eight parts.
         units = max(8, device.target.units)
         monkeypatch.setattr(device, "target", device.target._replace(units=units))
         monkeypatch.setattr(fold_strips, "_PATIENCE", 1)

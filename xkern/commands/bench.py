@@ -134,9 +134,8 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.shares and arguments.through:
         raise ValueError("--shares times graph replays, or calls on the host; leave out --through")
     if not drawing and (arguments.seed is not None or arguments.through):
-        raise ValueError(
-            "--seed and --through describe --sweep; give that too, or --shares with --seed"
-        )
+        others = "" if arguments.through else ", or --shares"
+        raise ValueError(f"--seed and --through describe --sweep; give that too{others}")
     if drawing and arguments.shape:
         raise ValueError(f"{drawing} draws its own shapes; leave out --shape")
     if arguments.load and (not arguments.chart or arguments.json or arguments.shape or drawing):

@@ -53,7 +53,7 @@ struct Span {
 };
 
 // Rows that lie apart. Their pitches in the two memories differ by whole chunks. BoxedArray can
-// move them too, but takes longer to start: narrow tiles were up to 12% slower with it.
+// move them too, but makes narrow tiles up to 12% slower.
 struct SpacedRows {
   i64 pitch;
   const u8 *begin, *end;  // The memory from the array's lowest element to its highest.

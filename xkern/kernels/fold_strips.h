@@ -295,7 +295,8 @@ struct FoldStrips {
 
   // A chip need not start the blocks that this one waits for until it has ended. When its patience
   // runs out, it therefore posts their states itself, bit for bit, and then reads its tile again.
-  // A block that has overwritten its tile meanwhile has posted first.
+  // It may find a tile overwritten in place, but only by a block that saw all its mailboxes full,
+  // and what is posted first stays.
   XK_DEVICE static void run(const Params& params) {
     const Fold fold(params.fold);
     wait_for_earlier_kernels();

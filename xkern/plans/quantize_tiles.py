@@ -20,9 +20,10 @@ _UNIT_THREADS = 768  # What 80 registers each allow.
 _FEWER_UNIT_THREADS = 512
 # Bytes a second that one block keeps up with. Faster units need two, though registers get tight.
 _LONE_BLOCK_BANDWIDTH = 16e9
-# Tiles go down a matrix that is so many times as wide as it is high: if only those above each other
-# share sectors, if those side by side do too, and if those above each other share none.
-_WIDER, _FAR_WIDER, _WIDEST = 1.5, 4, 8
+# Tiles go down a matrix that is more than so many times as wide as it is high.
+_WIDER = 1.5  # If tiles above each other share sectors.
+_FAR_WIDER = 4  # If those side by side do too, and are in no cluster.
+_WIDEST = 8  # If tiles above each other share none.
 _CLUSTER = (4, 2)  # Tiles down and across. More wait for each other longer than they save.
 _CLUSTER_FILL = 0.88
 _SQUARE_FILL = 0.75  # From here on, clusters of squares beat tall tiles.

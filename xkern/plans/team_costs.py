@@ -198,7 +198,7 @@ def _strips_seconds(team: Team, work: Work, target: Target) -> float:
     each = _TILE_SECONDS + _TILE_COLUMN_SECONDS * strips.columns + instructions / UNIT_ISSUE_RATE
     issue = ceil_div(tiles, target.units) * each
     slots = TILES_PER_UNIT * target.units
-    looks = ceil_div(strips.layers, strips.collectors * (4 if work.state_bytes > 8 else 8))
+    looks = ceil_div(strips.layers, strips.collectors * strips.at_once)
     life = _TILE_LOAD_SECONDS + looks * _LOOK_SECONDS
     life += chunks * _WAITING_SECONDS * team.parts / slots
     return _STRIPS_START_SECONDS + math.hypot(memory, issue, life * max(1, tiles / slots))

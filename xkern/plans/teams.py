@@ -196,6 +196,7 @@ class Strips(NamedTuple):
     margin: int
     layers: int
     collectors: int
+    at_once: int
 
     @classmethod
     def of(cls, team: Team, work: Work, target: Target) -> Strips:
@@ -212,6 +213,7 @@ class Strips(NamedTuple):
             margin=margin,
             layers=team.parts + (team.parts // sets if margin else 0),
             collectors=max(1, team.threads // (margin + columns)),
+            at_once=4 if work.state_bytes > 8 else 8,
         )
 
 

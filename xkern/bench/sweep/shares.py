@@ -20,7 +20,7 @@ from .draws import Mix, shuffled
 from .sizes import Draw
 from .summary import left_out, speedups
 
-# Only padding can pass this, and is then drawn again. Sixteen such cases fit in 40 GB at once.
+# Only padding can exceed this, and is then drawn again. Sixteen such cases fit in 40 GB at once.
 MOST_BYTES = 1.5e9
 GOAL = 0.85
 LAYOUTS = ("row-major", "permuted")
