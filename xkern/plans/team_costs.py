@@ -83,6 +83,7 @@ _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 # For each past so many in 16-bit columns, since few threads then have all the work.
 _DEEP_STASH, _DEEP_CHUNK = 16, 0.013
 
+_BESIDE_STRIPS = 0.97  # Clusters do a little better there than the two models say.
 _IN_CHUNKS = 0.95  # Such teams do a little better beside boxes than the two models say.
 # Teams that keep columns do worse: with 16-bit scores under a cap, and in two launches.
 _CAPPED_COLUMNS, _COLUMNS_IN_RUNS = 1.15, 1.08
@@ -99,8 +100,8 @@ def fastest(work: Work, target: Target) -> Team:
         # However quick its kernels are, a call lasts as long as the host takes to launch them.
         takes_two = team.runs > 1 or team.relayed or team.parts > 0
         total = seconds(team, work, target)
-        if team.parts and work.width == 1:  # Their rivals all go by element.
-            total /= _BY_ELEMENT
+        if team.parts:  # Their rivals either all go by element, or none does.
+            total /= _BY_ELEMENT if work.width == 1 else _BESIDE_STRIPS
         return max(total, takes_two * _TWO_LAUNCHES_SECONDS)
 
     return min(candidates(work, target), key=cost)
