@@ -72,6 +72,7 @@ class CudaDevice(Device):
         # Among several, a refused launch might end the capture of a graph on the current one.
         self.notices_if_not_current = is_alone
         self._handle = call(cu.cuDeviceGet, ordinal)
+        self._freed_bytes = 0  # Since a download last let the pool shrink.
         name = call(cu.cuDeviceGetName, 256, self._handle).split(b"\0")[0].decode()
         super().__init__(f"cuda:{ordinal}", name, self._target(), Memory(DLPACK_CUDA, ordinal))
         self._assertions = Assertions(self.name, _pin, lambda: self._call(cu.cuCtxSynchronize))
@@ -173,13 +174,14 @@ class CudaDevice(Device):
             pointer = int(self._call(cu.cuMemAlloc, nbytes))
         else:
             pointer = int(self._call(cu.cuMemAllocFromPoolAsync, nbytes, self._pool, 0))
-        return Allocation(pointer, Owner(self._free, pointer))
+        return Allocation(pointer, Owner(functools.partial(self._free, nbytes), pointer))
 
-    def _free(self, pointer: int) -> None:
+    def _free(self, nbytes: int, pointer: int) -> None:
         if self._pool is None:
             self._call(cu.cuMemFree, pointer)
         else:
             self._call(cu.cuMemFreeAsync, pointer, 0)
+            self._freed_bytes += nbytes
 
     @functools.cached_property
     def _staging(self) -> Staging:
@@ -208,6 +210,10 @@ class CudaDevice(Device):
     def download(self, host_pointer: int, pointer: int, nbytes: int) -> None:
         if nbytes:
             self._staging.download(host_pointer, pointer, nbytes)
+            if self._freed_bytes > _POOL_KEEPS_BYTES:
+                # A copy waits too, but only this kind of wait makes the pool hand memory back.
+                self._freed_bytes = 0
+                self._call(cu.cuStreamSynchronize, 0)
         self._assertions.check()
 
     def synchronize(self) -> None:

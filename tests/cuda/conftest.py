@@ -23,6 +23,14 @@ def gpu():
         yield find_device("cuda:0")
 
 
+@pytest.fixture(autouse=True)
+def _hand_memory_back(request):
+    """A pool shrinks only at a wait, and each architecture's device of each worker has one."""
+    yield
+    if "gpu" in request.fixturenames:
+        pytest.importorskip("cuda.bindings.driver").cuCtxSynchronize()
+
+
 @pytest.fixture
 def hopper(gpu):
     if gpu.arch != "sm_90a":

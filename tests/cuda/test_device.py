@@ -4,8 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from xkern.backends.cuda import CudaBackend
 
 import xkern as xk
+from xkern.dtypes import DTYPES
 from xkern.plugin import Arguments, Geometry
 from xkern.testing import assert_rounded, assert_same_bits, check_matmul, integers
 
@@ -89,6 +91,21 @@ def test_running_out_of_memory_for_scratch_leaves_out_as_it_was(gpu):
         xk.matmul(a, a.T, out=out, split_k=1024)  # 256 GiB of partial sums.
     assert xk.reduce(out, "max", axis=None).item() == 1
     multiply()
+
+
+def test_a_download_hands_freed_memory_back_to_the_driver():
+    device = CudaBackend().detect()[0]  # With a pool that no other test has used.
+
+    def pool_bytes(name):
+        attribute = getattr(cu.CUmemPool_attribute, f"CU_MEMPOOL_ATTR_{name}")
+        return int(cu.cuMemPoolGetAttribute(device._pool, attribute)[1])
+
+    small = xk.asarray(np.ones(3, np.float16), device=device)
+    kept = pool_bytes("RELEASE_THRESHOLD")
+    xk.Array.empty((kept + 2**30,), DTYPES["uint8"], device)
+    assert pool_bytes("RESERVED_MEM_CURRENT") >= kept + 2**30
+    small.numpy()
+    assert pool_bytes("RESERVED_MEM_CURRENT") < kept + 2**28
 
 
 def test_a_binary_that_the_driver_rejects_is_an_exception(gpu):
