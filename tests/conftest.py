@@ -64,6 +64,12 @@ class StrictSkips:
 
 
 @pytest.fixture
+def without_boxes(monkeypatch):
+    """For tests of the other kernels. On a simulator's few units, boxes suit small arrays too."""
+    monkeypatch.setattr("xkern.plans.box_search.fastest", lambda *job: None)
+
+
+@pytest.fixture
 def python(tmp_path):
     """Runs a script in a new process with more environment variables, and gives what it prints."""
 

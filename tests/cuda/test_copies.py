@@ -13,7 +13,6 @@ from tests.sim.test_copies import (
     test_short_lines_of_each_number_of_words,
     test_square_blocks_of_a_few_rows_get_tiles_as_low,
     test_tiles_that_go_down_a_wide_matrix,
-    without_boxes,
 )
 from xkern.testing.suite import device_fixture
 

@@ -16,11 +16,10 @@ device = device_fixture("cuda:0")
 
 
 @pytest.fixture
-def in_clusters(device, monkeypatch):
+def in_clusters(device, without_boxes):
     """Only arrays of megabytes get them otherwise."""
     if device.target.cluster == 1:
         pytest.skip("this GPU has no clusters")
-    monkeypatch.setattr("xkern.plans.box_search.fastest", lambda *job: None)
 
     def plan(*problem):
         made = with_facts(cache_bytes=0)(*problem)

@@ -34,12 +34,6 @@ __all__ = [
 device = device_fixture(*sweep(["sim:gfx942", "sim:gfx1201"], always=["sim:gfx942"]))
 
 
-@pytest.fixture
-def without_boxes(monkeypatch):
-    """The simulator has so few units that they would suit small arrays too."""
-    monkeypatch.setattr("xkern.plans.box_search.fastest", lambda *job: None)
-
-
 def test_64_bit_indices(device, monkeypatch):
     """Only arrays of 2^31 runs get them."""
     for module in ("copy_lines", "copy_tiles"):

@@ -9,7 +9,7 @@ import pytest
 import xkern as xk
 from tests.sweeps import sweep
 from xkern.dtypes import DTYPES, bfloat16
-from xkern.plans import box_search, fold_axes, fold_bands, fold_strips, team_costs, teams
+from xkern.plans import fold_axes, fold_bands, fold_strips, team_costs, teams
 from xkern.runtime import dispatch
 from xkern.testing import TIGHT, check_softmax, has_own_memory, integers, normal, place
 from xkern.testing.suite import device_fixture
@@ -38,10 +38,9 @@ def a_few_of_each_kind(candidates, count):
 
 
 @pytest.fixture
-def with_each_team(device, monkeypatch):
+def with_each_team(device, without_boxes, monkeypatch):
     """Runs a call once for each of some teams that could take its first launch."""
     fastest = team_costs.fastest
-    monkeypatch.setattr(box_search, "fastest", lambda *job: None)
 
     def run_with(call, choose):
         choices = iter([choose])
@@ -182,7 +181,7 @@ class TestStrips:
         in_strips(lambda: softmax(device, x, view, view, axis=0, log=True))
 
     @pytest.mark.parametrize("seed", range(16))
-    def test_any_pitch_address_and_alignment(self, device, monkeypatch, seed):
+    def test_any_pitch_address_and_alignment(self, device, without_boxes, monkeypatch, seed):
         """With chunks in registers too, which only chips with asynchronous copies get unasked."""
         draw = random.Random(seed)
         grain = draw.choice([1, 1, 2, 4, 8, 16, 128])
@@ -202,7 +201,6 @@ class TestStrips:
 
         monkeypatch.setattr(dispatch, "_calls", {})
         monkeypatch.setattr(team_costs, "fastest", any_strips)
-        monkeypatch.setattr(box_search, "fastest", lambda *job: None)
         monkeypatch.setattr("xkern.plans.quantize._folds_best", lambda *job: True)
         monkeypatch.setattr(fold_strips, "_PATIENCE", 1)
         if seed % 2:
@@ -335,10 +333,11 @@ class TestBands:
 
     @pytest.mark.parametrize("offset", [0, 3])
     @pytest.mark.parametrize("shape", [(4096, 3), (5001, 3), (4099, 30), (4103, 33)], ids=str)
-    def test_columns_that_are_quantized_in_two_reads(self, device, monkeypatch, shape, offset):
+    def test_columns_that_are_quantized_in_two_reads(
+        self, device, without_boxes, monkeypatch, shape, offset
+    ):
         monkeypatch.setattr("xkern.plans.quantize._folds_best", lambda *arguments: False)
         monkeypatch.setattr("xkern.plans.copy._FEW_ELEMENTS", 0)
-        monkeypatch.setattr(box_search, "fastest", lambda *job: None)
         x = varied(shape)
         summary = xk.explain(xk.quantize, place(x, device, TIGHT), block=(None, 1)).plan.summary
         assert "bands of rows" in summary and "as one line" in summary

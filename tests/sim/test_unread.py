@@ -2,18 +2,15 @@
 
 import ctypes
 import mmap
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import xkern as xk
-from tests.stress.steering import boxes, planned_by
+from tests.stress.steering import boxes, no_boxes, planned_by
 from tests.sweeps import sweep
 from xkern.dtypes import as_dtype
 from xkern.layout import Layout
-from xkern.plans import box_search
-from xkern.runtime.choice import choose_plan
 from xkern.testing import assert_same_bits
 from xkern.testing.suite import device_fixture
 from xkern.testing.suite.test_copy import coins, counted
@@ -39,12 +36,7 @@ def with_a_hole(device, shape, order, offset):
     return stored.transpose(order), *views
 
 
-def without_boxes(*problem):
-    with mock.patch.object(box_search, "fastest", return_value=None):
-        return choose_plan(*problem)
-
-
-@pytest.mark.parametrize("planner", [boxes(), without_boxes], ids=["boxes", "others"])
+@pytest.mark.parametrize("planner", [boxes(), no_boxes], ids=["boxes", "others"])
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 1, 0)], ids=str)
 @pytest.mark.parametrize(("width", "offset"), [(141, 0), (141, 3), (192, 0)])
 @pytest.mark.parametrize("shared_axis", [None, 0, 2])

@@ -98,6 +98,11 @@ def hopper_tile(**wanted):
     return lambda op, problem, target: plan_with(problem, target, **wanted)
 
 
+def no_boxes(op, problem, target):
+    with mock.patch.object(box_search, "fastest", return_value=None):
+        return choose_plan(op, problem, target)
+
+
 def team(is_wanted):
     """The first fold of the plan gets the quickest of the teams that are wanted."""
     fastest = team_costs.fastest
@@ -108,11 +113,8 @@ def team(is_wanted):
 
     def plan(op, problem, target):
         choices = iter([wanted])
-        with (
-            mock.patch.object(team_costs, "fastest", lambda *work: next(choices, fastest)(*work)),
-            mock.patch.object(box_search, "fastest", return_value=None),
-        ):
-            return choose_plan(op, problem, target)
+        with mock.patch.object(team_costs, "fastest", lambda *work: next(choices, fastest)(*work)):
+            return no_boxes(op, problem, target)
 
     return plan
 
