@@ -43,8 +43,9 @@ def _shape(draw: Draw) -> Shape:
     """The axes share the elements at random, so that any of them may be tiny or vast."""
     scale = 1 if draw.large else _SMALLER_ON_THE_HOST
     least, most = _LEAST_ELEMENTS // scale, _MOST_ELEMENTS // scale
-    weights = [draw.random.random() for _ in range(draw.pick(_RANKS))]
+    rank = draw.pick(_RANKS)
     while True:
+        weights = [draw.random.random() for _ in range(rank)]
         elements = draw.random.uniform(least, most)
         sizes = [max(2, round(elements ** (weight / sum(weights)))) for weight in weights]
         shape = tuple(
@@ -53,7 +54,6 @@ def _shape(draw: Draw) -> Shape:
         )
         if least <= math.prod(shape) <= most:
             return shape
-        weights = [draw.random.random() for _ in weights]
 
 
 def _permutation(draw: Draw, rank: int) -> Permuted:
