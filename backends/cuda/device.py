@@ -169,7 +169,7 @@ class CudaDevice(Device):
 
     def allocate(self, nbytes: int) -> Allocation:
         nbytes = max(nbytes, 1)
-        # A pool would take all that is free, from every process, before it refused so much.
+        # More than the device has is bound to fail, and should not make the pool grow first.
         if self._pool is None or nbytes > self._memory_bytes:
             pointer = int(self._call(cu.cuMemAlloc, nbytes))
         else:
