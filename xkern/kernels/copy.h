@@ -2,6 +2,7 @@
 #pragma once
 
 #include <kernels/copy_source.h>
+#include <kernels/interleaving.h>
 #include <xk/staging_tile.h>
 
 namespace xk {
@@ -21,11 +22,13 @@ struct Copy {
     Axes<Index> axes;  // Axis 0 is counted in runs.
     Index runs, columns;
     int keeps;  // Whether the result stays as it is where the source gives nothing.
+    Interleaving order;
   };
 
   XK_DEVICE static void run(const Params& params) {
     const i64 stride = Aligned ? 1 : params.out.strides[0];
-    const Index block = params.first_block + block_index();
+    const u32 number = params.first_block + block_index();
+    const Index block = extra == Extra::None ? number : params.order.place_of(number);
     Source sources[Steps];
     Out* targets[Steps];
     u32 inside[Steps];

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <kernels/copy_source.h>
+#include <kernels/interleaving.h>
 
 namespace xk {
 
@@ -33,6 +34,7 @@ struct CopyBands {
     u64 fill;
     float multiplier;
     int saturate;
+    Interleaving order;
   };
 
   // Of the Width columns from `column` on, which go round to the next row.
@@ -50,7 +52,8 @@ struct CopyBands {
   }
 
   XK_DEVICE static void run(const Params& params) {
-    Index matrix = Index{params.first_block + block_index()} * Threads + thread_index();
+    const Index block = params.order.place_of(params.first_block + block_index());
+    Index matrix = block * Threads + thread_index();
     const Index run = params.runs.take(matrix), round = params.rounds.take(matrix);
     const Index band = params.bands.take(matrix), period = params.runs.value * Width;
     const Index origin = matrix * params.matrix_size;

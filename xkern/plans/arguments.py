@@ -26,6 +26,11 @@ def ceil_div(value: int, divisor: int) -> int:
     return -(-value // divisor)
 
 
+def log2(count: int) -> int:
+    """Rounded down."""
+    return count.bit_length() - 1
+
+
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 

@@ -9,7 +9,7 @@ from ..dtypes import float32
 from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import AttentionProblem
-from .arguments import Address, Constant, Field, ceil_div, divisor, i32, i64, record, round_up
+from .arguments import Address, Constant, Field, ceil_div, divisor, i32, i64, log2, record, round_up
 from .attention_operands import Operands, has_rows_of_chunks
 from .attention_schedule import Schedule, section_heads
 from .recipe import MAX_BLOCKS, Recipe, instantiate
@@ -52,7 +52,7 @@ def scheduled(
         pages=record(
             table=_integers(problem, "page_table", rank=2),
             count=i32(min(problem.k.shape[0], MAX_BLOCKS)),
-            shift=i32(problem.k.shape[1].bit_length() - 1),
+            shift=i32(log2(problem.k.shape[1])),
         ),
         results=_results(recipe, problem, schedule),
         **{name: array(*operand) for name, operand in operands._asdict().items()},

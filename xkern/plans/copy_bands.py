@@ -10,6 +10,7 @@ from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES
 from .arguments import Constant, Record, axes, ceil_div, divisor, i32, record
 from .copy_effects import SCALES, WHERE, block_along, block_divisors, strided_along
 from .copy_lines import flat_pieces
+from .copy_order import Interleaving
 from .copy_work import Copy, indices
 from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
@@ -58,7 +59,11 @@ class CopyBands(NamedTuple):
         rounds = ceil_div(periods, _STEPS)
         counts = [self.period // copy.width, rounds, ceil_div(rows.extent, self.rows)]
         threads = math.prod(counts) * (size // matrix_size)
-        bits = index_bits(threads, size + band_size + (rounds + 2 * _STEPS) * self.period)
+        line = columns.extent / (copy.width * _THREADS)
+        order = Interleaving.of(copy, self.walk, ceil_div(threads, _THREADS), line)
+        bits = index_bits(
+            order.total * _THREADS, size + band_size + (rounds + 2 * _STEPS) * self.period
+        )
         params = record(
             source=copy.source.address,
             out=copy.out.address,
@@ -75,6 +80,7 @@ class CopyBands(NamedTuple):
             keeps=i32(copy.keeps),
             fill=Constant("Q", fill or 0),
             conversion=copy.conversion,
+            order=order.field,
         )
         kernel = instantiate(
             "xk_copy_bands",
@@ -87,5 +93,5 @@ class CopyBands(NamedTuple):
             f"xk::u{bits}",
             "float" if scales else "xk::u8",
         )
-        launch_in_slices(recipe, kernel, params, ceil_div(threads, _THREADS), _THREADS)
-        return f"bands of {self.rows} rows as one line, in runs of {copy.width}"
+        launch_in_slices(recipe, kernel, params, order.total, _THREADS)
+        return f"bands of {self.rows} rows as one line, in runs of {copy.width}{order.summary}"

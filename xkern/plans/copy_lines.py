@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .arguments import Field, Record, axes, ceil_div, divisor, i32, record
 from .copy_effects import OUT, strided_along
+from .copy_order import Interleaving
 from .copy_work import Copy, contiguous, indices
 from .recipe import Recipe
 from .slices import launch_in_slices
@@ -36,12 +37,14 @@ class CopyLines(NamedTuple):
         shifted = fit(walked(copy.out.layout, walk, OUT), copy.width) == Fit.MISALIGNED
         per_line = ceil_div(columns + shifted * (copy.width - 1), copy.width)
         counts = [per_line, *(axis.extent for axis in walk[1:])]
-        runs = math.prod(counts)
-        bits, blocks = index_bits(runs, columns), ceil_div(runs, threads * steps)
-        params = _params(copy, walk, counts, copy.effects.params(walk, copy.width, bits), bits)
+        runs = threads * steps
+        order = Interleaving.of(copy, walk, ceil_div(math.prod(counts), runs), per_line / runs)
+        bits = index_bits(order.total * runs, columns)
+        added = copy.effects.params(walk, copy.width, bits)
+        params = _params(copy, walk, counts, added, bits, order)
         kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, aligned, extra)
-        launch_in_slices(recipe, kernel, params, blocks, threads)
-        return f"{'aligned' if aligned else 'ragged'} lines in runs of {copy.width}"
+        launch_in_slices(recipe, kernel, params, order.total, threads)
+        return f"{'aligned' if aligned else 'ragged'} lines in runs of {copy.width}{order.summary}"
 
 
 def flat_pieces(copy: Copy, walk: Sequence[Axis]) -> int:
@@ -65,27 +68,33 @@ class OneLine(NamedTuple):
 
     def launch(self, recipe: Recipe) -> str:
         copy, walk, pieces = self
-        size = copy.out.layout.size
-        line, runs, bits = contiguous(size), ceil_div(size, copy.width), index_bits(size)
-        added = record(
-            effect=copy.effects.params(walk, copy.width, bits),
-            extents=Record([divisor(axis.extent, bits) for axis in walk[:-1]]),
-        )
         extra = copy.effects.extra(walk[0], copy.width, aligned=False)
         if self.is_by_element:
             extra, (threads, steps) = "Scales", _BY_ELEMENT_BLOCK
         else:
             threads, steps = _FLAT_BLOCKS[extra]
             steps = max(1, 2 * steps // pieces)
+        size, elements = copy.out.layout.size, threads * steps * copy.width
+        order = Interleaving.of(copy, walk, ceil_div(size, elements), walk[0].extent / elements)
+        bits = index_bits(order.total * elements)
+        added = record(
+            effect=copy.effects.params(walk, copy.width, bits),
+            extents=Record([divisor(axis.extent, bits) for axis in walk[:-1]]),
+        )
         flat = f"xk::FlatOf<{pieces}, {len(walk) - 1}>"
         kernel = copy.kernel("xk_copy", "xk::Copy", (threads, steps), bits, True, extra, flat)
-        params = _params(copy, [line], [runs], added, bits)
-        launch_in_slices(recipe, kernel, params, ceil_div(runs, threads * steps), threads)
-        return f"one line in runs of {copy.width}, each of up to {pieces} pieces"
+        params = _params(copy, [contiguous(size)], [ceil_div(size, copy.width)], added, bits, order)
+        launch_in_slices(recipe, kernel, params, order.total, threads)
+        return f"one line in runs of {copy.width}, each of up to {pieces} pieces{order.summary}"
 
 
 def _params(
-    copy: Copy, walk: Sequence[Axis], counts: Sequence[int], added: Field, bits: int
+    copy: Copy,
+    walk: Sequence[Axis],
+    counts: Sequence[int],
+    added: Field,
+    bits: int,
+    order: Interleaving,
 ) -> Field:
     """`counts` are the walk's extents, but the first in runs."""
     return record(
@@ -94,4 +103,5 @@ def _params(
         axes=axes(counts[::-1], bits),
         counts=indices(bits, math.prod(counts), walk[0].extent),
         keeps=i32(copy.keeps),
+        order=order.field,
     )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .arguments import Field, ceil_div, divisor, i32, i64, record, strided
+from .arguments import Field, ceil_div, divisor, i32, i64, log2, record, strided
 from .copy_work import Copy, with_first
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices, tile_axes
@@ -68,7 +68,7 @@ class NarrowTiles(NamedTuple):
             out=array(copy.out, -1),
             tiles=tile_axes(counts),
             length=i64(long.extent),
-            member_shift=i32(members.bit_length() - 1),
+            member_shift=i32(log2(members)),
             shared_pitch=i32(pitch),
         )
         kernel = instantiate(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .arguments import ceil_div, divisor, i32, i64, record
+from .arguments import ceil_div, divisor, i32, i64, log2, record
 from .fold_spans import spaced_rows
 from .fold_walk import Fold, Lines, Walk
 from .recipe import Recipe, instantiate
@@ -29,7 +29,7 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
         length=i32(run),
         lacking=i32(-walk.short_length % run),
         lines_per_block=i32(team.packed_lines),
-        member_shift=i32(team.members.bit_length() - 1),
+        member_shift=i32(log2(team.members)),
         per_member=i32(ceil_div(run, team.members)),
         elements_offset=i32(x_bytes if element_bytes else 0),
         fold=fold.params,

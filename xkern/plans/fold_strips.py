@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..plugin import Target
-from .arguments import Record, divisor, i32, i64, record
+from .arguments import Record, divisor, i32, i64, log2, record
 from .fold_walk import Fold, Lines, Walk
 from .mailboxes import empty_mailboxes
 from .recipe import Recipe, instantiate
@@ -32,9 +32,9 @@ def launch_strips(
         members=divisor(team.stride),
         alike=divisor(team.parts // strips.sets),
         starts=i32(team.alignment, strips.stagger),
-        grain_bits=i32(_log2(strips.grain)),
+        grain_bits=i32(log2(strips.grain)),
         next_grain=i32(pow(work.written_pitch // strips.grain, -1, period)),
-        kind_bits=i32(_log2(strips.stagger // strips.grain)),
+        kind_bits=i32(log2(strips.stagger // strips.grain)),
         counts=i32(strips.layers, blocks),
         sizes=i32(work.length, work.side_by_side),
         stash_chunks=i32(stash_chunks(team, work)),
@@ -54,8 +54,3 @@ def launch_strips(
         prelude=f"#include <{fold.header}>",
     )
     recipe.launch(kernel, params, blocks, team.threads, shared_bytes(team, work, target))
-
-
-def _log2(count: int) -> int:
-    """Rounded up."""
-    return (count - 1).bit_length()

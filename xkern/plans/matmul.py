@@ -11,7 +11,7 @@ from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import MatmulProblem
 from . import matmul_untiled as untiled
-from .arguments import Field, ceil_div, divisor, i32, record
+from .arguments import Field, ceil_div, divisor, i32, log2, record
 from .epilogue import Results, k_sums, results, sum_seconds
 from .matmul_cost import Work, reads_ahead, resident_blocks, seconds, usable_units
 from .matmul_lines import NEITHER, Lines, relayings
@@ -262,7 +262,7 @@ def _turns(product: Product, tile: Tile) -> int:
     holders = ceil_div(n, tile.n) if product.sums_of_a else ceil_div(m, tile.m)
     if product.problem.batch_invariant:
         return 1
-    return min(_MAX_TURNS, 1 << (holders.bit_length() - 1))
+    return min(_MAX_TURNS, 1 << log2(holders))
 
 
 def build(product: Product, config: Config | untiled.Config, target: Target) -> Recipe:

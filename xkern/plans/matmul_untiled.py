@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
-from .arguments import ceil_div, i32, record
+from .arguments import ceil_div, i32, log2, record
 from .epilogue import results, sum_seconds
 from .product import Product, is_row_major, schedule, slowest, with_host_seconds
 from .recipe import MAX_BLOCKS, Recipe, instantiate
@@ -124,7 +124,7 @@ class Work(NamedTuple):
         # Narrow elements also take registers as floats, and many rows take them for addresses.
         is_crowded = self.size < 4 or config.rows == _MOST_ROWS
         room = _READ_BYTES - is_crowded * 4 * config.rows * config.columns
-        return 1 << (min(_MOST_IN_FLIGHT, max(1, room // step_bytes)).bit_length() - 1)
+        return 1 << log2(min(_MOST_IN_FLIGHT, max(1, room // step_bytes)))
 
 
 def estimates(product: Product, target: Target) -> Iterator[tuple[float, Config]]:
@@ -218,7 +218,7 @@ def seconds(work: Work, config: Config, target: Target, rates: Rates = RATES) ->
     stores = rows * columns // min(columns, out.run_across)
     stored_lines = stores * out.lines((in_batch, in_m, in_n), rows, columns)
     step = depth * (sum_words + (rows + columns) * (size < 4)) + 3 * (a_reads + b_reads)
-    ending = 2 * sum_words * (team.bit_length() - 1) + 6 * stores
+    ending = 2 * sum_words * log2(team) + 6 * stores
 
     # Memory is slow to serve short pieces of long lines, and so is the cache.
     piece, line = (team * depth, k) if along_k else (spacing * columns, n)
@@ -263,8 +263,8 @@ def build(product: Product, config: Config, target: Target) -> Recipe:
             b=product.b.field,
             out=out.field,
             schedule=order,
-            spacing_bits=i32(spacing.bit_length() - 1),
-            team_bits=i32(team.bit_length() - 1),
+            spacing_bits=i32(log2(spacing)),
+            team_bits=i32(log2(team)),
         )
         spans_waves = team > 1 and team * spacing > target.lanes
         shared_bytes = spans_waves * _THREADS * rows * columns * product.sum_type.size

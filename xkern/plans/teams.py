@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..layout import CACHE_LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
-from .arguments import ceil_div, round_up
+from .arguments import ceil_div, log2, round_up
 
 MAX_RUN = 2**30  # Kernels count along a line in 32 bits.
 TILES_PER_UNIT = 3  # One reads while another computes and a third waits.
@@ -78,7 +78,7 @@ class Team(NamedTuple):
     @property
     def shifts(self) -> list[int]:
         """The logarithms that kernels take."""
-        return [count.bit_length() - 1 for count in (self.per_block, self.members, self.cluster)]
+        return [log2(count) for count in (self.per_block, self.members, self.cluster)]
 
     @property
     def lines(self) -> int:
@@ -303,7 +303,7 @@ def _classes(work: Work) -> list[tuple[int, int]]:
 
 
 def powers(low: int, high: int) -> list[int]:
-    return [1 << shift for shift in range(low.bit_length() - 1, high.bit_length())]
+    return [1 << shift for shift in range(log2(low), high.bit_length())]
 
 
 def _packed_teams(work: Work, target: Target) -> Iterator[Team]:
