@@ -18,6 +18,7 @@ from xkern.plans import (
     box_search,
     copy,
     fold_boxes,
+    fold_slabs,
     quantize,
     team_costs,
     teams,
@@ -119,6 +120,26 @@ def team(is_wanted):
     return plan
 
 
+def slabs(seed=None):
+    """The plan goes by the quickest slabs, or with a `seed` by any."""
+    draw, seconds = random.Random(seed), fold_slabs.Slabs.seconds
+
+    def next_to_nothing(each, target):
+        return 1e-12 * (seconds(each, target) if seed is None else draw.random())
+
+    def plan(op, problem, target):
+        with (
+            mock.patch.object(fold_slabs.Slabs, "seconds", next_to_nothing),
+            mock.patch("xkern.plans.fold._may_lose", return_value=True),
+            mock.patch.object(quantize, "_folds_best", return_value=True),
+        ):
+            made = choose_plan(op, problem, target)
+        assert "slabs" in made.summary, made.summary
+        return made
+
+    return plan
+
+
 def boxes(is_wanted=lambda parts: True, whole_lines=True, seed=None):
     """The plan goes by the quickest boxes that have wanted parts, or with a `seed` by any.
 
@@ -142,7 +163,7 @@ def boxes(is_wanted=lambda parts: True, whole_lines=True, seed=None):
     def plan(op, problem, target):
         with (
             mock.patch.object(box_search, "fastest", fastest),
-            mock.patch("xkern.plans.fold._may_lose_to_boxes", return_value=True),
+            mock.patch("xkern.plans.fold._may_lose", return_value=True),
             mock.patch.object(fold_boxes, "LEAST_FOLDED_PLACES", math.inf if whole_lines else 0),
             mock.patch.multiple(
                 copy,

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <kernels/fold_stash.h>
+#include <kernels/interleaving.h>
 #include <xk/indexing.h>
 #include <xk/reduce.h>
 
@@ -43,6 +44,7 @@ struct FoldLines {
   static constexpr bool WritesStates = pass == Pass::Fold || pass == Pass::Merge;
   static constexpr bool WritesElements = !WritesStates && !IsSame<Element, Nothing>;
   static constexpr bool WritesResults = !WritesStates && !IsSame<Result, Nothing>;
+  static constexpr bool Interleaves = pass == Pass::Whole && WritesElements && WritesResults;
   static constexpr bool Stashes = pass == Pass::Stash;
   static constexpr bool KeepsLine = pass != Pass::Finish && WritesElements && Fold::Rereads;
   static_assert(!Ragged || (Lines > 1 && pass == Pass::Whole && !WritesElements));
@@ -69,6 +71,7 @@ struct FoldLines {
     int team_shift, member_shift, cluster_shift;  // Logarithms: in a block, and blocks in a team.
     int stash_chunks, stash_offset;
     int makes_way;  // Whether the next kernel may start before this one ends.
+    Interleaving order;
     typename Fold::Params fold;
   };
 
@@ -173,7 +176,8 @@ struct FoldLines {
                                           Lines << params.team_shift);
     // Finish starts at the end, which the cache may still hold.
     const u32 last_block = (params.teams - 1) >> params.team_shift;
-    const u32 block = params.first_block + block_index();
+    const u32 number = params.first_block + block_index();
+    const u32 block = Interleaves ? params.order.place_of(number) : number;
     const Line line(params, pass == Pass::Finish ? last_block - block : block,
                     Stashes ? CacheLine : VectorBytes);
     Fold fold(params.fold);

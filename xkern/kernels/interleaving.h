@@ -1,5 +1,5 @@
-// An order of blocks in which several long stretches of an array advance together. What they all
-// read at the same place, such as a scale for each column, then comes from the cache.
+// An order of blocks in which several long stretches of an array advance together. The cache then
+// holds the sectors that they share, such as those of the scales of a few long rows.
 #pragma once
 
 #include <xk/indexing.h>

@@ -100,22 +100,25 @@ struct FindScales {
 
   struct Params {
     u32 first_block;
-    float* values;  // Row-major.
-    Strided<float> scales;
+    const float* absmax;  // Row-major.
+    Strided<float> scales, multipliers;
     Axes<u64> axes;
     i64 count;
   };
 
   XK_DEVICE static void run(const Params& params) {
     const i64 index = i64{params.first_block + block_index()} * Threads + thread_index();
-    float* place = params.scales.data;
-    params.axes.locate(index, [&](int axis, i64 at) { place += at * params.scales.strides[axis]; });
+    float *scale = params.scales.data, *multiplier = params.multipliers.data;
+    params.axes.locate(index, [&](int axis, i64 at) {
+      scale += at * params.scales.strides[axis];
+      multiplier += at * params.multipliers.strides[axis];
+    });
     wait_for_earlier_kernels();
     let_next_kernel_start();
     if (index >= params.count) return;
-    const float scale = scale_for<Out>(params.values[index]);
-    *place = scale;
-    params.values[index] = 1 / scale;
+    const float found = scale_for<Out>(params.absmax[index]);
+    *scale = found;
+    *multiplier = 1 / found;
   }
 };
 

@@ -63,6 +63,8 @@ struct QuantizeTiles {
     Result straight, transposed;
     Axes<u32> tiles;
     i64 rows, columns;
+    i64 dense;  // How many elements of x follow each other with no gaps: none, a matrix or all.
+    int has_dense_batch;
     int has_aligned_runs;  // The straight result, in the rows of each patch.
     int shares_sectors;
     int goes_down;  // Whether the first two axes of `tiles` are exchanged.
@@ -219,7 +221,9 @@ struct QuantizeTiles {
     place.row = thread_index() / PerRow * Height;
     place.column = thread_index() % PerRow * Width;
     const i64 column = place.left + place.column, step = Aligned ? 1 : params.x.strides[0];
-    x += (place.top + place.row) * params.x.strides[1] + column * step;
+    const i64 in_matrix = (place.top + place.row) * params.x.strides[1] + column * step;
+    const i64 in_dense = in_matrix + (params.has_dense_batch ? x - params.x.data : 0);
+    x += in_matrix;
 
     // These are made where they are needed, since registers have no room to keep them.
     const auto straight_target = [&]() -> TileTarget<Out> {
@@ -246,11 +250,10 @@ struct QuantizeTiles {
     let_next_kernel_start();
 
     Patch patch;
-    const i64 top = place.top + place.row;
-    const bool is_dense = params.x.strides[1] == params.columns && params.columns >= 2 * Width;
-    read_runs<In, Width, Aligned>(patch, x, step, params.x.strides[1], place.rows - place.row,
-                                  column, params.columns,
-                                  is_dense && top > 0 && top + Height < params.rows);
+    const i64 last = in_dense + (Height - 1) * params.x.strides[1];
+    read_runs<In, Width, Aligned>(
+        patch, x, step, params.x.strides[1], place.rows - place.row, column, params.columns,
+        params.dense && in_dense >= Width && last + 2 * Width <= params.dense);
     if (HasTransposed && params.shares_sectors) prefetch_last_sectors(transposed_target());
     if constexpr (Cluster > 1) wait_for_open_inboxes();
 

@@ -29,6 +29,7 @@ _PER_ELEMENT = 5.2  # In each pass, beside the job's own.
 _HELD_SHARE = 0.56
 _PER_PARTIAL_ROUND = 24.0
 _PER_BANK_PASS = 2.4
+_BANK_PASS_WORTH = 7.5  # What could be issued while the banks make one pass.
 _PER_RESULT_SECTOR = 6.1
 _PER_CHUNK = 8.4
 _PER_SERIES = 110.0
@@ -90,7 +91,7 @@ def seconds(parts: Parts, target: Target) -> float:
     resident = _resident(boxes, threads, parts.rooms[-1], unit_threads, target)
     waiting = _MERGED_BYTE_SECONDS * parts.layers
     waiting += _SENT_BYTE_SECONDS * parts.lines * boxes.cluster * (boxes.cluster > 1)
-    instructions = work(parts) + conflicts(parts)
+    instructions = busy(parts)
     return _seconds(boxes, threads, resident, instructions, waiting * boxes.job.state_bytes, target)
 
 
@@ -116,18 +117,18 @@ def work(parts: Parts) -> float:
     return (turns + math.ceil(turns)) / 2 * turn + merging
 
 
-def conflicts(parts: Parts) -> float:
-    """What those of banks, and scattered results, cost a thread in instructions."""
+def busy(parts: Parts) -> float:
+    """That work with its bank conflicts and scattered results, or else the time of the banks."""
     job, _, x, out, added, *_ = parts.boxes
-    extra = (1 if parts.held else job.passes) * (parts.bank_passes(x) - 1)
-    extra += parts.bank_passes(out) - 1 if out else 0
-    extra += job.passes * (parts.bank_passes(added) - 1) if added and job.is_masked else 0
-    total = _PER_BANK_PASS * extra * parts.longest
+    sides = [x] * (1 if parts.held else job.passes) + [out] + [added] * job.passes * job.is_masked
+    passes = [parts.bank_passes(side) for side in sides if side]
+    total = _PER_BANK_PASS * (sum(passes) - len(passes)) * parts.longest
     if job.results:
         offsets = parts.of_first_lanes(parts.by_block(job.results.strides))
         sectors = {offset * job.results.dtype.size // SECTOR_BYTES for offset in offsets}
         total += _PER_RESULT_SECTOR * len(sectors)
-    return total * parts.total / parts.threads
+    turns = parts.total / parts.threads
+    return max(work(parts) + total * turns, _BANK_PASS_WORTH * sum(passes) * parts.longest * turns)
 
 
 def bytes_moved(boxes: Boxes) -> float:

@@ -10,7 +10,6 @@ from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES
 from .arguments import Constant, Record, axes, ceil_div, divisor, i32, record
 from .copy_effects import SCALES, WHERE, block_along, block_divisors, strided_along
 from .copy_lines import flat_pieces
-from .copy_order import Interleaving
 from .copy_work import Copy, indices
 from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
@@ -59,8 +58,7 @@ class CopyBands(NamedTuple):
         rounds = ceil_div(periods, _STEPS)
         counts = [self.period // copy.width, rounds, ceil_div(rows.extent, self.rows)]
         threads = math.prod(counts) * (size // matrix_size)
-        line = columns.extent / (copy.width * _THREADS)
-        order = Interleaving.of(copy, self.walk, ceil_div(threads, _THREADS), line)
+        order = copy.order(self.walk, ceil_div(threads, _THREADS), _THREADS * copy.width)
         bits = index_bits(
             order.total * _THREADS, size + band_size + (rounds + 2 * _STEPS) * self.period
         )

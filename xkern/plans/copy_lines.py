@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from .arguments import Field, Record, axes, ceil_div, divisor, i32, record
 from .copy_effects import OUT, strided_along
-from .copy_order import Interleaving
 from .copy_work import Copy, contiguous, indices
+from .interleaving import Interleaving
 from .recipe import Recipe
 from .slices import launch_in_slices
 from .walk import Axis, Fit, fit, index_bits, walked
@@ -38,7 +38,7 @@ class CopyLines(NamedTuple):
         per_line = ceil_div(columns + shifted * (copy.width - 1), copy.width)
         counts = [per_line, *(axis.extent for axis in walk[1:])]
         runs = threads * steps
-        order = Interleaving.of(copy, walk, ceil_div(math.prod(counts), runs), per_line / runs)
+        order = copy.order(walk, ceil_div(math.prod(counts), runs), runs * columns / per_line)
         bits = index_bits(order.total * runs, columns)
         added = copy.effects.params(walk, copy.width, bits)
         params = _params(copy, walk, counts, added, bits, order)
@@ -75,7 +75,7 @@ class OneLine(NamedTuple):
             threads, steps = _FLAT_BLOCKS[extra]
             steps = max(1, 2 * steps // pieces)
         size, elements = copy.out.layout.size, threads * steps * copy.width
-        order = Interleaving.of(copy, walk, ceil_div(size, elements), walk[0].extent / elements)
+        order = copy.order(walk, ceil_div(size, elements), elements)
         bits = index_bits(order.total * elements)
         added = record(
             effect=copy.effects.params(walk, copy.width, bits),

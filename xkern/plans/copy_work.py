@@ -10,7 +10,8 @@ from ..dtypes import DType
 from ..layout import MAX_RANK, SECTOR_BYTES, VECTOR_BYTES, merge_axes
 from ..runtime.kernel import Kernel
 from .arguments import Constant, Field, i32, record
-from .copy_effects import OUT, SOURCE, Effects, strided_along
+from .copy_effects import OUT, SCALES, SOURCE, WHERE, Effects, block_along, strided_along
+from .interleaving import Interleaving, SideAxis
 from .recipe import Operand, instantiate
 from .walk import Axis, Fit, fit, merged, walked
 
@@ -109,6 +110,21 @@ class Copy(NamedTuple):
         pitches += [axis.strides[SOURCE] * source.dtype.size for axis in read[1:]]
         is_offset = min(source.alignment, out.alignment) < VECTOR_BYTES
         return is_offset or math.gcd(*pitches) % nbytes > 0
+
+    def order(self, walk: Sequence[Axis], blocks: int, per_block: float) -> Interleaving:
+        """Of blocks that take so many elements each."""
+        where, _, _, scales, *_ = self.effects
+        added, index = (scales.operand, SCALES) if scales else (where, WHERE)
+        if not added:
+            return Interleaving(blocks)
+        size = added.layout.dtype.size
+        side = (
+            SideAxis(
+                axis.extent, axis.strides[index] * size, block_along(axis, scales) if scales else 1
+            )
+            for axis in walk
+        )
+        return Interleaving.of(blocks, per_block, side, sum(each.size for each in self.types))
 
     def kernel(
         self,

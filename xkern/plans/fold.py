@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from ..layout import VECTOR_BYTES, Shape
+from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout, Shape, memory_order
 from ..plugin import Target
 from . import box_costs, team_costs, teams
 from .arguments import ceil_div
@@ -14,8 +14,10 @@ from .fold_boxes import box_passes, launch_boxes, states_layout
 from .fold_packed import launch_packed
 from .fold_relay import launch_relay
 from .fold_short import launch_short, sheet_lines
+from .fold_slabs import Slabs
 from .fold_strips import launch_strips
 from .fold_walk import Fold, Lines, Walk, lines_params, partials, with_last_axes
+from .interleaving import Interleaving
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
 from .teams import Team, Work
@@ -28,22 +30,46 @@ _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they 
 
 
 def fold_lines(
-    recipe: Recipe, fold: Fold, lines: Lines, target: Target, run: int | None = None
-) -> None:
-    """Fold each run of `run` elements of each line, and write them. By default a line is one."""
+    recipe: Recipe,
+    fold: Fold,
+    lines: Lines,
+    target: Target,
+    run: int | None = None,
+    rival: float = math.inf,
+) -> bool:
+    """Fold each run of `run` elements of each line, and write them. By default a line is one.
+
+    It adds nothing and gives False if the lines are awkward, and would take over `rival` seconds.
+    """
     assert lines.elements
     length = lines.x.layout.shape[-1]
     run = min(run or length, length)
     job = work(fold, lines, run)
     team = team_costs.fastest(job, target)
-    if length and _may_lose_to_boxes(team, job, run == length, target):
-        seconds = team_costs.seconds_beside_boxes(team, job, target)
+    if length and _may_lose(team, job, run == length, target):
+        slabs = Slabs.of(lines, job, target)
+        in_teams = team_costs.seconds_beside_boxes(team, job, target)
+        in_slabs = slabs.seconds(target) if slabs else math.inf
         copied = _seconds_if_copied(fold, lines, run, target) if job.transposes else math.inf
-        if runs_by_boxes(recipe, fold, lines, run, min(seconds, copied), target):
-            return None
-        if copied < seconds:
+        least = min(in_teams, in_slabs, copied, rival)
+        if runs_by_boxes(recipe, fold, lines, run, least, target):
+            return True
+        if slabs and least == in_slabs:
+            slabs.launch(recipe, fold, lines)
+            return True
+        if least == copied:
             recipe.add_to_summary(copy_into(recipe, lines.x, lines.elements, target=target))
             return fold_lines(recipe, fold, lines._replace(x=lines.elements), target, run)
+        if least == rival:
+            return False
+    _by_teams(recipe, fold, lines, run, team, target)
+    return True
+
+
+def _by_teams(
+    recipe: Recipe, fold: Fold, lines: Lines, run: int, team: Team, target: Target
+) -> None:
+    length = lines.x.layout.shape[-1]
     if team.runs == 1:
         return launch(recipe, fold, lines, run, team, target)
     if run < length:
@@ -62,7 +88,7 @@ def fold_lines(
     return launch(recipe, fold, finish, run, team, target, "Finish", states.layout.axes[-1])
 
 
-def _may_lose_to_boxes(team: Team, job: Work, has_whole_lines: bool, target: Target) -> bool:
+def _may_lose(team: Team, job: Work, has_whole_lines: bool, target: Target) -> bool:
     """Not if it is near the time of its bytes. On aligned rows it beats its model by some way."""
     if team.is_by_element or not has_whole_lines:
         return team.is_by_element
@@ -171,8 +197,20 @@ def work(fold: Fold, lines: Lines, run: int) -> Work:
         whole_lines=run == lines.x.layout.shape[-1] and not overlap,
         written_pitch=written_pitch if run == lines.x.layout.shape[-1] else 0,
         sheet_lines=sheet_lines(walk),
-        transposes=len({each.layout.fastest_axis for each in lines[:2] if each}) > 1,
+        transposes=bool(lines.elements and _transposes(lines.x.layout, lines.elements.layout)),
     )
+
+
+def _transposes(x: Layout, elements: Layout) -> bool:
+    """Whether their axes lie in different orders, but for a few bytes that stay together."""
+    moving = [axis for axis, (extent, stride) in enumerate(x.axes) if extent > 1 and stride]
+    together = x.dtype.size
+    orders = (reversed(memory_order(each, moving)) for each in (x, elements))
+    for read, written in zip(*orders, strict=True):
+        if read != written:
+            return together < SECTOR_BYTES
+        together *= x.shape[read]
+    return False
 
 
 def _written_pitch(lines: Lines, walk: Walk) -> int:
@@ -211,9 +249,13 @@ def launch(
     assert team.width in (1, job.width)
     ladder_bytes = team.ladder_bytes(fold.state_bytes, target.lanes)
     blocks = ceil_div(team.count(job), team.per_block) * team.cluster
+    order = Interleaving(blocks)
+    if stage == "Whole" and team.cluster == 1 and not team.stashed:
+        order = Walk.of(lines, run).order(run, blocks, team.per_block * team.lines)
+        recipe.summary += order.summary
     stash = teams.stash_chunks(team, job), ladder_bytes
     makes_way = not team_costs.crowds(team, job, target)
-    params = lines_params(fold, lines, run, team, stash, state_axis, makes_way)
+    params = lines_params(fold, lines, run, team, stash, state_axis, makes_way, order)
     kernel = instantiate(
         fold.name,
         "kernels/fold_lines.h",
@@ -229,7 +271,7 @@ def launch(
     )
     shared_bytes = teams.shared_bytes(team, job, target)
     return launch_in_slices(
-        recipe, kernel, params, blocks, team.threads, shared_bytes, team.cluster
+        recipe, kernel, params, order.total, team.threads, shared_bytes, team.cluster
     )
 
 

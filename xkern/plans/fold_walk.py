@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..dtypes import DTYPES, DType
 from ..layout import MAX_RANK, VECTOR_BYTES, Layout, Shape, in_memory_order, memory_order
 from .arguments import Constant, Field, axes, ceil_div, i32, i64, record, strided
+from .interleaving import Interleaving, SideAxis
 from .recipe import Operand
 from .teams import MAX_RUN, Team
 
@@ -76,6 +77,15 @@ class Walk(NamedTuple):
         short_axis = marker.strides.index(1) if short else 0
         return cls(first, others[0], others[1], others[2], short_axis, short)
 
+    def order(self, run: int, blocks: int, per_block: int) -> Interleaving:
+        """Of blocks that fold so many runs each, and write their elements and their results."""
+        if not (self.elements and self.results):
+            return Interleaving(blocks)
+        size = self.results.dtype.size
+        side = (SideAxis(extent, stride * size) for extent, stride in reversed(self.results.axes))
+        run_bytes = run * (self.x.dtype.size + self.elements.dtype.size)
+        return Interleaving.of(blocks, per_block, side, run_bytes)
+
     def packed_pitch(self, run: int) -> int | None:
         """From each contiguous run to the next, if they are evenly spaced and written densely."""
         x, elements, ndim = self.x.strides, self.elements and self.elements.strides, self.x.ndim
@@ -116,6 +126,7 @@ def lines_params(
     stash: tuple[int, int] = (0, 0),
     state_axis: tuple[int, int] = (0, 0),
     makes_way: bool = True,
+    order: Interleaving | None = None,
 ) -> Field:
     """Those of xk::FoldLines after the first. `stash` is its slots and where it starts."""
     walk = Walk.of(lines, run)
@@ -154,5 +165,6 @@ def lines_params(
         shifts=i32(*team.shifts),
         stash=i32(*stash),
         makes_way=i32(makes_way),
+        order=(order or Interleaving(1)).field,
         fold=fold.params,
     )

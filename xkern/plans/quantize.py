@@ -7,6 +7,7 @@ first, and then reads x again.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ..dtypes import float32
@@ -14,7 +15,7 @@ from ..layout import MAX_RANK, VECTOR_BYTES, Layout
 from ..plugin import Target
 from ..problems import QuantizeProblem
 from . import team_costs, teams
-from .arguments import Address, axes, ceil_div, i64, record
+from .arguments import Address, axes, ceil_div, i64, record, round_up
 from .copy import copy_into
 from .copy_effects import Effects, Scales
 from .fold import fold_by_boxes, fold_lines, work
@@ -140,13 +141,16 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
     tiles = Tiles.of(x, [result])
     quantization = f"xk::Quantization<{x.layout.dtype.cpp}, {data.layout.dtype.cpp}>"
     fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
+    two_reads = _seconds_of_two_reads(x, result, target)
     if len(blocked) == 1:
         along = blocked[0]
         lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
-        if _folds_best(work(fold, lines, block[along]), x, result, tiles, target):
-            return fold_lines(recipe, fold, lines, target, block[along])
+        suits = _folds_best(work(fold, lines, block[along]), x, result, tiles, target)
+        rival = two_reads if _streams(x.layout.nbytes, target) else math.inf
+        if suits and fold_lines(recipe, fold, lines, target, block[along], rival):
+            return None
     tiles = tiles if tiles and not tiles.are_wasted(target) else None
-    seconds = tiles.seconds(target) if tiles else _seconds_of_two_reads(x, result, target)
+    seconds = tiles.seconds(target) if tiles else two_reads
     if fold_by_boxes(recipe, fold, Lines(x, data, scales), block, seconds, target):
         return None
     if tiles:
@@ -221,19 +225,25 @@ def _find_multipliers(
         reduce_runs_into(recipe, source, results, "absmax", block[along], target)
         absmax = parts
 
-    count = absmax.layout.size
+    count, multipliers = absmax.layout.size, absmax
+    if block[-1] == 1 and data.layout.fastest_axis != last:
+        # The tiles of a transpose read those of a run at once, if their lines are aligned.
+        *outer, columns = absmax.layout.shape
+        lines = Layout.dense((*outer, round_up(columns, VECTOR_BYTES // float32.size)), float32)
+        multipliers = recipe.scratch_array(lines).view([*lines.axes[:-1], (columns, 1)])
     launch_in_slices(
         recipe,
         instantiate(
             "xk_find_scales", "kernels/quantize.h", "xk::FindScales", data.layout.dtype, _THREADS
         ),
         record(
-            values=absmax.address,
+            absmax=absmax.address,
             scales=scales.field,
+            multipliers=multipliers.field,
             axes=axes(absmax.layout.shape),
             count=i64(count),
         ),
         ceil_div(count, _THREADS),
         _THREADS,
     )
-    return absmax
+    return multipliers

@@ -148,12 +148,16 @@ class _Launch:
         *outer, rows, columns = x.layout.shape
         clusters = list(map(ceil_div, self.counts, self.cluster))
         counts = outer + clusters[:: -1 if self.goes_down else 1]
+        has_dense_matrices = x.layout.strides[-2:] == (columns, 1)
+        is_dense = x.layout.strides == Layout.dense(x.layout.shape, x.layout.dtype).strides
         params = record(
             x=x.field,
             straight=self.result_params(straight, self.lines[1]),
             transposed=self.result_params(transposed, self.lines[0]),
             tiles=tile_axes(counts),
             extents=i64(rows, columns),
+            dense=i64(x.layout.size if is_dense else rows * columns * has_dense_matrices),
+            has_dense_batch=i32(is_dense),
             has_aligned_runs=i32(self.fits[1] == Fit.ALIGNED),
             shares_sectors=i32(self.shares_sectors[0]),
             goes_down=i32(self.goes_down),

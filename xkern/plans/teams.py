@@ -21,7 +21,7 @@ INBOX_BYTES = 16
 _STRETCH_BYTES = 256  # Memory is quickest if one block moves all of each so aligned.
 _MOST_STASHED = 32
 _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being read twice.
-_HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
+HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
 _LIGHT_INSTRUCTIONS = 42  # Those of a plain softmax of doubles.
 _LEAST_THREADS, _USUAL_THREADS = 128, 256
 HELD_OF_SHORT_LINES = 24  # Elements, by a thread of xk::FoldShort.
@@ -47,7 +47,7 @@ class Work(NamedTuple):
     whole_lines: bool  # Whether they are all of the array's lines, and do not overlap.
     written_pitch: int = 0  # Of the result's rows, if xk::FoldStrips can take the job.
     sheet_lines: int = 0  # Of xk::FoldShort, if it can take the job.
-    transposes: bool = False  # Whether the array that is written has another fastest axis.
+    transposes: bool = False  # Whether neighbours in one array are mostly apart in the other.
 
 
 class Team(NamedTuple):
@@ -331,7 +331,7 @@ def _short_teams(work: Work) -> Iterator[Team]:
 
 def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
     has_many_values = work.across and work.keeps_values and work.width > 2
-    if has_many_values or work.instructions >= _HEAVY_INSTRUCTIONS:  # Registers would not suffice.
+    if has_many_values or work.instructions >= HEAVY_INSTRUCTIONS:  # Registers would not suffice.
         return
     steps = 16 if work.across and not _is_wide(work) else 4
     shape = Team(work.across, work.width, steps, 1, 1, stashed=1)
@@ -349,7 +349,7 @@ def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
 
 
 def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
-    if work.instructions >= _HEAVY_INSTRUCTIONS:
+    if work.instructions >= HEAVY_INSTRUCTIONS:
         return  # Registers would not suffice.
     width, room = VECTOR_BYTES // work.element_bytes, room_of_each(TILES_PER_UNIT, target)
     held = 4 if target.async_copy and not _is_wide(work) else 0  # As registers allow.

@@ -1,0 +1,129 @@
+"""The launch of kernels/fold_slabs.h, for the columns of dense, narrow matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..layout import CACHE_LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from ..plugin import Target
+from .arguments import ceil_div, divisor, i32, i64, log2, record, round_up
+from .fold_walk import Fold, Lines, Walk
+from .recipe import Recipe, instantiate
+from .slices import launch_in_slices
+from .teams import HEAVY_INSTRUCTIONS, INBOX_BYTES, Team, Work, powers, stash_chunks
+
+_THREADS = (64, 128, 256, 384, 512)
+_BLOCKS = 2  # Of the most threads, on a unit.
+_HELD = 2  # The chunks of a thread that are in registers.
+
+
+class Slabs(NamedTuple):
+    job: Work
+    period: int  # In elements.
+    cluster: int
+    threads: int
+
+    @classmethod
+    def of(cls, lines: Lines, job: Work, target: Target) -> Slabs | None:
+        """None unless they can take the job."""
+        options = _options(job, target) if _are_dense(lines, job) else ()
+        return min(options, key=lambda each: each.seconds(target), default=None)
+
+    @property
+    def matrix_size(self) -> int:
+        return self.job.length * self.job.side_by_side
+
+    @property
+    def chunks(self) -> int:
+        """Of a thread. A matrix may begin anywhere in a sector."""
+        per_sector = SECTOR_BYTES // self.job.written_bytes
+        lead = per_sector - math.gcd(per_sector, self.matrix_size)
+        return ceil_div(lead + self.matrix_size, self.cluster * self.period)
+
+    @property
+    def stash_chunks(self) -> int:
+        width, stashed = VECTOR_BYTES // self.job.element_bytes, max(0, self.chunks - _HELD)
+        return stash_chunks(Team(True, width, _HELD, 1, 1, stashed=stashed), self.job)
+
+    @property
+    def stash_offset(self) -> int:
+        states = self.period + self.job.side_by_side * self.cluster * (self.cluster > 1)
+        return round_up(INBOX_BYTES + states * self.job.state_bytes, CACHE_LINE_BYTES)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stash_offset + self.stash_chunks * self.threads * VECTOR_BYTES
+
+    @property
+    def blocks(self) -> int:
+        return self.job.lines // self.job.side_by_side * self.cluster
+
+    def seconds(self, target: Target) -> float:
+        return 1e-9 * (abs(self.chunks - 12) + abs(self.threads - 256) / 100)
+
+    def launch(self, recipe: Recipe, fold: Fold, lines: Lines) -> None:
+        assert lines.elements
+        rows, columns = self.job.length, self.job.side_by_side
+        results = Walk.of(lines, rows).results
+        params = record(
+            arrays=record(
+                x=lines.x.address,
+                elements=lines.elements.address,
+                results=(lines.results or lines.x).address,
+            ),
+            result_strides=i64(*(results.strides[at] if results else 0 for at in (0, -1))),
+            columns=divisor(columns),
+            period=divisor(self.period),
+            sizes=i32(self.chunks * self.period, self.matrix_size),
+            team=i32(self.period // columns, self.threads, log2(self.cluster)),
+            stash=i32(self.stash_chunks, self.stash_offset),
+            fold=fold.params,
+        )
+        kernel = instantiate(
+            f"{fold.name}_slabs",
+            "kernels/fold_slabs.h",
+            "xk::FoldSlabs",
+            fold.type,
+            _sizes(self.job)[-1],
+            _BLOCKS,
+            prelude=f"#include <{fold.header}>",
+        )
+        launch_in_slices(
+            recipe, kernel, params, self.blocks, self.threads, self.shared_bytes, self.cluster
+        )
+        recipe.add_to_summary(
+            f"{self.cluster}x{self.threads} threads for slabs of"
+            f" {self.chunks * self.period // columns} rows"
+        )
+
+
+def _are_dense(lines: Lines, job: Work) -> bool:
+    """Whether both arrays are matrices of whole columns, that follow each other with no gaps."""
+    rows, columns = job.length, job.side_by_side
+    is_whole = rows == lines.x.layout.shape[-1] and job.steps == (columns, columns)
+    if not (job.keeps_lines and job.instructions < HEAVY_INSTRUCTIONS and columns > 1 and is_whole):
+        return False
+    x, elements, *_ = Walk.of(lines, rows)
+    return all(
+        each and each.alignment == VECTOR_BYTES and each.strides in ((1,), (rows * columns, 1))
+        for each in (x, elements)
+    )
+
+
+def _sizes(job: Work) -> Sequence[int]:
+    """Of a block. Fewer threads have more registers, which values that are kept need."""
+    return _THREADS[:-1] if job.keeps_values else _THREADS
+
+
+def _options(job: Work, target: Target) -> Iterator[Slabs]:
+    width = VECTOR_BYTES // job.element_bytes
+    shortest = math.lcm(job.side_by_side, SECTOR_BYTES // job.written_bytes)
+    for period in sorted({most * width // shortest * shortest for most in _sizes(job)} - {0}):
+        for cluster in powers(1, target.cluster):
+            slabs = Slabs(job, period, cluster, round_up(period // width, target.lanes))
+            if slabs.shared_bytes <= target.shared_bytes:
+                yield slabs
+            if slabs.chunks <= _HELD:
+                break
