@@ -169,7 +169,7 @@ class CudaDevice(Device):
 
     def allocate(self, nbytes: int) -> Allocation:
         nbytes = max(nbytes, 1)
-        # More than the device has is bound to fail, and should not make the pool grow first.
+        # More than the device has is bound to fail, but the pool would first take all there is.
         if self._pool is None or nbytes > self._memory_bytes:
             pointer = int(self._call(cu.cuMemAlloc, nbytes))
         else:

@@ -129,6 +129,7 @@ def slabs(seed=None):
 
     def plan(op, problem, target):
         with (
+            mock.patch.object(fold_slabs, "_LEAST_BYTES", 0),
             mock.patch.object(fold_slabs.Slabs, "seconds", next_to_nothing),
             mock.patch("xkern.plans.fold._may_lose", return_value=True),
             mock.patch.object(quantize, "_folds_best", return_value=True),

@@ -8,8 +8,9 @@
 namespace xk {
 
 // Added is what it reads besides the source: Nothing, the u8 of a mask, or a float scale, of which
-// each part has one. If it Pads, the source is smaller than the result.
-template <int BlockThreads, int Steps, class In, class Out, class Added, bool Pads>
+// each part has one. If it Pads, the source is smaller than the result. Unless MaskVaries, each
+// part has one flag.
+template <int BlockThreads, int Steps, class In, class Out, class Added, bool Pads, bool MaskVaries>
 struct CopyBoxes {
   static constexpr int Threads = BlockThreads;
   static constexpr int BlocksPerUnit = BoxThreads / Threads;
@@ -84,11 +85,13 @@ struct CopyBoxes {
     params.parts.template for_each<Threads>([&](const Part& part) {
       auto marks = rooms.template cursor<u8>(params, part, InSource);
       auto mask = rooms.template cursor<u8>(params, part, InAdded);
+      int rest = params.parts.length(part, rooms.given_limits);
+      if (!MaskVaries && !(rest && mask[0])) return;
       const auto round = [&](int count) {
         u8 flags[Steps] = {};
 #pragma unroll
         for (int step = 0; step < Steps; ++step) {
-          if (step < count) flags[step] = mask[step];
+          if (step < count) flags[step] = MaskVaries ? mask[step] : 1;
         }
 #pragma unroll
         for (int step = 0; step < Steps; ++step) {
@@ -96,7 +99,6 @@ struct CopyBoxes {
         }
         marks.skip(Steps), mask.skip(Steps);
       };
-      int rest = params.parts.length(part, rooms.given_limits);
 #pragma unroll 1
       for (; rest >= Steps; rest -= Steps) round(Steps);
       if (rest) round(rest);
@@ -143,14 +145,16 @@ struct CopyBoxes {
     if constexpr (Scaled) {
       if (given) factor = params.reciprocal ? 1 / added[0] : added[0];
     }
+    bool is_chosen = true;
+    if constexpr (Masked && !MaskVaries) is_chosen = given && added[0];
     const Out fill = bit_cast<Vector<Out, sizeof(u64) / sizeof(Out)>>(params.fill)[0];
     const auto round = [&](int length, int given) {
       In elements[Steps] = {};
       bool are_chosen[Steps];
 #pragma unroll
       for (int step = 0; step < Steps; ++step) {
-        are_chosen[step] = step < given;
-        if constexpr (Masked) are_chosen[step] = step < given && added[step];
+        are_chosen[step] = step < given && is_chosen;
+        if constexpr (MaskVaries) are_chosen[step] = step < given && added[step];
         if (are_chosen[step]) elements[step] = source[step];
       }
       Out made[Steps];

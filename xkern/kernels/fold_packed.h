@@ -3,7 +3,6 @@
 #pragma once
 
 #include <kernels/fold_spans.h>
-#include <kernels/interleaving.h>
 #include <xk/chunk.h>
 #include <xk/indexing.h>
 #include <xk/reduce.h>
@@ -28,7 +27,6 @@ struct FoldPacked {
   using Result = typename Fold::Result;
   static constexpr bool HasShortRuns = spacing == Spacing::ShortRuns;
   static constexpr bool WritesElements = !IsSame<Element, Nothing>;
-  static constexpr bool Interleaves = WritesElements && !IsSame<Result, Nothing>;
   // Whether a line's number is split into a row and a run, as the results' two strides need.
   static constexpr bool HasRows = HasShortRuns || !IsSame<Result, Nothing>;
 
@@ -44,7 +42,6 @@ struct FoldPacked {
     int length, lacking, lines_per_block, member_shift;
     int per_member;       // Neighbouring elements, at most Steps.
     int elements_offset;  // In shared memory. It is 0 if they can take the input's place.
-    Interleaving order;
     typename Fold::Params fold;
   };
 
@@ -67,10 +64,7 @@ struct FoldPacked {
   };
 
   XK_DEVICE static void run(const Params& params) {
-    const u32 number = params.first_block + block_index();
-    const u64 first_line =
-        u64{Interleaves ? params.order.place_of(number) : number} * params.lines_per_block;
-    if (Interleaves && first_line >= params.lines) return;
+    const u64 first_line = u64{params.first_block + block_index()} * params.lines_per_block;
     const int lines = lesser<i64>(params.lines_per_block, params.lines - first_line);
     u64 first_row = first_line;
     const u32 first_run = HasRows ? params.long_runs.take(first_row) : 0;

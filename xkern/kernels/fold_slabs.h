@@ -41,7 +41,7 @@ struct FoldSlabs {
   };
 
   // A thread's first or last chunk, in which the matrix may begin or end.
-  struct End : Share<Fold, Width, 1, true> {
+  struct End : Share<Fold, Width, 1, true, 8, false> {
     u32 wanted;
 
     // The matrix is from `begin` to `end`, counted from the chunk.
@@ -92,8 +92,8 @@ struct FoldSlabs {
     u32 chunks = own < period ? greater(0, slab_end - first) + period - 1 : 0;
     params.period.take(chunks);
     const int last = first + (chunks - 1) * period;
-    const Stash<Fold, true> middle(shared_memory() + params.stash_offset, params.stash_chunks,
-                                   chunks - 2);
+    const Stash<Fold, true, false> middle(shared_memory() + params.stash_offset,
+                                          params.stash_chunks, chunks - 2);
     const Fold fold(params.fold);
     wait_for_earlier_kernels();
     let_next_kernel_start();
@@ -103,15 +103,12 @@ struct FoldSlabs {
     head.read(x + first, chunks > 0, begin - first, end - first);
     middle.start_filling(x + first + period, period);
     tail.read(x + last, chunks > 1, begin - last, end - last);
-    Vector<State, Width> states;
+    State states[Width];
 #pragma unroll
-    for (State& state : states.values) state = End::start(fold);
-    head.survey(states.values, fold);
-    tail.survey(states.values, fold);
-    if constexpr (KeepsValues<Fold>) middle.survey(states.values, fold);
-    middle.add_to(states.values, fold);
-    head.add_to(states.values, fold);
-    tail.add_to(states.values, fold);
+    for (State& state : states) state = fold.start();
+    head.add_to(states, fold);
+    middle.add_to(states, fold);
+    tail.add_to(states, fold);
 
     State* slots = exchange.slots + (exchange.blocks > 1 ? exchange.blocks * columns : 0);
     if (own < period) {
@@ -124,7 +121,7 @@ struct FoldSlabs {
     Summary summaries[Width];
 #pragma unroll
     for (int at = 0; at < Width; ++at) {
-      summaries[at] = End::summarize(slots[slot], states[at], fold);
+      summaries[at] = fold.summarize(slots[slot]);
       if (++slot == columns) slot = 0;
       if constexpr (!IsSame<Result, Nothing>) {
         const u32 column = first + at - begin;
@@ -136,8 +133,8 @@ struct FoldSlabs {
     }
     Element* elements = params.elements + origin;
     head.store(elements + first, 0, summaries, fold, head.wanted);
-    tail.store(elements + last, 0, summaries, fold, tail.wanted);
     middle.store(elements + first + period, period, summaries, fold);
+    tail.store(elements + last, 0, summaries, fold, tail.wanted);
   }
 };
 

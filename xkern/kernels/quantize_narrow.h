@@ -14,7 +14,7 @@ namespace xk {
 // A tile is Long x Short, and x has Short columns if Tall, or else Short rows. Each result has
 // blocks along its own lines, of ShortBlock or LongBlock elements.
 template <class In, class Out, bool Tall, int Long, int Short, int LongBlock, int ShortBlock,
-          int BlockThreads, int ShortTeam, int LongTeam>
+          int BlockThreads, int ShortTeam, int LongTeam, int ShortSkip, int LongSkip>
 struct QuantizeNarrow {
   static constexpr int Threads = BlockThreads;
   static constexpr int BlocksPerUnit = 1024 / Threads;
@@ -70,11 +70,12 @@ struct QuantizeNarrow {
   }
 
   // Calls visit(number, exists) with a Team for each of Count, and all the lanes of a wave alike.
-  template <int Team, int Count, class Visit>
+  // Neighbouring teams are Skip numbers apart, which spares bank conflicts.
+  template <int Team, int Count, int Skip, class Visit>
   XK_DEVICE static void for_each_team(Visit visit) {
 #pragma unroll 1
     for (u32 index = thread_index(); index - lane_index() < Count * Team; index += Threads) {
-      visit(lesser<u32>(index / Team, Count - 1),
+      visit(lesser<u32>(index / Team, Count - 1) * Skip % Count,
             Count * Team % Lanes == 0 || index < Count * Team);
     }
   }
@@ -121,7 +122,7 @@ struct QuantizeNarrow {
       sync_block();
     }
 
-    for_each_team<LongTeam, Long / LongBlock * Short>([&](u32 number, bool exists) {
+    for_each_team<LongTeam, Long / LongBlock * Short, LongSkip>([&](u32 number, bool exists) {
       const u32 line = number % Short, block = number / Short, place = block * LongBlock;
       const float scale = quantize<LongTeam, LongBlock>(
           x + place * long_step + line * short_step, long_step,
@@ -131,7 +132,7 @@ struct QuantizeNarrow {
         scales[(first / LongBlock + block) * strides[0] + line * strides[1]] = scale;
       }
     });
-    for_each_team<ShortTeam, Long>([&](u32 line, bool exists) {
+    for_each_team<ShortTeam, Long, ShortSkip>([&](u32 line, bool exists) {
       const auto& [scales, strides] = params.short_scales;
       quantize_short_line(x + line * long_step, short_step, short_lines + line * Short,
                           scales + (first + line) * strides[0], strides[1],

@@ -167,6 +167,7 @@ struct QuantizeTiles {
       const auto block_at = [](u32 row, u32 column) {
         return column / Blocks::Columns * (Rows / Blocks::Rows) + row / Blocks::Rows;
       };
+      if (!Aligned && place.row >= place.rows) return;
       const float* first = shared.multipliers + block_at(place.row, place.column);
       multiply<Down>(runs, patch,
                      [&](u32 row, u32 column) { return first[block_at(row, column)]; });
@@ -249,18 +250,19 @@ struct QuantizeTiles {
     wait_for_earlier_kernels();
     let_next_kernel_start();
 
-    Patch patch;
+    Patch patch = {};
     const i64 last = in_dense + (Height - 1) * params.x.strides[1];
-    read_runs<In, Width, Aligned>(
-        patch, x, step, params.x.strides[1], place.rows - place.row, column, params.columns,
-        params.dense && in_dense >= Width && last + 2 * Width <= params.dense);
+    if (Aligned || place.row < place.rows)
+      read_runs<In, Width, Aligned>(
+          patch, x, step, params.x.strides[1], place.rows - place.row, column, params.columns,
+          params.dense && in_dense >= Width && last + 2 * Width <= params.dense);
     if (HasTransposed && params.shares_sectors) prefetch_last_sectors(transposed_target());
     if constexpr (Cluster > 1) wait_for_open_inboxes();
 
     const StraightLines straight_lines(shared.lines);
     const TransposedLines transposed_lines(shared.lines + TransposedOffset);
     if constexpr (HasStraight) {
-      Run<Out, Width> runs[Height];
+      Run<Out, Width> runs[Height] = {};
       quantize<Straight, false>(runs, straight, straight_scales, place, patch, shared);
       const TileTarget<Out> target = straight_target();
       const bool has_whole_runs = params.has_aligned_runs && place.columns % Width == 0;
@@ -288,7 +290,7 @@ struct QuantizeTiles {
           row = bit_cast<Chunk>(Vector<i64, 2>{afresh(halves[0]), afresh(halves[1])});
         }
       }
-      Run<Out, Height> runs[Width];
+      Run<Out, Height> runs[Width] = {};
       quantize<Transposed, true>(runs, transposed, transposed_scales, place, patch, shared);
       transposed_lines.put(place.column, place.row, runs);
       sync_block();

@@ -27,9 +27,10 @@ _PER_HELD_PART = {"Thread": 49.0, "Lanes": 220.0, "Block": 520.0}
 _PER_RUNG = 8.0  # For each word of a state.
 _PER_ELEMENT = 5.2  # In each pass, beside the job's own.
 _HELD_SHARE = 0.56
+_ONE_FLAG_SHARE = 0.6  # If a part has one flag of a mask.
 _PER_PARTIAL_ROUND = 24.0
 _PER_BANK_PASS = 2.4
-_BANK_PASS_WORTH = 7.5  # What could be issued while the banks make one pass.
+_BANK_PASS_WORTH = 6.5  # What could be issued while the banks make one pass.
 _PER_RESULT_SECTOR = 6.1
 _PER_CHUNK = 8.4
 _PER_SERIES = 110.0
@@ -48,6 +49,7 @@ _SHARED_SECTOR = (88.0, 22.0, 340.0)
 _BURST_BYTES = 64  # What memory delivers at once.
 _UNWANTED_BYTE = (0.26, 0.98)  # Of a row's bursts: at once, and further if it is far.
 _CACHED_SHARE = 0.79  # Of what boxes that overlap read twice.
+_CACHED_ADDED = 0.4  # What scales, states or a mask cost that the cache holds whole.
 # The cache gathers most rows of results, and more so where elements take most of the time.
 _RESULT_SHARE = 0.019
 _LONE_RESULT_SHARE = 0.23
@@ -99,6 +101,7 @@ def work(parts: Parts) -> float:
     """A thread's instructions for its parts."""
     job, longest = parts.boxes.job, parts.longest
     per_element = job.passes * (_PER_ELEMENT + job.instructions)
+    per_element *= _ONE_FLAG_SHARE if job.is_masked and not parts.mask_varies else 1
     if held := parts.held:
         turn = _PER_HELD_PART[parts.team] + held * per_element * _HELD_SHARE
         turn += _PER_PARTIAL_ROUND * (held > longest)
@@ -120,7 +123,9 @@ def work(parts: Parts) -> float:
 def busy(parts: Parts) -> float:
     """That work with its bank conflicts and scattered results, or else the time of the banks."""
     job, _, x, out, added, *_ = parts.boxes
-    sides = [x] * (1 if parts.held else job.passes) + [out] + [added] * job.passes * job.is_masked
+    sides = (
+        [x] * (1 if parts.held else job.passes) + [out] + [added] * job.passes * parts.mask_varies
+    )
     passes = [parts.bank_passes(side) for side in sides if side]
     total = _PER_BANK_PASS * (sum(passes) - len(passes)) * parts.longest
     if job.results:
@@ -137,7 +142,10 @@ def bytes_moved(boxes: Boxes) -> float:
     twice = 1 - math.prod(cut.step / cut.size for cut in cuts)
     each = x.rows * x.nbytes * (1 - twice * _CACHED_SHARE) + _read_ends(boxes, x)
     if added:
-        each += added.rows * added.nbytes + _read_ends(boxes, added)
+        is_cached = job.added and job.added.stored.nbytes < _APART_BYTES
+        each += (added.rows * added.nbytes + _read_ends(boxes, added)) * (
+            _CACHED_ADDED if is_cached else 1
+        )
     if out:
         each += _written_ends(boxes, out, _seam_share(boxes))
     if not job.written:

@@ -97,6 +97,12 @@ class Parts(NamedTuple):
         return next(even, min(ROUND, self.longest))
 
     @property
+    def mask_varies(self) -> bool:
+        """Along a part."""
+        job = self.boxes.job
+        return bool(job.is_masked and job.added and job.added.strides[self.axis])
+
+    @property
     def team(self) -> str:
         """An xk::Team."""
         if not self.held:

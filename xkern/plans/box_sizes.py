@@ -17,7 +17,8 @@ from .teams import powers, room_of_each
 _ELEMENTS = (512, 1024, 2048, 4096, 8192, 16384, 32768)
 _SIZES = 4  # Of those, that are tried for one job.
 _ROW_BYTES = (32, 64, 128, 256, 512)
-_SHARED_SCALE = 16
+_SHARED_SCALE = (4, 16)  # The places that read one scale.
+_RESULT_ROW_BYTES = (SECTOR_BYTES,)
 _MOST_PLACES = 60000  # In all. With any overlap, a size times a step still fits in a word.
 LEAST_FOLDED_PLACES = 96  # This keeps the states of a first pass small.
 
@@ -59,17 +60,22 @@ def _steps(job: Job, target: Target) -> Iterator[tuple[int, ...]]:
 
 def _seeds(job: Job, least: Sequence[int]) -> set[tuple[int, ...]]:
     """The least steps, and those that read a scale for many elements, or write whole sectors."""
-    wanted = {}
+    wanted = []
     if job.added and not job.is_masked:
         longest = max(range(len(least)), key=job.block.__getitem__)
-        wanted[longest] = min(job.block[longest], _SHARED_SCALE)
+        wanted = [(longest, min(job.block[longest], places)) for places in _SHARED_SCALE]
     elif job.results:
         axis = _fastest_first(job.results)[0]
-        wanted[axis] = job.block[axis] * SECTOR_BYTES // job.results.dtype.size
-    grown = (_step(job, axis, wanted.get(axis, 1), each) for axis, each in enumerate(least))
+        wanted = [
+            (axis, job.block[axis] * nbytes // job.results.dtype.size)
+            for nbytes in _RESULT_ROW_BYTES
+        ]
     return {
         tuple(least),
-        tuple(step if axis in wanted else least[axis] for axis, step in enumerate(grown)),
+        *(
+            (*least[:axis], _step(job, axis, places, least[axis]), *least[axis + 1 :])
+            for axis, places in wanted
+        ),
     }
 
 

@@ -77,6 +77,7 @@ def by_boxes(copy: Copy, recipe: Recipe, parts: Parts) -> str:
         *copy.types,
         "xk::u8" if where else "float" if scales else "xk::Nothing",
         job.x.shape != job.shape,
+        parts.mask_varies,
     )
     launch_in_slices(recipe, kernel, params, boxes.total, parts.threads, shared_bytes)
     return parts.summary

@@ -23,6 +23,7 @@ _START_SECONDS = 1.8e-6
 _PLAIN_SHARE = 0.9  # Of the bandwidth.
 _CACHED_BYTES = 2**22  # Up to here, poor accesses cost less.
 _EXTRA_SHARES = {"None": 1, "Mask": 1, "Masks": 0.9, "Scale": 0.9, "Scales": 0.72}
+_OWN_SCALES_SHARE = 0.7  # Further, if each element of a tile has a scale of its own.
 _FEW_ROWS, _FEW_ROWS_SHARE = 32, 0.82  # Of a band.
 _MANY_PIECES_SHARE, _TINY_LINE_SHARE = 0.85, 0.75
 # The ends of a ragged line cost as much as this many elements, times those of a chunk squared.
@@ -71,4 +72,6 @@ def _of_transpose(copy: Copy, walk: Sequence[Axis], across: int) -> float:
     extra = copy.effects.extra(walk[across], copy.width, not is_ragged)
     if filled >= LEAST_FILL and not is_ragged and extra in ("None", "Mask"):
         return 1
-    return _RAGGED_TILE_SHARE * _EXTRA_SHARES[extra] * min(1, _EMPTY_TILE_SHARE + filled)
+    share = _RAGGED_TILE_SHARE * _EXTRA_SHARES[extra] * min(1, _EMPTY_TILE_SHARE + filled)
+    varies_both_ways = extra == copy.effects.extra(walk[0], copy.width, aligned=False) == "Scales"
+    return share * _OWN_SCALES_SHARE if varies_both_ways else share

@@ -24,7 +24,7 @@ from .teams import Team, Work
 
 _MERGING_THREADS, _MOST_MERGING_MEMBERS = 256, 512
 _BOX_SLOWNESS = 1.15  # Boxes take so many times the time of their bytes, at least.
-_PLAIN_ROW_SLOWNESS = 1.6  # Teams that are expected to take less on aligned rows still beat them.
+_CLUSTERS_BESIDE_SLABS = 1.25  # Teams in clusters are so much slower on narrow rows than on wide.
 _MOST_IN_PLACE = 1.6  # Over the copy. Boxes would take no more than that.
 _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they are copied.
 
@@ -49,6 +49,7 @@ def fold_lines(
     if length and _may_lose(team, job, run == length, target):
         slabs = Slabs.of(lines, job, target)
         in_teams = team_costs.seconds_beside_boxes(team, job, target)
+        in_teams *= _CLUSTERS_BESIDE_SLABS if slabs and team.cluster > 1 else 1
         in_slabs = slabs.seconds(target) if slabs else math.inf
         copied = _seconds_if_copied(fold, lines, run, target) if job.transposes else math.inf
         least = min(in_teams, in_slabs, copied, rival)
@@ -89,13 +90,11 @@ def _by_teams(
 
 
 def _may_lose(team: Team, job: Work, has_whole_lines: bool, target: Target) -> bool:
-    """Not if it is near the time of its bytes. On aligned rows it beats its model by some way."""
+    """To boxes or slabs. Not if it is near the time of its bytes."""
     if team.is_by_element or not has_whole_lines:
         return team.is_by_element
-    is_plain = not (job.ragged or job.across or job.transposes or team.runs > 1)
     least = job.lines * job.length * (job.element_bytes + job.written_bytes) / target.bandwidth
-    slowness = _PLAIN_ROW_SLOWNESS if is_plain else _BOX_SLOWNESS
-    return team_costs.seconds_beside_boxes(team, job, target) > slowness * least
+    return team_costs.seconds_beside_boxes(team, job, target) > _BOX_SLOWNESS * least
 
 
 def _seconds_if_copied(fold: Fold, lines: Lines, run: int, target: Target) -> float:

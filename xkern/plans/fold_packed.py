@@ -17,7 +17,6 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
     x_bytes, element_bytes = packed_bytes(team, work)
     runs = walk.x.shape[-1] if walk.short_length or walk.x.ndim > 1 else 1
     result_strides = walk.results.strides if walk.results else (0,)
-    order = walk.order(run, ceil_div(walk.x.size, team.packed_lines), team.packed_lines)
     params = record(
         x=lines.x.address,
         elements=(lines.elements or lines.x).address,
@@ -33,7 +32,6 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
         member_shift=i32(log2(team.members)),
         per_member=i32(ceil_div(run, team.members)),
         elements_offset=i32(x_bytes if element_bytes else 0),
-        order=order.field,
         fold=fold.params,
     )
     kernel = instantiate(
@@ -46,5 +44,5 @@ def launch_packed(recipe: Recipe, fold: Fold, lines: Lines, work: Work, team: Te
         team.steps,
         prelude=f"#include <{fold.header}>",
     )
-    recipe.summary += order.summary
-    launch_in_slices(recipe, kernel, params, order.total, team.threads, x_bytes + element_bytes)
+    blocks = ceil_div(walk.x.size, team.packed_lines)
+    launch_in_slices(recipe, kernel, params, blocks, team.threads, x_bytes + element_bytes)

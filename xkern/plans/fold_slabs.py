@@ -12,11 +12,32 @@ from .arguments import ceil_div, divisor, i32, i64, log2, record, round_up
 from .fold_walk import Fold, Lines, Walk
 from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
-from .teams import HEAVY_INSTRUCTIONS, INBOX_BYTES, Team, Work, powers, stash_chunks
+from .team_costs import UNIT_ISSUE_RATE
+from .teams import HEAVY_INSTRUCTIONS, INBOX_BYTES, Work, powers, reserved_bytes
 
 _THREADS = (64, 128, 256, 384, 512)
 _BLOCKS = 2  # Of the most threads, on a unit.
 _HELD = 2  # The chunks of a thread that are in registers.
+_LEAST_BYTES = 2**22
+
+# Instructions of one thread.
+_START = 620.0
+_PER_STATE_WORD = 47.0
+_PER_INSTRUCTION = 1.4  # Of the fold's own.
+
+_BANDWIDTH_SHARE = 0.94
+_LAUNCH_SECONDS = 1.3e-6
+_LOAD_SECONDS = 3.3e-7
+_SERIAL_SECONDS = 4.1e-10
+_EXCHANGE_SECONDS = 2.8e-7
+# For each word that a block sends, and more again if one thread were to send all.
+_WORD_SECONDS = 8.9e-10
+_SERIAL_WORD_SECONDS = 8.2e-8
+_SHARPNESS = 4.4
+_LAST_WAVE = 1.3
+_STRANDED_UNITS = 0.018
+_FEW_THREADS = 360.0  # A unit with so many issues at half its rate.
+_FEW_BLOCKS = 0.19
 
 
 class Slabs(NamedTuple):
@@ -28,7 +49,8 @@ class Slabs(NamedTuple):
     @classmethod
     def of(cls, lines: Lines, job: Work, target: Target) -> Slabs | None:
         """None unless they can take the job."""
-        options = _options(job, target) if _are_dense(lines, job) else ()
+        is_large = lines.x.layout.nbytes >= _LEAST_BYTES
+        options = _options(job, target) if is_large and _are_dense(lines, job) else ()
         return min(options, key=lambda each: each.seconds(target), default=None)
 
     @property
@@ -44,8 +66,7 @@ class Slabs(NamedTuple):
 
     @property
     def stash_chunks(self) -> int:
-        width, stashed = VECTOR_BYTES // self.job.element_bytes, max(0, self.chunks - _HELD)
-        return stash_chunks(Team(True, width, _HELD, 1, 1, stashed=stashed), self.job)
+        return max(0, self.chunks - _HELD)
 
     @property
     def stash_offset(self) -> int:
@@ -60,8 +81,33 @@ class Slabs(NamedTuple):
     def blocks(self) -> int:
         return self.job.lines // self.job.side_by_side * self.cluster
 
+    def resident(self, target: Target) -> int:
+        """The blocks of a unit."""
+        by_room = target.unit_shared_bytes // (self.shared_bytes + reserved_bytes(target))
+        return max(1, min(by_room, _BLOCKS * _sizes(self.job)[-1] // self.threads))
+
     def seconds(self, target: Target) -> float:
-        return 1e-9 * (abs(self.chunks - 12) + abs(self.threads - 256) / 100)
+        job, resident = self.job, self.resident(target)
+        width, words = VECTOR_BYTES // job.element_bytes, job.state_bytes // 4
+        instructions = _START + _PER_STATE_WORD * width * words
+        instructions += self.chunks * width * job.instructions * _PER_INSTRUCTION
+        exchange = 0.0
+        if self.cluster > 1:
+            sent = self.cluster * job.side_by_side * words
+            exchange = _EXCHANGE_SECONDS + sent * (
+                _WORD_SECONDS + _SERIAL_WORD_SECONDS / self.threads
+            )
+        life = _LOAD_SECONDS + instructions * _SERIAL_SECONDS + exchange
+        units = target.units * (1 - _STRANDED_UNITS * (self.cluster - 1))
+        moved = job.lines * job.length * (job.element_bytes + job.written_bytes)
+        sparse = 1 + _FEW_THREADS / (resident * self.threads)
+        bounds = (
+            moved / (_BANDWIDTH_SHARE * target.bandwidth),
+            self.blocks * self.threads * instructions / (UNIT_ISSUE_RATE * units) * sparse,
+            life * max(1, self.blocks / (resident * units)),
+        )
+        overlapped: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
+        return _LAUNCH_SECONDS + overlapped * (1 + _FEW_BLOCKS / resident**2) + _LAST_WAVE * life
 
     def launch(self, recipe: Recipe, fold: Fold, lines: Lines) -> None:
         assert lines.elements
@@ -113,7 +159,7 @@ def _are_dense(lines: Lines, job: Work) -> bool:
 
 
 def _sizes(job: Work) -> Sequence[int]:
-    """Of a block. Fewer threads have more registers, which values that are kept need."""
+    """Of a block. Fewer threads have more registers, which doubles and a cap need."""
     return _THREADS[:-1] if job.keeps_values else _THREADS
 
 

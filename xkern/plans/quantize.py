@@ -34,6 +34,7 @@ _FOLDED_BYTES = 256
 _LEAST_FILL = 0.75  # Of tiles, beside a fold that fits its own to the array.
 # What its launches take, and its share of the bandwidth by whether it transposes.
 _TWO_READS_SECONDS, _TWO_READS_SHARES = 6e-6, {False: 0.9, True: 0.6}
+_SCALE_PASSES = 6  # In those, each is written and read as an absmax and as a multiplier, and more.
 _LEAST_SCALE_BITS = 1 << 23
 
 
@@ -141,20 +142,19 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
     tiles = Tiles.of(x, [result])
     quantization = f"xk::Quantization<{x.layout.dtype.cpp}, {data.layout.dtype.cpp}>"
     fold = Fold("xk_quantize", "kernels/quantize.h", quantization, float32.size, rereads=True)
-    two_reads = _seconds_of_two_reads(x, result, target)
+    usable = tiles if tiles and not tiles.are_wasted(target) else None
+    seconds = usable.seconds(target) if usable else _seconds_of_two_reads(x, result, target)
     if len(blocked) == 1:
         along = blocked[0]
         lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
         suits = _folds_best(work(fold, lines, block[along]), x, result, tiles, target)
-        rival = two_reads if _streams(x.layout.nbytes, target) else math.inf
+        rival = seconds if _streams(x.layout.nbytes, target) else math.inf
         if suits and fold_lines(recipe, fold, lines, target, block[along], rival):
             return None
-    tiles = tiles if tiles and not tiles.are_wasted(target) else None
-    seconds = tiles.seconds(target) if tiles else two_reads
     if fold_by_boxes(recipe, fold, Lines(x, data, scales), block, seconds, target):
         return None
-    if tiles:
-        return launch_quantize_tiles(recipe, tiles, target)
+    if usable:
+        return launch_quantize_tiles(recipe, usable, target)
     return _in_two_reads(recipe, x, result, blocked, target)
 
 
@@ -181,7 +181,8 @@ def _folds_best(
     has_rows = all(each.layout.strides[each.layout.fastest_axis] == 1 for each in (x, result.data))
     if tiles and job.across and has_rows and tiles.filled_share < _LEAST_FILL:
         return True
-    if tiles and tiles.are_full:
+    streams = _streams(job.lines * job.length * job.element_bytes, target)
+    if tiles and (tiles.are_full or (streams and job.ragged and tiles.is_low)):
         # On shorter lines a fold's threads have too little to do.
         is_long = job.length * job.element_bytes >= _FOLDED_BYTES * (2 if job.ragged else 1)
         return is_long and job.width > 1 and not job.across
@@ -191,12 +192,12 @@ def _folds_best(
     if job.transposes and min(sides) >= LEAST_TRANSPOSED:
         return False
     # A fold that reads twice takes fewer launches than _in_two_reads, but streams less well.
-    streams = _streams(job.lines * job.length * job.element_bytes, target)
     return not streams or team_costs.fastest(job, target).runs == 1
 
 
 def _seconds_of_two_reads(x: Operand, result: Result, target: Target) -> float:
     nbytes = 2 * x.layout.nbytes + result.data.layout.nbytes
+    nbytes += _SCALE_PASSES * result.scales.layout.nbytes
     transposes = x.layout.fastest_axis != result.data.layout.fastest_axis
     return _TWO_READS_SECONDS + nbytes / (_TWO_READS_SHARES[transposes] * target.bandwidth)
 

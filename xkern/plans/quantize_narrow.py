@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..layout import SECTOR_BYTES, VECTOR_BYTES, Layout
 from ..plugin import Target
 from .arguments import Field, ceil_div, i32, i64, record
-from .banks import BANKS
+from .banks import BANKS, bank_passes
 from .box import Cut, Side
 from .fold_spans import spaced_rows
 from .quantize_tiling import SIDE, Result
@@ -21,6 +22,8 @@ _TILES_PER_UNIT = 3
 _MOST_SHORT, _MOST_LONG = 200, 4096
 _MOST_FILL, _MOST_ALIGNED_FILL = 0.95, 0.75  # Tiles of patches that are fuller are as quick.
 _LEAST_ELEMENTS = 2**22  # Fewer are not worth a kernel for their width.
+_MOST_SKIP = 16
+_SKIPPING_PASSES = 1  # Of the banks. Teams that skip scatter their scales, which costs as much.
 _SHORT_HELD, _LONG_HELD = 32, 16  # Elements of a block, by one thread.
 
 
@@ -84,6 +87,15 @@ class NarrowMatrix(NamedTuple):
         x_side, short_side, long_side = self.sides
         short_block, long_block = short_lines.block[1], long_lines.block[0]
 
+        short_team = min(team for team in powers(1, 32) if team * _SHORT_HELD >= short_block)
+        long_team = long_block // _LONG_HELD
+        long_step, short_step = x_side.shared_strides
+
+        def in_long_lines(number: int, member: int) -> tuple[int, int]:
+            block, line = divmod(number, short)
+            place = block * long_block + member
+            return place * long_step + line * short_step, line * long_side.shared_strides[1] + place
+
         def rows(array: Operand, side: Side) -> Field:
             size, is_spaced = side.element_bytes, bool(side.nested)
             pitch, shared = (
@@ -117,12 +129,31 @@ class NarrowMatrix(NamedTuple):
             long_block,
             short_block,
             _THREADS,
-            min(team for team in powers(1, 32) if team * _SHORT_HELD >= short_block),
-            long_block // _LONG_HELD,
+            short_team,
+            long_team,
+            _best_skip(
+                long,
+                short_team,
+                lambda line, member: (
+                    line * long_step + member * short_step,
+                    line * short + member,
+                ),
+            ),
+            _best_skip(long // long_block * short, long_team, in_long_lines),
         )
         blocks = ceil_div(length, long)
         launch_in_slices(recipe, kernel, params, blocks, _THREADS, self.shared_bytes)
         recipe.add_to_summary(f"narrow tiles of {long}x{short} in shared memory")
+
+
+def _best_skip(count: int, team: int, offsets: Callable[[int, int], tuple[int, int]]) -> int:
+    """From one team's number to the next's. `offsets` gives the bytes a member reads and writes."""
+
+    def passes(skip: int) -> int:
+        lanes = (offsets(lane // team * skip % count, lane % team) for lane in range(BANKS))
+        return sum(map(bank_passes, zip(*lanes, strict=True))) + _SKIPPING_PASSES * (skip > 1)
+
+    return min((skip for skip in range(1, _MOST_SKIP) if math.gcd(skip, count) == 1), key=passes)
 
 
 def _tiles_per_unit(long: int, length: int) -> int:

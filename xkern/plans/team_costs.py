@@ -61,6 +61,8 @@ _RELAY_HELD, _RELAY_LOST = 0.1, 0.4
 _STRIPS_START_SECONDS = 3e-6
 _STRIPS_BANDWIDTH_SHARE = 0.865
 _STAGGERED_BYTES = 0.86  # Added to each aligned stretch of a result, if rows start elsewhere.
+# For each element of a chunk that a row's end cuts. They are stored alone, in a shared sector.
+_ROW_END_BYTES = 12.0
 _POSTED_STATES = 1.75  # What a state in a mailbox costs, in its own bytes.
 # What a tile takes of its unit: as such, for each column, and for each of the fold's instructions.
 _TILE_SECONDS, _TILE_COLUMN_SECONDS, _TILE_INSTRUCTIONS = 2.2e-7, 3.2e-9, 2.15
@@ -84,7 +86,8 @@ _STASHED_CHUNK = 0.0036  # For each, since larger blocks make fewer waves.
 _DEEP_STASH, _DEEP_CHUNK = 16, 0.013
 
 _BESIDE_STRIPS = 0.97  # Clusters do a little better there than the two models say.
-_IN_CHUNKS = 0.95  # Such teams do a little better beside boxes than the two models say.
+# Teams that read chunks do better beside boxes than the two models say, and most on aligned rows.
+_IN_CHUNKS, _ALIGNED_ROWS = 0.95, 0.72
 # Teams that keep columns do worse: with 16-bit scores under a cap, and in two launches.
 _CAPPED_COLUMNS, _COLUMNS_IN_RUNS = 1.15, 1.08
 _IN_PART_OF_A_ROUND = 1.3  # Packed rows that are shorter than their class do worse.
@@ -156,6 +159,8 @@ def seconds_beside_boxes(team: Team, work: Work, target: Target) -> float:
     if team.packed_lines and work.length < team.steps:
         return total * _IN_PART_OF_A_ROUND
     if not team.is_by_element:
+        if team.width > 1 and not (work.ragged or work.across or work.transposes or team.runs > 1):
+            return total * _ALIGNED_ROWS
         is_capped = work.across and work.keeps_values and work.element_bytes == 2
         if is_capped:
             return total * _CAPPED_COLUMNS
@@ -193,8 +198,10 @@ def _strips_seconds(team: Team, work: Work, target: Target) -> float:
     tiles = work.lines // work.side_by_side * used * team.parts
     moved = work.lines * work.length * (work.element_bytes + work.written_bytes)
     seams = is_staggered * _STAGGERED_BYTES / (team.alignment * work.written_bytes)
+    cut_rows = work.lines // work.side_by_side * work.length * (work.side_by_side % team.width > 0)
+    ends = _ROW_END_BYTES * team.width * cut_rows
     posted = _POSTED_STATES * tiles * strips.columns * work.state_bytes
-    memory = (moved * (1 + seams) + posted) / (_STRIPS_BANDWIDTH_SHARE * target.bandwidth)
+    memory = (moved * (1 + seams) + ends + posted) / (_STRIPS_BANDWIDTH_SHARE * target.bandwidth)
     instructions = _TILE_INSTRUCTIONS * team.threads * chunks * team.width * work.instructions
     each = _TILE_SECONDS + _TILE_COLUMN_SECONDS * strips.columns + instructions / UNIT_ISSUE_RATE
     issue = ceil_div(tiles, target.units) * each
