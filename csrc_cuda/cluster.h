@@ -33,6 +33,13 @@ XK_DEVICE void send_to_block(u32 rank, u64* inbox, u32* place, u32 word) {
                : "memory");
 }
 
+XK_DEVICE void send_to_block(u32 rank, u64* inbox, u64* place, u64 words) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(
+                   sm90::in_block(shared_address(place), rank)),
+               "l"(words), "r"(sm90::in_block(shared_address(inbox), rank))
+               : "memory");
+}
+
 XK_DEVICE void send_to_block(u32 rank, u64* inbox, Chunk* place, const Chunk& words) {
   sm90::Barrier{shared_address(inbox)}.send(shared_address(place), words, rank);
 }

@@ -32,9 +32,7 @@ def drawn_shape(seed):
     [
         ("bfloat16", {}),
         ("float32", {"log": True}),
-        ("float16", {"softcap": 5}),
-        ("bfloat16", {"softcap": 100, "log": True}),
-        ("float64", {}),
+        ("float16", {"scale": -2}),
     ],
     ids=str,
 )

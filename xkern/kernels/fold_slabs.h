@@ -26,6 +26,7 @@ struct FoldSlabs {
   // Periods start at a sector of the result, so that no two waves write parts of one.
   static constexpr int PerSector = SectorBytes / sizeof(Element);
   static constexpr int MergedAtOnce = 8;
+  static_assert(!KeepsValues<Fold>, "boxes are as quick for such a fold");
 
   struct Params {
     u32 first_block;
@@ -41,7 +42,7 @@ struct FoldSlabs {
   };
 
   // A thread's first or last chunk, in which the matrix may begin or end.
-  struct End : Share<Fold, Width, 1, true, 8, false> {
+  struct End : Share<Fold, Width, 1, true> {
     u32 wanted;
 
     // The matrix is from `begin` to `end`, counted from the chunk.
@@ -92,8 +93,8 @@ struct FoldSlabs {
     u32 chunks = own < period ? greater(0, slab_end - first) + period - 1 : 0;
     params.period.take(chunks);
     const int last = first + (chunks - 1) * period;
-    const Stash<Fold, true, false> middle(shared_memory() + params.stash_offset,
-                                          params.stash_chunks, chunks - 2);
+    const Stash<Fold, true> middle(shared_memory() + params.stash_offset, params.stash_chunks,
+                                   chunks - 2);
     const Fold fold(params.fold);
     wait_for_earlier_kernels();
     let_next_kernel_start();

@@ -11,7 +11,7 @@ class Stash {
  public:
   using In = typename Fold::In;
   // As many as leave the registers room for the rest.
-  static constexpr int Steps = (Across && !KeepsValues<Fold>) || sizeof(In) >= 4 ? 4 : 2;
+  static constexpr int Steps = (Across && !Keeps) || sizeof(In) >= 4 ? 4 : 2;
   using Round = Share<Fold, PerChunk<In>, Steps, Across, 8, Keeps>;
   // Values that are kept take the place of the chunks that they came from.
   static constexpr int Slots = Keeps ? sizeof(typename Round::Kept) / VectorBytes : Steps;

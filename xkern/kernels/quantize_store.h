@@ -96,7 +96,7 @@ class QuantizedLines {
     constexpr u32 AtOnce = Threads / Span, Apart = greater(AtOnce, Alike);
     static_assert(Apart % AtOnce == 0);
 #pragma unroll
-    for (u32 round = 0; round < Apart; round += AtOnce) {
+    for (u32 round = 0; round < lesser(Apart, Lines); round += AtOnce) {
       const u32 top = round + thread / Span;
       T* line = target.origin + top * target.pitch;
       const int end = end_of(target, line), head = lesser(head_of(target, line), end);

@@ -40,8 +40,10 @@ struct QuantizeTiles {
   static constexpr bool HasTransposed = !IsSame<Transposed, Nothing>;
   static constexpr bool HasBoth = HasStraight && HasTransposed;
   using Patch = Run<In, Width>[Height];
-  using StraightLines = QuantizedLines<Out, Rows, Columns, Height, Threads, (ClusterColumns > 1)>;
-  // Lines are whole sectors, which the columns of a low tile with no such result need not be.
+  // Lines are whole sectors, which the rows of the narrowest tile are not, nor the columns of a low
+  // one with no transposed result.
+  using StraightLines = QuantizedLines<Out, Rows, greater<u32>(Columns, SectorBytes), Height,
+                                       Threads, (ClusterColumns > 1)>;
   using TransposedLines = QuantizedLines<Out, Columns, HasTransposed ? Rows : SectorBytes, Width,
                                          Threads, (ClusterRows > 1)>;
   static constexpr u32 Cluster = ClusterRows * ClusterColumns;

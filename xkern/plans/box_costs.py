@@ -52,7 +52,7 @@ _CACHED_SHARE = 0.79  # Of what boxes that overlap read twice.
 _CACHED_ADDED = 0.4  # What scales, states or a mask cost that the cache holds whole.
 # The cache gathers most rows of results, and more so where elements take most of the time.
 _RESULT_SHARE = 0.019
-_LONE_RESULT_SHARE = 0.23
+_LONE_RESULT_SHARE = 0.8
 _PASSED_STATES = 0.37  # How often those of a first pass count.
 
 _LEAST_SECONDS = 2.5e-6

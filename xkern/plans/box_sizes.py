@@ -18,7 +18,7 @@ _ELEMENTS = (512, 1024, 2048, 4096, 8192, 16384, 32768)
 _SIZES = 4  # Of those, that are tried for one job.
 _ROW_BYTES = (32, 64, 128, 256, 512)
 _SHARED_SCALE = (4, 16)  # The places that read one scale.
-_RESULT_ROW_BYTES = (SECTOR_BYTES,)
+_RESULT_ROW_BYTES = (SECTOR_BYTES, 128)
 _MOST_PLACES = 60000  # In all. With any overlap, a size times a step still fits in a word.
 LEAST_FOLDED_PLACES = 96  # This keeps the states of a first pass small.
 

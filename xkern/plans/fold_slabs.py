@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..layout import CACHE_LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
@@ -13,7 +13,7 @@ from .fold_walk import Fold, Lines, Walk
 from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
 from .team_costs import UNIT_ISSUE_RATE
-from .teams import HEAVY_INSTRUCTIONS, INBOX_BYTES, Work, powers, reserved_bytes
+from .teams import INBOX_BYTES, Work, powers, reserved_bytes
 
 _THREADS = (64, 128, 256, 384, 512)
 _BLOCKS = 2  # Of the most threads, on a unit.
@@ -21,23 +21,23 @@ _HELD = 2  # The chunks of a thread that are in registers.
 _LEAST_BYTES = 2**22
 
 # Instructions of one thread.
-_START = 620.0
-_PER_STATE_WORD = 47.0
-_PER_INSTRUCTION = 1.4  # Of the fold's own.
+_START = 540.0
+_PER_STATE_WORD = 48.0
+_PER_INSTRUCTION = 1.3  # Of the fold's own.
 
-_BANDWIDTH_SHARE = 0.94
+_BANDWIDTH_SHARE = 0.92
 _LAUNCH_SECONDS = 1.3e-6
-_LOAD_SECONDS = 3.3e-7
-_SERIAL_SECONDS = 4.1e-10
-_EXCHANGE_SECONDS = 2.8e-7
-# For each word that a block sends, and more again if one thread were to send all.
-_WORD_SECONDS = 8.9e-10
-_SERIAL_WORD_SECONDS = 8.2e-8
-_SHARPNESS = 4.4
-_LAST_WAVE = 1.3
-_STRANDED_UNITS = 0.018
-_FEW_THREADS = 360.0  # A unit with so many issues at half its rate.
-_FEW_BLOCKS = 0.19
+_LOAD_SECONDS = 0.6e-6
+_SERIAL_SECONDS = 6.4e-10
+_EXCHANGE_SECONDS = 5.2e-7
+# For each state that a block sends, and more again if one thread were to send all.
+_SEND_SECONDS = 7.5e-10
+_SERIAL_SEND_SECONDS = 5.9e-9
+_SHARPNESS = 4.1
+_LAST_WAVE = 0.8
+_STRANDED_UNITS = 0.016
+_FEW_THREADS = 520.0  # A unit with so many issues at half its rate.
+_FEW_BLOCKS = 0.16
 
 
 class Slabs(NamedTuple):
@@ -84,7 +84,7 @@ class Slabs(NamedTuple):
     def resident(self, target: Target) -> int:
         """The blocks of a unit."""
         by_room = target.unit_shared_bytes // (self.shared_bytes + reserved_bytes(target))
-        return max(1, min(by_room, _BLOCKS * _sizes(self.job)[-1] // self.threads))
+        return max(1, min(by_room, _BLOCKS * _THREADS[-1] // self.threads))
 
     def seconds(self, target: Target) -> float:
         job, resident = self.job, self.resident(target)
@@ -93,9 +93,9 @@ class Slabs(NamedTuple):
         instructions += self.chunks * width * job.instructions * _PER_INSTRUCTION
         exchange = 0.0
         if self.cluster > 1:
-            sent = self.cluster * job.side_by_side * words
+            sent = self.cluster * job.side_by_side
             exchange = _EXCHANGE_SECONDS + sent * (
-                _WORD_SECONDS + _SERIAL_WORD_SECONDS / self.threads
+                _SEND_SECONDS + _SERIAL_SEND_SECONDS / self.threads
             )
         life = _LOAD_SECONDS + instructions * _SERIAL_SECONDS + exchange
         units = target.units * (1 - _STRANDED_UNITS * (self.cluster - 1))
@@ -132,7 +132,7 @@ class Slabs(NamedTuple):
             "kernels/fold_slabs.h",
             "xk::FoldSlabs",
             fold.type,
-            _sizes(self.job)[-1],
+            _THREADS[-1],
             _BLOCKS,
             prelude=f"#include <{fold.header}>",
         )
@@ -149,7 +149,7 @@ def _are_dense(lines: Lines, job: Work) -> bool:
     """Whether both arrays are matrices of whole columns, that follow each other with no gaps."""
     rows, columns = job.length, job.side_by_side
     is_whole = rows == lines.x.layout.shape[-1] and job.steps == (columns, columns)
-    if not (job.keeps_lines and job.instructions < HEAVY_INSTRUCTIONS and columns > 1 and is_whole):
+    if not (job.keeps_lines and not job.keeps_values and columns > 1 and is_whole):
         return False
     x, elements, *_ = Walk.of(lines, rows)
     return all(
@@ -158,15 +158,10 @@ def _are_dense(lines: Lines, job: Work) -> bool:
     )
 
 
-def _sizes(job: Work) -> Sequence[int]:
-    """Of a block. Fewer threads have more registers, which doubles and a cap need."""
-    return _THREADS[:-1] if job.keeps_values else _THREADS
-
-
 def _options(job: Work, target: Target) -> Iterator[Slabs]:
     width = VECTOR_BYTES // job.element_bytes
     shortest = math.lcm(job.side_by_side, SECTOR_BYTES // job.written_bytes)
-    for period in sorted({most * width // shortest * shortest for most in _sizes(job)} - {0}):
+    for period in sorted({most * width // shortest * shortest for most in _THREADS} - {0}):
         for cluster in powers(1, target.cluster):
             slabs = Slabs(job, period, cluster, round_up(period // width, target.lanes))
             if slabs.shared_bytes <= target.shared_bytes:

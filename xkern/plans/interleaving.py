@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ..layout import SECTOR_BYTES
 from .arguments import Field, ceil_div, divisor, record
 
-_FAR_BYTES = 2**22  # After so many others have passed, the cache may have lost what it held.
+_FAR_BYTES = 15e6  # After so many others have passed, the cache may have lost what it held.
 _LEAST_SAVING = 1 / 64  # Of all that is moved.
-_MOST_STRETCHES = 32
+_MOST_STRETCHES = 8  # Memory is slower with more.
 
 
 class SideAxis(NamedTuple):
@@ -58,7 +58,8 @@ def _places_until_reuse(side: Iterable[SideAxis], place_bytes: int) -> int:
     spacing = SECTOR_BYTES  # What memory moves for each value.
     for extent, stride_bytes, block in side:
         moved, stride = places * place_bytes, abs(stride_bytes)
-        is_costly = moved > _FAR_BYTES and values * spacing > _LEAST_SAVING * moved
+        beside = values * spacing
+        is_costly = moved + beside > _FAR_BYTES and beside > _LEAST_SAVING * moved
         if is_costly and extent > 1 and (block > 1 or stride < spacing):
             return places
         places *= extent

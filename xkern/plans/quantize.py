@@ -147,9 +147,13 @@ def _quantize(recipe: Recipe, x: Operand, result: Result, target: Target) -> Non
     if len(blocked) == 1:
         along = blocked[0]
         lines = Lines(*(with_axis_last(each, along) for each in (x, data, scales)))
-        suits = _folds_best(work(fold, lines, block[along]), x, result, tiles, target)
-        rival = seconds if _streams(x.layout.nbytes, target) else math.inf
-        if suits and fold_lines(recipe, fold, lines, target, block[along], rival):
+        job = work(fold, lines, block[along])
+        # Along rows, _folds_best knows better than the tiles' rough time does.
+        is_contested = _streams(x.layout.nbytes, target) and (job.across or not usable)
+        rival = seconds if is_contested else math.inf
+        if _folds_best(job, x, result, tiles, target) and fold_lines(
+            recipe, fold, lines, target, block[along], rival
+        ):
             return None
     if fold_by_boxes(recipe, fold, Lines(x, data, scales), block, seconds, target):
         return None
@@ -182,7 +186,7 @@ def _folds_best(
     if tiles and job.across and has_rows and tiles.filled_share < _LEAST_FILL:
         return True
     streams = _streams(job.lines * job.length * job.element_bytes, target)
-    if tiles and (tiles.are_full or (streams and job.ragged and tiles.is_low)):
+    if tiles and (tiles.are_full or (streams and tiles.is_low and not job.across)):
         # On shorter lines a fold's threads have too little to do.
         is_long = job.length * job.element_bytes >= _FOLDED_BYTES * (2 if job.ragged else 1)
         return is_long and job.width > 1 and not job.across

@@ -175,4 +175,6 @@ def _suits(x: Layout) -> bool:
         return False
     has_aligned_rows = is_tall and short * x.dtype.size % VECTOR_BYTES == 0
     fill = short / (1 << (short - 1).bit_length())
-    return short < BANKS or fill < (_MOST_ALIGNED_FILL if has_aligned_rows else _MOST_FILL)
+    if has_aligned_rows:
+        return short < BANKS or fill < _MOST_ALIGNED_FILL
+    return short < SIDE // 2 or fill < _MOST_FILL

@@ -16,8 +16,11 @@ from .walk import LEAST_TRANSPOSED, Fit, fit
 SIDE, PATCH_ROWS = 128, 8  # As in kernels/quantize_tiles.h.
 _AREA = SIDE * SIDE  # Of any tile but a low one.
 _SHORT_SIDES = (32, 64)
+# Such rows crowd into a few banks in the other kernel for narrow matrices. Few need smaller tiles.
+_NARROWEST, _MANY_ROWS = 16, 2**18
 _LEAST_LOW_ROWS, _LEAST_LOW_AREA, _LOW_THREADS = 4, 4096, 256
-_PER_TILE = 256  # What a block costs, in elements.
+_PER_TILE, _PER_RAGGED_LINE = 256, 48  # What a block costs, in elements.
+_ROW_ENDS, _COLUMN_ENDS = 8, 24  # What those of a ragged line of the result cost, in elements.
 _WASTED_TILES = 6  # For each unit.
 # Of the bandwidth, if lines are ragged. The second goes by whether blocks are long and 16-bit.
 _STRAIGHT_SHARE, _TRANSPOSED_SHARES = 0.88, {False: 0.66, True: 0.78}
@@ -84,7 +87,9 @@ class Tiles(NamedTuple):
         data, _, block = result
         lines = (x, data.layout if self.straight else data.layout.swapped)
         has_long_blocks = x.dtype.size == 2 and SIDE in block
-        share = _STRAIGHT_SHARE if self.straight else _TRANSPOSED_SHARES[has_long_blocks]
+        share = _TRANSPOSED_SHARES[has_long_blocks] / (1 + _COLUMN_ENDS / x.shape[-2])
+        if self.straight:
+            share = _STRAIGHT_SHARE / (1 + _ROW_ENDS / x.shape[-1])
         if all(fit(each, VECTOR_BYTES) == Fit.ALIGNED for each in lines):
             share = 1
         share *= min(1, self.filled_share / _ENOUGH_FILL)
@@ -113,9 +118,12 @@ class Tiles(NamedTuple):
             down = max(PATCH_ROWS, 1 << (rows - 1).bit_length())
             most = _LOW_THREADS * PATCH_ROWS * VECTOR_BYTES // self.x.layout.dtype.size
             widths = powers(max(SIDE, _LEAST_LOW_AREA // down), most // down)
+            fixed = _PER_TILE + down * _PER_RAGGED_LINE * (columns % VECTOR_BYTES > 0)
             return down, min(
-                widths, key=lambda width: ceil_div(columns, width) * (down * width + _PER_TILE)
+                widths, key=lambda width: ceil_div(columns, width) * (down * width + fixed)
             )
+        if columns == _NARROWEST and rows >= _MANY_ROWS:
+            return _AREA // _NARROWEST, _NARROWEST
         for side in _SHORT_SIDES:
             if columns <= side < SIDE < rows:
                 return _AREA // side, side

@@ -17,11 +17,12 @@ _MOST_RUNS = 8192
 _MOST_RELAYED_RUNS = 1024  # Of a line. Each block reads the states of all.
 _MOST_BLOCKS = 2**22  # Of a launch that cannot be sliced. HIP counts its threads in 32 bits.
 _CACHED_SHARE = 1 / 3  # Of the cache. Little of a longer line is still there for a second read.
+_RELAYS_KEPT = False
 INBOX_BYTES = 16
 _STRETCH_BYTES = 256  # Memory is quickest if one block moves all of each so aligned.
 _MOST_STASHED = 32
 _STREAMING_CLUSTER = 8  # Larger ones pay only where they keep a line from being read twice.
-HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
+_HEAVY_INSTRUCTIONS = 100  # With more for each element, a fold needs many registers of its own.
 _LIGHT_INSTRUCTIONS = 42  # Those of a plain softmax of doubles.
 _LEAST_THREADS, _USUAL_THREADS = 128, 256
 HELD_OF_SHORT_LINES = 24  # Elements, by a thread of xk::FoldShort.
@@ -331,7 +332,7 @@ def _short_teams(work: Work) -> Iterator[Team]:
 
 def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
     has_many_values = work.across and work.keeps_values and work.width > 2
-    if has_many_values or work.instructions >= HEAVY_INSTRUCTIONS:  # Registers would not suffice.
+    if has_many_values or work.instructions >= _HEAVY_INSTRUCTIONS:  # Registers would not suffice.
         return
     steps = 16 if work.across and not _is_wide(work) else 4
     shape = Team(work.across, work.width, steps, 1, 1, stashed=1)
@@ -349,7 +350,7 @@ def _stashing_teams(work: Work, target: Target) -> Iterator[Team]:
 
 
 def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
-    if work.instructions >= HEAVY_INSTRUCTIONS:
+    if work.instructions >= _HEAVY_INSTRUCTIONS:
         return  # Registers would not suffice.
     width, room = VECTOR_BYTES // work.element_bytes, room_of_each(TILES_PER_UNIT, target)
     held = 4 if target.async_copy and not _is_wide(work) else 0  # As registers allow.
@@ -368,8 +369,9 @@ def _strip_teams(work: Work, target: Target) -> Iterator[Team]:
             # A chunk that the end of the array cuts is always stashed.
             stashed = max(1, ceil_div(work.length, members * parts) - held)
             blocks = work.lines // work.side_by_side * strips.per_matrix * parts
-            # The two strips that wait for each other should fit on the chip together.
-            if 0 < 2 * parts <= TILES_PER_UNIT * target.units and blocks < _MOST_BLOCKS:
+            # Those that wait for each other should fit on the chip together, with the next.
+            together = 3 if strips.grain < alignment else 2
+            if 0 < together * parts <= TILES_PER_UNIT * target.units and blocks < _MOST_BLOCKS:
                 yield team._replace(parts=parts, stashed=stashed)
 
 
@@ -377,7 +379,7 @@ def _relayed_teams(work: Work, target: Target) -> Iterator[Team]:
     team = Team(False, work.width, 4, _USUAL_THREADS, 1, relayed=True)
     runs = ceil_div(work.length, team.capacity)
     is_cached = work.length * work.element_bytes <= target.cache_bytes * _CACHED_SHARE
-    suits = work.whole_lines and not (work.across or work.keeps_values)
+    suits = work.whole_lines and not (work.across or (work.keeps_values and not _RELAYS_KEPT))
     if suits and is_cached and 1 < runs <= _MOST_RELAYED_RUNS and work.lines * runs < _MOST_BLOCKS:
         yield team
 

@@ -45,6 +45,7 @@
 //   void open_inbox(u64* shared, u32 bytes)   every thread, once: the block will be sent `bytes`
 //   void wait_for_open_inboxes()              every thread, once, before any of them sends
 //   void send_to_block(u32 rank, u64* inbox, u32* shared, u32 word)   to those places in that block
+//   void send_to_block(u32 rank, u64* inbox, u64* shared, u64 words)
 //   void send_to_block(u32 rank, u64* inbox, Chunk* shared, const Chunk&)
 //   void wait_for_inbox(u64*)                 until all the bytes are there
 //

@@ -110,10 +110,14 @@ struct ClusterExchange {
 
   XK_DEVICE void send(int block, int index, const V& value) const {
     if constexpr (Clusters) {
-      const Words<V> message = bit_cast<Words<V>>(value);
-      u32* place = reinterpret_cast<u32*>(slots + rank() * count + index);
+      using Piece = Select<sizeof(V) % sizeof(u64) == 0, u64, u32>;
+      struct Message {
+        Piece pieces[sizeof(V) / sizeof(Piece)];
+      };
+      const Message message = bit_cast<Message>(value);
+      Piece* place = reinterpret_cast<Piece*>(slots + rank() * count + index);
 #pragma unroll
-      for (u32 word : message.words) send_to_block(block, inbox, place++, word);
+      for (Piece piece : message.pieces) send_to_block(block, inbox, place++, piece);
     }
   }
 
