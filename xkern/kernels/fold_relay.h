@@ -14,7 +14,7 @@ namespace xk {
 template <class Fold, int BlockThreads, int Steps>
 struct FoldRelay {
   static constexpr int Threads = BlockThreads;
-  static constexpr int BlocksPerUnit = 1024 / Threads;
+  static constexpr int BlocksPerUnit = (KeepsValues<Fold> ? 768 : 1024) / Threads;
 
   using State = typename Fold::State;
   static constexpr int Width = PerChunk<typename Fold::In>, Stride = Threads * Width;

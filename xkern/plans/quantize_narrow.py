@@ -19,7 +19,7 @@ from .teams import powers, room_of_each
 
 _THREADS = 256
 _TILES_PER_UNIT = 3
-_MOST_SHORT, _MOST_LONG = 200, 4096
+_MOST_SHORT, _MOST_LONG = 192, 4096
 _MOST_FILL, _MOST_ALIGNED_FILL = 0.95, 0.75  # Tiles of patches that are fuller are as quick.
 _LEAST_ELEMENTS = 2**22  # Fewer are not worth a kernel for their width.
 _MOST_SKIP = 16

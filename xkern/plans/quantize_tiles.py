@@ -26,6 +26,7 @@ _FAR_WIDER = 4  # If those side by side do too, and are in no cluster.
 _WIDEST = 8  # If tiles above each other share none.
 _CLUSTER = (4, 2)  # Tiles down and across. More wait for each other longer than they save.
 _CLUSTER_FILL = 0.88
+_FEW_ACROSS = 12  # So few tiles run in step anyway, and are not worth the largest cluster.
 _SQUARE_FILL = 0.75  # From here on, clusters of squares beat tall tiles.
 _LEAST_CLUSTERED_CACHE = 1 / 4  # The share of it that x must exceed.
 _BARRIER_BYTES = 8  # The kernel's inbox.
@@ -86,11 +87,17 @@ class _Launch:
             sizes = powers(1, most)
             return max(size for size in sizes if count >= _CLUSTER_FILL * round_up(count, size))
 
+        if not self.may_cluster:
+            return [1, 1]
         down, across = map(well_filled, self.counts, _CLUSTER)
         # Down a matrix a pair pays even if the last is half empty.
-        sizes = max(down, min(2, self.counts[0])), across
-        listed = zip(sizes, self.shares_sectors, strict=True)
-        return [size if shares and self.may_cluster else 1 for size, shares in listed]
+        down = max(down, min(2, self.counts[0])) if self.shares_sectors[0] else 1
+        count = self.counts[1]
+        if not self.shares_sectors[1] or (down == _CLUSTER[0] and across < count <= _FEW_ACROSS):
+            return [down, 1]
+        is_16_bit = self.tiles.x.layout.dtype.size < float32.size
+        takes_whole_rows = down == 1 and count % 2 and count < math.prod(_CLUSTER) and is_16_bit
+        return [down, count if takes_whole_rows else across]
 
     @property
     def goes_down(self) -> bool:

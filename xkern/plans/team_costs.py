@@ -88,9 +88,9 @@ _DEEP_STASH, _DEEP_CHUNK = 16, 0.013
 _BESIDE_STRIPS = 0.97  # Clusters do a little better there than the two models say.
 # Teams that read chunks do better beside boxes than the two models say, and most on aligned rows.
 _IN_CHUNKS, _ALIGNED_ROWS = 0.95, 0.72
-# Teams that keep columns do worse: with 16-bit scores under a cap, and in two launches.
-_CAPPED_COLUMNS, _COLUMNS_IN_RUNS = 1.15, 1.08
-_IN_PART_OF_A_ROUND = 1.3  # Packed rows that are shorter than their class do worse.
+_COLUMNS_IN_RUNS = 1.08  # Teams that write columns in a second launch do worse.
+_CAPPED, _SHORT_CAPPED_ROW = 1.15, 48  # So do columns and short rows of 16-bit scores under a cap,
+_POORLY_PACKED = 1.35  # and packed rows that are such, or are shorter than their class.
 # What writing by element adds to any team, and to one that takes runs.
 _BY_ELEMENT, _BY_ELEMENT_IN_RUNS = 1.18, 1.6
 # The bytes that an element costs, if each lane reads or writes it in another line of the cache.
@@ -156,14 +156,14 @@ def seconds_beside_boxes(team: Team, work: Work, target: Target) -> float:
     total = seconds(team, work, target)
     if team.parts:
         return total
-    if team.packed_lines and work.length < team.steps:
-        return total * _IN_PART_OF_A_ROUND
+    is_capped = work.keeps_values and work.element_bytes == 2
+    if team.packed_lines and (is_capped or work.length < team.steps):
+        return total * _POORLY_PACKED
     if not team.is_by_element:
+        if is_capped and (work.across or work.length <= _SHORT_CAPPED_ROW):
+            return total * _CAPPED
         if team.width > 1 and not (work.ragged or work.across or work.transposes or team.runs > 1):
             return total * _ALIGNED_ROWS
-        is_capped = work.across and work.keeps_values and work.element_bytes == 2
-        if is_capped:
-            return total * _CAPPED_COLUMNS
         rereads = work.across and work.keeps_lines and team.runs > 1
         return total * (_COLUMNS_IN_RUNS if rereads else _IN_CHUNKS)
     total *= _BY_ELEMENT_IN_RUNS if team.runs > 1 else _BY_ELEMENT

@@ -17,7 +17,6 @@ _MOST_RUNS = 8192
 _MOST_RELAYED_RUNS = 1024  # Of a line. Each block reads the states of all.
 _MOST_BLOCKS = 2**22  # Of a launch that cannot be sliced. HIP counts its threads in 32 bits.
 _CACHED_SHARE = 1 / 3  # Of the cache. Little of a longer line is still there for a second read.
-_RELAYS_KEPT = False
 INBOX_BYTES = 16
 _STRETCH_BYTES = 256  # Memory is quickest if one block moves all of each so aligned.
 _MOST_STASHED = 32
@@ -247,8 +246,11 @@ def shared_bytes(team: Team, work: Work, target: Target) -> int:
 
 def candidates(work: Work, target: Target) -> Iterator[Team]:
     if work.keeps_lines and work.width > 1:
-        yield from _stashing_teams(work, target)
-        yield from _relayed_teams(work, target)
+        stashing = list(_stashing_teams(work, target))
+        yield from stashing
+        # A relay computes twice what those keep, which gains nothing for doubles.
+        if not (work.keeps_values and (stashing or work.state_bytes > 8)):
+            yield from _relayed_teams(work, target)
     if work.written_pitch and work.keeps_lines:
         yield from _strip_teams(work, target)
     if work.packed_pitch is not None:
@@ -379,7 +381,7 @@ def _relayed_teams(work: Work, target: Target) -> Iterator[Team]:
     team = Team(False, work.width, 4, _USUAL_THREADS, 1, relayed=True)
     runs = ceil_div(work.length, team.capacity)
     is_cached = work.length * work.element_bytes <= target.cache_bytes * _CACHED_SHARE
-    suits = work.whole_lines and not (work.across or (work.keeps_values and not _RELAYS_KEPT))
+    suits = work.whole_lines and not work.across
     if suits and is_cached and 1 < runs <= _MOST_RELAYED_RUNS and work.lines * runs < _MOST_BLOCKS:
         yield team
 
