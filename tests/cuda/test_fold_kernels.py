@@ -48,6 +48,17 @@ def test_long_columns_of_an_odd_width_are_read_once_with_little_scratch(op, opti
     assert plan.scratch_bytes <= x.nbytes // 50
 
 
+@pytest.mark.parametrize("array", ["274x11136x37", "500x2001x12:float32", "400x4001x56:float16"])
+@pytest.mark.parametrize(
+    ("op", "options"), [("softmax", {"axis": 1}), ("quantize", {"block": (None, 1)})]
+)
+def test_long_columns_of_narrow_matrices_go_by_slabs_with_no_spill(op, options, array):
+    x = parse_array(array, bfloat16)
+    (step,) = plan_call(op, [x], find_target("cuda:sm_90a"), options).steps
+    assert step.kernel.name == f"xk_{op}_slabs"
+    assert not complaints(step.kernel, "sm_90a")
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("shape", ["16384x4096.T", "70001x1001.T", "3000001x23.T", "21x3000001.T"])
 def test_a_transposed_array_goes_by_boxes_with_little_scratch(target, shape, axis):

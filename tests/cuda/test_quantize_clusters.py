@@ -44,6 +44,9 @@ def in_clusters(device, without_boxes):
         (2040, 61),
         (23, 2041),
         (129, 2049),
+        (256, 381),
+        (160, 515),
+        (384, 891),
     ],
     ids=str,
 )
@@ -74,7 +77,7 @@ def test_both_results_with_other_blocks(device, in_clusters, block):
 @each_block([(128, 128), (2, 32)])
 @pytest.mark.parametrize("view", [TIGHT, COLUMNS], ids=["straight", "transposed"])
 @pytest.mark.parametrize("out", [TIGHT, ODD, TIGHT._replace(offset=8)], ids=["dense", "odd", "8"])
-@pytest.mark.parametrize("shape", [(2, 897, 1000), (1024, 2017)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 897, 1000), (1024, 2017), (641, 601)], ids=str)
 def test_one_result_amid_guards(device, in_clusters, shape, out, view, block):
     with in_clusters():
         quantize(device, varied(shape), block, view, out)

@@ -8,7 +8,7 @@ import pytest
 from tests.hip.test_compile import WIDE_LOADS
 from tests.hip.toolchains import BUILDS, target_for
 from xkern.commands.inspect import parse_array, plan_call
-from xkern.dtypes import float64
+from xkern.dtypes import bfloat16, float64
 from xkern.runtime.choice import choose_plan
 from xkern.runtime.devices import find_target
 from xkern.testing.coverage import instance, line_kernels, line_problems
@@ -38,6 +38,20 @@ def test_boxes_of_doubles_have_no_scratch(arch, options):
     (step,) = plan_call("softmax", [x], target, {"axis": 0, **options}).steps
     assert "FoldBoxes" in instance(step.kernel)
     assert not step.kernel.inspect(target).scratch_bytes
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx950", "gfx1100"])
+@pytest.mark.parametrize(
+    ("op", "options"), [("softmax", {"axis": 1}), ("quantize", {"block": (None, 1)})]
+)
+def test_slabs_load_chunks_and_have_no_scratch(arch, op, options):
+    target, x = target_for(arch), parse_array("4000x2001x13", bfloat16)
+    (step,) = plan_call(op, [x], target, options).steps
+    assert "FoldSlabs" in instance(step.kernel)
+    report = step.kernel.inspect(target)
+    assert not report.scratch_bytes
+    assert WIDE_LOADS & report.instructions.keys()
+    assert step.geometry.shared_bytes <= target.shared_bytes
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "gfx928"])

@@ -174,6 +174,8 @@ def test_both_results_of_a_matrix_that_would_leave_tiles_empty(device, monkeypat
         ((1024, 20), "float32", 32, 64),
         ((513, 100), "bfloat16", 64, 32),
         ((301, 100), "bfloat16", 128, 128),
+        ((531, 65), "bfloat16", 128, 128),  # Its teams skip lines, for the banks' sake.
+        ((301, 97), "float16", 128, 128),
     ],
     ids=str,
 )
@@ -227,6 +229,37 @@ def test_square_blocks_of_a_few_rows_get_tiles_as_low(device, without_boxes, sha
     x = varied(shape, dtype)
     assert xk.explain(xk.quantize, x, block=(128, 128)).tile[0] < 2 * shape[-2]
     quantize(device, x, (128, 128), TIGHT, TIGHT)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [TIGHT, TIGHT._replace(steps=(2, 1, 1)), TIGHT._replace(steps=(-1, 1, 1))],
+    ids=["dense", "apart", "reversed"],
+)
+@pytest.mark.parametrize("shape", [(3, 131, 133), (4, 5, 261), (3, 150, 5)], ids=str)
+def test_tiles_read_past_a_row_only_into_the_array(device, without_boxes, monkeypatch, shape, view):
+    monkeypatch.setattr("xkern.plans.quantize._with_narrow_rows_joined", lambda *given: given)
+    x = varied(shape)
+    assert xk.explain(xk.quantize, place(x, device, view), block=(128, 128)).tile
+    quantize(device, x, (128, 128), view, TIGHT)
+
+
+@pytest.mark.parametrize("rows", [2048, 2101])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_both_results_of_many_rows_of_16(device, monkeypatch, rows, dtype):
+    monkeypatch.setattr("xkern.plans.quantize_tiling._MANY_ROWS", 0)
+    x = varied((rows, 16), dtype)
+    array = place(x, device, TIGHT)
+    assert xk.explain(xk.quantize_with_transpose, array).tile == (1024, 16)
+    for result, values in zip(xk.quantize_with_transpose(array), (x, x.T), strict=True):
+        check_quantized(result, values)
+
+
+@pytest.mark.parametrize("block", [(None, 1), (16, 1)], ids=str)
+def test_blocks_along_the_fastest_axis_of_neither_array(device, without_boxes, monkeypatch, block):
+    """Their multipliers get aligned lines, for the transpose that follows."""
+    monkeypatch.setattr("xkern.plans.quantize._folds_best", lambda *job: False)
+    quantize(device, varied((37, 19, 150)), block, TIGHT._replace(order=(-2, -1, -3)), TIGHT)
 
 
 @pytest.mark.parametrize("columns", [272, 261])

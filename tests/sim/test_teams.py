@@ -119,6 +119,12 @@ class TestRelay:
 
         relayed(in_place)
 
+    @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+    def test_capped_softmax_of_rows_that_no_team_holds(self, device, relayed, monkeypatch, dtype):
+        monkeypatch.setattr(teams, "_MOST_STASHED", 0)
+        x = mostly_masked((3, 20001), 1).astype(DTYPES[dtype].numpy)
+        relayed(lambda: softmax(device, x, TIGHT, TIGHT, softcap=3))
+
     def test_quantize(self, device, relayed):
         x = varied((5, 20001))
         x[1].view(f"i{x.itemsize}")[:] = -1

@@ -16,10 +16,13 @@ from tests.stress.steering import (
     boxes,
     hopper_product,
     hopper_tile,
+    interleaved,
+    no_boxes,
     plan_of,
     planned_by,
     portable,
     portable_product,
+    slabs,
     team,
     with_facts,
 )
@@ -225,6 +228,8 @@ FOLDS = {
     "strips of odd columns": Case(softened((2, 1100, 135), axis=1), IN_STRIPS),
     "strips of doubles": Case(softened((1100, 75), "float64", axis=0), IN_STRIPS),
     "strips of kept weights": Case(softened((1100, 75), axis=0, softcap=3.0), IN_STRIPS),
+    "slabs of odd columns": Case(softened((3, 301, 13), axis=1), slabs()),
+    "slabs of long columns": Case(softened((2, 2001, 13), axis=1), slabs()),
     "relayed rows": Case(softened((3, 20001)), RELAYED),
     "a relay that folds and writes at once": Case(
         softened((3, 20001), F32), with_facts(RELAYED, cache_bytes=2**18)
@@ -315,6 +320,8 @@ COPIES = {
     "flat runs inside a chunk": Case(scaled((70, 131), (1, 128))),
     "quantized columns": Case(scaled((1100, 24), (None, 1)), STASHED),
     "odd quantized columns": Case(scaled((1104, 135), (None, 1)), IN_STRIPS),
+    "quantized slabs": Case(scaled((3, 1101, 12), (None, 1)), slabs()),
+    "interleaved rows": Case(copied((11, 8208), where=coins((1, 8208))), interleaved),
     "quantized tiles": Case(scaled((136, 272), (128, 128))),
     "wide quantized tiles": Case(scaled((70, 301), (2, 32))),
     "tall quantized tiles": Case(scaled((521, 70), (128, 1), out=TURNED)),
@@ -330,6 +337,9 @@ COPIES = {
     "one scale both ways": Case(both_ways((144, 272), block=None), with_facts(cache_bytes=2**16)),
     "clusters of tiles both ways": Case(both_ways((900, 252)), with_facts(cache_bytes=0)),
     "clusters of aligned tiles": Case(both_ways((900, 256)), with_facts(cache_bytes=0)),
+    "clusters of whole rows": Case(
+        scaled((256, 637), (128, 128)), with_facts(no_boxes, cache_bytes=0)
+    ),
     "scales first": Case(scaled((40, 70), (3, 5))),
 }
 

@@ -104,6 +104,14 @@ def no_boxes(op, problem, target):
         return choose_plan(op, problem, target)
 
 
+def interleaved(op, problem, target):
+    """As if the cache soon lost what rows share."""
+    with mock.patch("xkern.plans.interleaving._FAR_BYTES", 2**12):
+        made = no_boxes(op, problem, target)
+    assert "stretches" in made.summary, made.summary
+    return made
+
+
 def team(is_wanted):
     """The first fold of the plan gets the quickest of the teams that are wanted."""
     fastest = team_costs.fastest
