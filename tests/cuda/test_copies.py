@@ -12,6 +12,7 @@ from tests.sim.test_copies import (
     test_both_results_of_many_rows_of_16,
     test_dense_lines_in_which_a_run_meets_many_scales,
     test_every_code_of_a_narrow_transpose_is_scaled_in_boxes,
+    test_low_tiles_of_any_number_of_patches,
     test_short_lines_of_each_number_of_words,
     test_square_blocks_of_a_few_rows_get_tiles_as_low,
     test_tiles_read_past_a_row_only_into_the_array,

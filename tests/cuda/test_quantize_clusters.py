@@ -44,9 +44,6 @@ def in_clusters(device, without_boxes):
         (2040, 61),
         (23, 2041),
         (129, 2049),
-        (256, 381),
-        (160, 515),
-        (384, 891),
     ],
     ids=str,
 )
@@ -59,6 +56,15 @@ def test_both_results(device, in_clusters, shape, dtype):
     array = place(x, device, TIGHT)
     with in_clusters():
         results = xk.quantize_with_transpose(array)
+    for result, values in zip(results, (x, x.T), strict=True):
+        check_quantized(result, values)
+
+
+@pytest.mark.parametrize("shape", [(256, 381), (160, 515), (384, 891)], ids=str)
+def test_a_cluster_that_takes_whole_rows_of_an_odd_number_of_tiles(device, in_clusters, shape):
+    x = varied(shape)
+    with in_clusters():
+        results = xk.quantize_with_transpose(place(x, device, TIGHT))
     for result, values in zip(results, (x, x.T), strict=True):
         check_quantized(result, values)
 
@@ -81,3 +87,11 @@ def test_both_results_with_other_blocks(device, in_clusters, block):
 def test_one_result_amid_guards(device, in_clusters, shape, out, view, block):
     with in_clusters():
         quantize(device, varied(shape), block, view, out)
+
+
+@each_block([(128, 128), (128, 1), (1, 32)])
+@pytest.mark.parametrize("shape", [(18, 4001), (39, 3071), (46, 4087)], ids=str)
+def test_low_tiles_amid_guards(device, in_clusters, monkeypatch, shape, block):
+    monkeypatch.setattr("xkern.plans.quantize._folds_best", lambda *job: False)
+    with in_clusters():
+        quantize(device, varied(shape), block, TIGHT, TIGHT)

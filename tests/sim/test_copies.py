@@ -231,6 +231,27 @@ def test_square_blocks_of_a_few_rows_get_tiles_as_low(device, without_boxes, sha
     quantize(device, x, (128, 128), TIGHT, TIGHT)
 
 
+@pytest.mark.parametrize("block", [(128, 128), (128, 1), (1, 32), (16, 16), (None, 2)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((18, 2101), "bfloat16"),
+        ((39, 1024), "float16"),
+        ((46, 1013), "float32"),
+        ((53, 760), "float32"),
+    ],
+    ids=str,
+)
+def test_low_tiles_of_any_number_of_patches(
+    device, without_boxes, monkeypatch, shape, dtype, block
+):
+    monkeypatch.setattr("xkern.plans.quantize._folds_best", lambda *job: False)
+    monkeypatch.setattr("xkern.plans.quantize.is_best_flat", lambda *arrays: False)
+    x = varied(shape, dtype)
+    assert xk.explain(xk.quantize, x, block=block).tile[0] < shape[-2] + 16
+    quantize(device, x, block, TIGHT, TIGHT)
+
+
 @pytest.mark.parametrize(
     "view",
     [TIGHT, TIGHT._replace(steps=(2, 1, 1)), TIGHT._replace(steps=(-1, 1, 1))],

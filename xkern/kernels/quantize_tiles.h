@@ -1,6 +1,6 @@
 // Quantizes a tile that it reads once into one or two results, each with blocks of its own: one
 // whose lines run along the rows of x, and one whose lines run down its columns. The sides of a
-// block are powers of two that divide the tile's.
+// block are powers of two that divide the tile's, or else the block is as high as the tile.
 #pragma once
 
 #include <kernels/quantize.h>
@@ -115,6 +115,13 @@ struct QuantizeTiles {
     }
   }
 
+  // A power of two. If that leaves threads idle, it is one that needs no sync_block().
+  XK_DEVICE static constexpr u32 team_of(u32 threads) {
+    u32 team = 1;
+    while (2 * team <= threads) team *= 2;
+    return team < threads ? lesser<u32>(team, 32) : team;
+  }
+
   // Stores the scales of the tile's blocks, and leaves their reciprocals in shared memory, column
   // by column. Each block gets a team of threads, or each thread several blocks.
   template <class Blocks>
@@ -130,7 +137,7 @@ struct QuantizeTiles {
     sync_block();
 
     constexpr u32 Down = Rows / Blocks::Rows, Count = BlocksIn<Blocks, Rows, Columns>;
-    constexpr u32 Team = greater<u32>(1, Threads / Count), Across = Blocks::Columns / CellColumns;
+    constexpr u32 Team = team_of(Threads / Count), Across = Blocks::Columns / CellColumns;
     constexpr u32 Cells = Blocks::Rows / CellRows * Across;
     const auto offset_of = [](u32 cell) { return cell / Across * Pitch + cell % Across; };
     const u32 member = u32(thread_index()) % Team;

@@ -24,7 +24,7 @@ from .teams import Team, Work
 
 _MERGING_THREADS, _MOST_MERGING_MEMBERS = 256, 512
 _BOX_SLOWNESS = 1.15  # Boxes take so many times the time of their bytes, at least.
-_CLUSTERS_BESIDE_SLABS = 1.25  # Teams in clusters are so much slower on narrow rows than on wide.
+_CLUSTERS_BESIDE_SLABS = 1.25  # Teams in clusters are so much slower on narrow, uneven rows.
 _MOST_IN_PLACE = 1.6  # Over the copy. Boxes would take no more than that.
 _FEW_ELEMENTS = 2**19  # The caches serve so few in any order, sooner than they are copied.
 
@@ -49,8 +49,9 @@ def fold_lines(
     if length and _may_lose(team, job, run == length, target):
         slabs = Slabs.of(lines, job, target)
         in_teams = team_costs.seconds_beside_boxes(team, job, target)
-        in_teams *= _CLUSTERS_BESIDE_SLABS if slabs and team.cluster > 1 else 1
         in_slabs = slabs.seconds(target) if slabs else math.inf
+        if team.cluster > 1 and job.side_by_side.bit_count() > 1:
+            in_teams = math.inf if in_slabs < _CLUSTERS_BESIDE_SLABS * in_teams else in_teams
         copied = _seconds_if_copied(fold, lines, run, target) if job.transposes else math.inf
         least = min(in_teams, in_slabs, copied, rival)
         if runs_by_boxes(recipe, fold, lines, run, least, target):

@@ -18,7 +18,8 @@ _AREA = SIDE * SIDE  # Of any tile but a low one.
 _SHORT_SIDES = (32, 64)
 # Such rows crowd into a few banks in the other kernel for narrow matrices. Few need smaller tiles.
 _NARROWEST, _MANY_ROWS = 16, 2**18
-_LEAST_LOW_ROWS, _LEAST_LOW_AREA, _LOW_THREADS = 4, 4096, 256
+_LEAST_LOW_ROWS, _LEAST_LOW_AREA = 4, 4096
+_LEAST_LOW_THREADS, _MOST_LOW_THREADS = 64, 384
 _PER_TILE, _PER_RAGGED_LINE = 256, 48  # What a block costs, in elements.
 _ROW_ENDS, _COLUMN_ENDS = 8, 24  # What those of a ragged line of the result cost, in elements.
 _WASTED_TILES = 6  # For each unit.
@@ -115,13 +116,7 @@ class Tiles(NamedTuple):
         """Of a tile that is long along a matrix which would leave most of a square empty."""
         rows, columns = self.x.layout.shape[-2:]
         if self.is_low:
-            down = max(PATCH_ROWS, 1 << (rows - 1).bit_length())
-            most = _LOW_THREADS * PATCH_ROWS * VECTOR_BYTES // self.x.layout.dtype.size
-            widths = powers(max(SIDE, _LEAST_LOW_AREA // down), most // down)
-            fixed = _PER_TILE + down * _PER_RAGGED_LINE * (columns % VECTOR_BYTES > 0)
-            return down, min(
-                widths, key=lambda width: ceil_div(columns, width) * (down * width + fixed)
-            )
+            return self._low_sides()
         if columns == _NARROWEST and rows >= _MANY_ROWS:
             return _AREA // _NARROWEST, _NARROWEST
         for side in _SHORT_SIDES:
@@ -130,3 +125,21 @@ class Tiles(NamedTuple):
             if rows <= side < SIDE < columns:
                 return side, _AREA // side
         return None
+
+    def _low_sides(self) -> tuple[int, int]:
+        """Those that leave least empty, with the blocks' own costs."""
+        assert self.straight
+        (rows, columns), block_rows = self.x.layout.shape[-2:], self.straight.block[0]
+        patch = PATCH_ROWS * VECTOR_BYTES // self.x.layout.dtype.size
+        options = []
+        for down in range(round_up(rows, PATCH_ROWS), _SHORT_SIDES[-1] + 1, PATCH_ROWS):
+            fixed = _PER_TILE + down * _PER_RAGGED_LINE * (columns % VECTOR_BYTES > 0)
+            for width in powers(SIDE, _MOST_LOW_THREADS * patch // down):
+                has_whole_waves = down * width % (patch * _LEAST_LOW_THREADS) == 0
+                if (
+                    has_whole_waves
+                    and down % min(down, block_rows) == 0
+                    and down * width >= _LEAST_LOW_AREA
+                ):
+                    options.append((ceil_div(columns, width) * (down * width + fixed), down, width))
+        return min(options)[1:]

@@ -89,8 +89,9 @@ _BESIDE_STRIPS = 0.97  # Clusters do a little better there than the two models s
 # Teams that read chunks do better beside boxes than the two models say, and most on aligned rows.
 _IN_CHUNKS, _ALIGNED_ROWS = 0.95, 0.72
 _COLUMNS_IN_RUNS = 1.08  # Teams that write columns in a second launch do worse.
-_CAPPED, _SHORT_CAPPED_ROW = 1.15, 48  # So do columns and short rows of 16-bit scores under a cap,
+_CAPPED = 1.15  # So do columns and short shares of 16-bit scores under a cap,
 _POORLY_PACKED = 1.35  # and packed rows that are such, or are shorter than their class.
+_MANY_ELEMENTS = 2**22  # With fewer, a launch is not limited by instructions.
 # What writing by element adds to any team, and to one that takes runs.
 _BY_ELEMENT, _BY_ELEMENT_IN_RUNS = 1.18, 1.6
 # The bytes that an element costs, if each lane reads or writes it in another line of the cache.
@@ -105,6 +106,7 @@ def fastest(work: Work, target: Target) -> Team:
         total = seconds(team, work, target)
         if team.parts:  # Their rivals either all go by element, or none does.
             total /= _BY_ELEMENT if work.width == 1 else _BESIDE_STRIPS
+        total *= _CAPPED if _has_few_capped_chunks(team, work) else 1
         return max(total, takes_two * _TWO_LAUNCHES_SECONDS)
 
     return min(candidates(work, target), key=cost)
@@ -156,11 +158,10 @@ def seconds_beside_boxes(team: Team, work: Work, target: Target) -> float:
     total = seconds(team, work, target)
     if team.parts:
         return total
-    is_capped = work.keeps_values and work.element_bytes == 2
-    if team.packed_lines and (is_capped or work.length < team.steps):
+    if team.packed_lines and (work.is_widened or work.length < team.steps):
         return total * _POORLY_PACKED
     if not team.is_by_element:
-        if is_capped and (work.across or work.length <= _SHORT_CAPPED_ROW):
+        if work.is_widened and (work.across or _has_few_capped_chunks(team, work)):
             return total * _CAPPED
         if team.width > 1 and not (work.ragged or work.across or work.transposes or team.runs > 1):
             return total * _ALIGNED_ROWS
@@ -172,6 +173,17 @@ def seconds_beside_boxes(team: Team, work: Work, target: Target) -> float:
         nbytes = _SCATTERED_WRITE_BYTES if is_read_along else _SCATTERED_READ_BYTES
         total += _SCATTERED_SECONDS + work.lines * work.length * nbytes / target.bandwidth
     return total
+
+
+def _has_few_capped_chunks(team: Team, work: Work) -> bool:
+    """Too few to pay for a thread's start, where instructions are the limit."""
+    is_one_pass = team.runs == 1 and not work.across
+    return (
+        work.is_widened
+        and is_one_pass
+        and team.steps == 2
+        and work.lines * work.length > _MANY_ELEMENTS
+    )
 
 
 def _short_seconds(team: Team, work: Work, target: Target) -> float:
@@ -228,8 +240,7 @@ def _lack_of_overlap(team: Team, work: Work, resident: int) -> float:
     """A block that keeps its lines reads, computes and writes in turn, and needs others between."""
     if not work.keeps_lines:
         return 1
-    widened = work.keeps_values and work.element_bytes == 2
-    stashed = _STASHED_CHUNK * team.stashed * (1 + widened + team.across / 2)
+    stashed = _STASHED_CHUNK * team.stashed * (1 + work.is_widened + team.across / 2)
     by_element = _FEW_BLOCKS / resident * (team.across and team.width == 1)
     kept = _KEPT_COLUMNS * (team.across and work.keeps_values and team.stride > 8)
     return (1 + stashed + _LONE_BLOCK * (resident == 1)) * (1 + by_element + kept)

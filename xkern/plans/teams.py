@@ -49,6 +49,11 @@ class Work(NamedTuple):
     sheet_lines: int = 0  # Of xk::FoldShort, if it can take the job.
     transposes: bool = False  # Whether neighbours in one array are mostly apart in the other.
 
+    @property
+    def is_widened(self) -> bool:
+        """Whether it keeps floats of 16-bit elements, as a capped softmax does."""
+        return self.keeps_values and self.element_bytes == 2
+
 
 class Team(NamedTuple):
     """The threads that take a line, or `width` lines if `across`. Counts are powers of two."""
