@@ -40,6 +40,15 @@ def test_transposes_and_columns(name):
             require_fit("softmax", [x], name, axis=-1)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_tiles_of_each_shape_with_the_smallest_blocks(name, dtype):
+    shapes = [(2**18 + 1, 16), (70001, 32), (70001, 64), (1001, 1001), (32, 70001), (46, 70001)]
+    for shape, block in itertools.product(shapes, [(1, 4), (1, 8), (1, 16), (8, 1), (2, 4)]):
+        x = Layout.dense(shape, DTYPES[dtype])
+        require_fit("quantize", [x], name, block=block)
+        require_fit("quantize_with_transpose", [x], name, block=block, transposed_block=(1, 128))
+
+
 def test_short_lines_of_matrices_that_lie_apart_need_no_scratch(name):
     x = Layout.dense((100000, 8, 70), DTYPES["bfloat16"])
     sliced = x.with_axes([(100000, 560), (69, 1), (8, 70)])

@@ -239,6 +239,7 @@ def test_square_blocks_of_a_few_rows_get_tiles_as_low(device, without_boxes, sha
         ((39, 1024), "float16"),
         ((46, 1013), "float32"),
         ((53, 760), "float32"),
+        ((48, 384), "float32"),  # One block, and three waves.
     ],
     ids=str,
 )

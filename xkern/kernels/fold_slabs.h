@@ -52,8 +52,9 @@ struct FoldSlabs {
       if (wanted == WholeRun<Width>) return this->load(chunk, 0);
       if (!wanted) return;
       const Vector<In, sizeof(u64) / sizeof(In)> neutral = {Fold::neutral()};
-      this->pieces[0] =
-          blend<In, Width>(gather_chunk(chunk, 1, end), wanted, bit_cast<u64>(neutral));
+      this->pieces[0] = {};
+      detail::gather_runs<In, Width>(this->pieces, chunk, 1, wanted);
+      this->pieces[0] = blend<In, Width>(this->pieces[0], wanted, bit_cast<u64>(neutral));
     }
   };
 

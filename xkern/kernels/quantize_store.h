@@ -93,6 +93,7 @@ class QuantizedLines {
 
   // Neighbouring lanes take neighbouring elements, so that a head and a tail are one access.
   XK_DEVICE void store_edges(const TileTarget<T>& target, u32 thread) const {
+    // A thread's lines start alike, so they are the least common multiple of two counts apart.
     constexpr u32 AtOnce = Threads / Span, Apart = AtOnce * Alike / lesser(AtOnce & -AtOnce, Alike);
 #pragma unroll
     for (u32 round = 0; round < lesser(Apart, Lines); round += AtOnce) {

@@ -91,6 +91,9 @@ struct QuantizeTiles {
     u64 top, left;      // Of the tile.
     int rows, columns;  // How much of it is inside x.
     int row, column;    // Of this thread's patch in it.
+
+    // Whether the patch is below x, and worth skipping.
+    XK_DEVICE bool is_below() const { return !Aligned && row >= rows; }
   };
 
   // Whether they are narrower than a patch.
@@ -115,11 +118,11 @@ struct QuantizeTiles {
     }
   }
 
-  // A power of two. If that leaves threads idle, it is one that needs no sync_block().
+  // A power of two. If that leaves threads idle, it is at most a wave, and needs no sync_block().
   XK_DEVICE static constexpr u32 team_of(u32 threads) {
     u32 team = 1;
     while (2 * team <= threads) team *= 2;
-    return team < threads ? lesser<u32>(team, 32) : team;
+    return team < threads ? lesser<u32>(team, Lanes) : team;
   }
 
   // Stores the scales of the tile's blocks, and leaves their reciprocals in shared memory, column
@@ -176,7 +179,7 @@ struct QuantizeTiles {
       const auto block_at = [](u32 row, u32 column) {
         return column / Blocks::Columns * (Rows / Blocks::Rows) + row / Blocks::Rows;
       };
-      if (!Aligned && place.row >= place.rows) return;
+      if (place.is_below()) return;
       const float* first = shared.multipliers + block_at(place.row, place.column);
       multiply<Down>(runs, patch,
                      [&](u32 row, u32 column) { return first[block_at(row, column)]; });
@@ -206,6 +209,13 @@ struct QuantizeTiles {
     if (reinterpret_cast<u64>(end) % SectorBytes) prefetch_global(end - 1);
   }
 
+  // Whether all that lies around a patch's runs is x, so that their ends may be read in chunks.
+  XK_DEVICE static bool is_flanked(const Params& params, const In* matrix, const In* first) {
+    const i64 before = first - (params.has_dense_batch ? params.x.data : matrix);
+    const i64 reach = before + (Height - 1) * params.x.strides[1] + 2 * Width;
+    return params.dense && before >= Width && reach <= params.dense;
+  }
+
   XK_DEVICE static void run(const Params& params) {
     const Result &straight = params.straight, &transposed = params.transposed;
     const In* x = params.x.data;
@@ -231,9 +241,7 @@ struct QuantizeTiles {
     place.row = thread_index() / PerRow * Height;
     place.column = thread_index() % PerRow * Width;
     const i64 column = place.left + place.column, step = Aligned ? 1 : params.x.strides[0];
-    const i64 in_matrix = (place.top + place.row) * params.x.strides[1] + column * step;
-    const i64 in_dense = in_matrix + (params.has_dense_batch ? x - params.x.data : 0);
-    x += in_matrix;
+    const In* first_read = x + (place.top + place.row) * params.x.strides[1] + column * step;
 
     // These are made where they are needed, since registers have no room to keep them.
     const auto straight_target = [&]() -> TileTarget<Out> {
@@ -260,11 +268,11 @@ struct QuantizeTiles {
     let_next_kernel_start();
 
     Patch patch = {};
-    const i64 last = in_dense + (Height - 1) * params.x.strides[1];
-    if (Aligned || place.row < place.rows)
-      read_runs<In, Width, Aligned>(
-          patch, x, step, params.x.strides[1], place.rows - place.row, column, params.columns,
-          params.dense && in_dense >= Width && last + 2 * Width <= params.dense);
+    if (!place.is_below()) {
+      read_runs<In, Width, Aligned>(patch, first_read, step, params.x.strides[1],
+                                    place.rows - place.row, column, params.columns,
+                                    is_flanked(params, x, first_read));
+    }
     if (HasTransposed && params.shares_sectors) prefetch_last_sectors(transposed_target());
     if constexpr (Cluster > 1) wait_for_open_inboxes();
 

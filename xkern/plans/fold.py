@@ -48,21 +48,24 @@ def fold_lines(
     team = team_costs.fastest(job, target)
     if length and _may_lose(team, job, run == length, target):
         slabs = Slabs.of(lines, job, target)
-        in_teams = team_costs.seconds_beside_boxes(team, job, target)
-        in_slabs = slabs.seconds(target) if slabs else math.inf
-        if team.cluster > 1 and job.side_by_side.bit_count() > 1:
-            in_teams = math.inf if in_slabs < _CLUSTERS_BESIDE_SLABS * in_teams else in_teams
-        copied = _seconds_if_copied(fold, lines, run, target) if job.transposes else math.inf
-        least = min(in_teams, in_slabs, copied, rival)
-        if runs_by_boxes(recipe, fold, lines, run, least, target):
+        seconds = {"teams": team_costs.seconds_beside_boxes(team, job, target), "rival": rival}
+        if slabs:
+            seconds["slabs"] = slabs.seconds(target)
+            is_uneven = team.cluster > 1 and job.side_by_side.bit_count() > 1
+            if is_uneven and seconds["slabs"] < _CLUSTERS_BESIDE_SLABS * seconds["teams"]:
+                del seconds["teams"]
+        if job.transposes:
+            seconds["a copy"] = _seconds_if_copied(fold, lines, run, target)
+        way = min(seconds, key=seconds.__getitem__)
+        if runs_by_boxes(recipe, fold, lines, run, seconds[way], target):
             return True
-        if slabs and least == in_slabs:
+        if slabs and way == "slabs":
             slabs.launch(recipe, fold, lines)
             return True
-        if least == copied:
+        if way == "a copy":
             recipe.add_to_summary(copy_into(recipe, lines.x, lines.elements, target=target))
             return fold_lines(recipe, fold, lines._replace(x=lines.elements), target, run)
-        if least == rival:
+        if way == "rival":
             return False
     _by_teams(recipe, fold, lines, run, team, target)
     return True

@@ -1,4 +1,7 @@
-"""The launch of kernels/fold_slabs.h, for the columns of dense, narrow matrices."""
+"""The launch of kernels/fold_slabs.h, for the columns of dense, narrow matrices.
+
+Its cost model is like that of team_costs.py, and was fitted to some 870 timings on an H100.
+"""
 
 from __future__ import annotations
 
@@ -49,8 +52,8 @@ class Slabs(NamedTuple):
     @classmethod
     def of(cls, lines: Lines, job: Work, target: Target) -> Slabs | None:
         """None unless they can take the job."""
-        is_large = lines.x.layout.nbytes >= _LEAST_BYTES
-        options = _options(job, target) if is_large and _are_dense(lines, job) else ()
+        suits = lines.x.layout.nbytes >= _LEAST_BYTES and job.keeps_lines and not job.keeps_values
+        options = _options(job, target) if suits and _are_dense(lines, job) else ()
         return min(options, key=lambda each: each.seconds(target), default=None)
 
     @property
@@ -94,9 +97,8 @@ class Slabs(NamedTuple):
         exchange = 0.0
         if self.cluster > 1:
             sent = self.cluster * job.side_by_side
-            exchange = _EXCHANGE_SECONDS + sent * (
-                _SEND_SECONDS + _SERIAL_SEND_SECONDS / self.threads
-            )
+            each = _SEND_SECONDS + _SERIAL_SEND_SECONDS / self.threads
+            exchange = _EXCHANGE_SECONDS + sent * each
         life = _LOAD_SECONDS + instructions * _SERIAL_SECONDS + exchange
         units = target.units * (1 - _STRANDED_UNITS * (self.cluster - 1))
         moved = job.lines * job.length * (job.element_bytes + job.written_bytes)
@@ -149,7 +151,7 @@ def _are_dense(lines: Lines, job: Work) -> bool:
     """Whether both arrays are matrices of whole columns, that follow each other with no gaps."""
     rows, columns = job.length, job.side_by_side
     is_whole = rows == lines.x.layout.shape[-1] and job.steps == (columns, columns)
-    if not (job.keeps_lines and not job.keeps_values and columns > 1 and is_whole):
+    if not (columns > 1 and is_whole):
         return False
     x, elements, *_ = Walk.of(lines, rows)
     return all(

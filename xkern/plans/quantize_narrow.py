@@ -91,6 +91,9 @@ class NarrowMatrix(NamedTuple):
         long_team = long_block // _LONG_HELD
         long_step, short_step = x_side.shared_strides
 
+        def in_short_lines(line: int, member: int) -> tuple[int, int]:
+            return line * long_step + member * short_step, line * short + member
+
         def in_long_lines(number: int, member: int) -> tuple[int, int]:
             block, line = divmod(number, short)
             place = block * long_block + member
@@ -131,14 +134,7 @@ class NarrowMatrix(NamedTuple):
             _THREADS,
             short_team,
             long_team,
-            _best_skip(
-                long,
-                short_team,
-                lambda line, member: (
-                    line * long_step + member * short_step,
-                    line * short + member,
-                ),
-            ),
+            _best_skip(long, short_team, in_short_lines),
             _best_skip(long // long_block * short, long_team, in_long_lines),
         )
         blocks = ceil_div(length, long)

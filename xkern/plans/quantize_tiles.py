@@ -125,9 +125,8 @@ class _Launch:
         floats = cells + down * across // least_block + self.threads // 32
         lines = [0]
         if straight and (not self.aligned or self.cluster[1] > 1):
-            lines.append(
-                _lines_bytes(down, max(across, SECTOR_BYTES), PATCH_ROWS, self.cluster[1] > 1)
-            )
+            length = max(across, SECTOR_BYTES)  # Lines are whole sectors.
+            lines.append(_lines_bytes(down, length, PATCH_ROWS, self.cluster[1] > 1))
         if transposed:
             lines.append(_lines_bytes(across, down, self.width, self.cluster[0] > 1))
         start = round_up(_BARRIER_BYTES + floats * float32.size, VECTOR_BYTES)

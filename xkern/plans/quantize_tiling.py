@@ -117,7 +117,9 @@ class Tiles(NamedTuple):
         rows, columns = self.x.layout.shape[-2:]
         if self.is_low:
             return self._low_sides()
-        if columns == _NARROWEST and rows >= _MANY_ROWS:
+        # With the multipliers of smaller blocks, the narrowest tile would not fit in 64 KiB.
+        blocks = (math.prod(each.block) for each in (self.straight, self.transposed) if each)
+        if columns == _NARROWEST and rows >= _MANY_ROWS and min(blocks) >= _NARROWEST:
             return _AREA // _NARROWEST, _NARROWEST
         for side in _SHORT_SIDES:
             if columns <= side < SIDE < rows:
