@@ -19,7 +19,7 @@ _SHORT_SIDES = (32, 64)
 # Such rows crowd into a few banks in the other kernel for narrow matrices. Few need smaller tiles.
 _NARROWEST, _MANY_ROWS = 16, 2**18
 _LEAST_LOW_ROWS, _LEAST_LOW_AREA = 4, 4096
-_LEAST_LOW_THREADS, _MOST_LOW_THREADS = 64, 384
+_LEAST_LOW_THREADS, _MOST_LOW_THREADS = 64, 320
 _PER_TILE, _PER_RAGGED_LINE = 256, 48  # What a block costs, in elements.
 _ROW_ENDS, _COLUMN_ENDS = 8, 24  # What those of a ragged line of the result cost, in elements.
 _WASTED_TILES = 6  # For each unit.

@@ -89,7 +89,7 @@ _BESIDE_STRIPS = 0.97  # Clusters do a little better there than the two models s
 # Teams that read chunks do better beside boxes than the two models say, and most on aligned rows.
 _IN_CHUNKS, _ALIGNED_ROWS = 0.95, 0.72
 _COLUMNS_IN_RUNS = 1.08  # Teams that write columns in a second launch do worse.
-_CAPPED = 1.15  # So do columns and short shares of 16-bit scores under a cap,
+_CAPPED = 1.2  # So do columns and short shares of 16-bit scores under a cap,
 _POORLY_PACKED = 1.35  # and packed rows that are such, or are shorter than their class.
 _MANY_ELEMENTS = 2**22  # With fewer, a launch is not limited by instructions.
 # What writing by element adds to any team, and to one that takes runs.
@@ -177,13 +177,8 @@ def seconds_beside_boxes(team: Team, work: Work, target: Target) -> float:
 
 def _has_few_capped_chunks(team: Team, work: Work) -> bool:
     """Too few to pay for a thread's start, where instructions are the limit."""
-    is_one_pass = team.runs == 1 and not work.across
-    return (
-        work.is_widened
-        and is_one_pass
-        and team.steps == 2
-        and work.lines * work.length > _MANY_ELEMENTS
-    )
+    is_few = not work.across and work.length <= 2 * team.stride
+    return work.is_widened and is_few and work.lines * work.length > _MANY_ELEMENTS
 
 
 def _short_seconds(team: Team, work: Work, target: Target) -> float:
