@@ -9,7 +9,7 @@ import pytest
 import xkern as xk
 from tests.sweeps import sweep
 from xkern.dtypes import DTYPES, bfloat16
-from xkern.plans import fold_axes, fold_bands, fold_strips, team_costs, teams
+from xkern.plans import fold_axes, fold_bands, fold_strips, team_costs, team_options
 from xkern.runtime import dispatch
 from xkern.testing import TIGHT, check_softmax, has_own_memory, integers, normal, place
 from xkern.testing.suite import device_fixture
@@ -50,7 +50,7 @@ def with_each_team(device, without_boxes, monkeypatch):
 
     def run(call, is_wanted=lambda team: True):
         found = []
-        run_with(call, lambda *work: found.extend(teams.candidates(*work)) or fastest(*work))
+        run_with(call, lambda *work: found.extend(team_options.candidates(*work)) or fastest(*work))
         found = list(filter(is_wanted, found))
         assert found
         for team in a_few_of_each_kind(found, 4 if has_own_memory(device) else 2):
@@ -121,7 +121,7 @@ class TestRelay:
 
     @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
     def test_capped_softmax_of_rows_that_no_team_holds(self, device, relayed, monkeypatch, dtype):
-        monkeypatch.setattr(teams, "_MOST_STASHED", 0)
+        monkeypatch.setattr(team_options, "_MOST_STASHED", 0)
         x = mostly_masked((3, 20001), 1).astype(DTYPES[dtype].numpy)
         relayed(lambda: softmax(device, x, TIGHT, TIGHT, softcap=3))
 
@@ -201,7 +201,7 @@ class TestStrips:
 
         def any_strips(work, target):
             roomy = target._replace(async_copy=True, units=132)
-            found = [team for team in teams.candidates(work, roomy) if team.parts]
+            found = [team for team in team_options.candidates(work, roomy) if team.parts]
             alignment = draw.choice(sorted({team.alignment for team in found}))
             return draw.choice([team for team in found if team.alignment == alignment])
 

@@ -21,7 +21,7 @@ from xkern.plans import (
     fold_slabs,
     quantize,
     team_costs,
-    teams,
+    team_options,
 )
 from xkern.plans import matmul as portable_matmul
 from xkern.plans.product import Product
@@ -117,7 +117,7 @@ def team(is_wanted):
     fastest = team_costs.fastest
 
     def wanted(work, target):
-        found = filter(is_wanted, teams.candidates(work, target))
+        found = filter(is_wanted, team_options.candidates(work, target))
         return min(found, key=lambda each: team_costs.seconds(each, work, target))
 
     def plan(op, problem, target):

@@ -151,9 +151,7 @@ struct FoldBoxes {
     }
 
     // The lanes of lines that are not in one wave leave their states in slots.
-    XK_DEVICE State* slots() const {
-      return exchange.slots + (exchange.blocks > 1 ? exchange.blocks * exchange.count : 0);
-    }
+    XK_DEVICE State* slots() const { return exchange.after_slots(); }
     XK_DEVICE void put(const Part& part, const State& state) const {
       const u32 layer = part.forms[Slot] >> LineBits, line = part.forms[Slot] & Line;
       if (part.exists && leads_its_lanes()) slots()[layer * params.lines + line] = state;

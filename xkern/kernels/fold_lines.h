@@ -161,7 +161,7 @@ struct FoldLines {
   XK_DEVICE static void climb(const Params& params, const Fold& fold, State (&states)[Lines],
                               const ClusterExchange<State>& exchange) {
     const MergeOf<Fold> merge{fold};
-    State* slots = exchange.slots + (exchange.blocks > 1 ? exchange.blocks * exchange.count : 0);
+    State* slots = exchange.after_slots();
     if constexpr (Across) {
       const int teams = 1 << params.team_shift;
       allreduce_columns(states, merge, teams, teams << params.member_shift, slots, exchange);

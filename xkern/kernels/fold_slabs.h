@@ -112,7 +112,7 @@ struct FoldSlabs {
     middle.add_to(states, fold);
     tail.add_to(states, fold);
 
-    State* slots = exchange.slots + (exchange.blocks > 1 ? exchange.blocks * columns : 0);
+    State* slots = exchange.after_slots();
     if (own < period) {
 #pragma unroll
       for (int at = 0; at < Width; ++at) slots[own + at] = states[at];

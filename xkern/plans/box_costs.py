@@ -13,7 +13,7 @@ from .arguments import ceil_div, round_up
 from .box import Boxes, Side
 from .box_parts import MOST_HELD, ROUND, Parts
 from .team_costs import UNIT_ISSUE_RATE
-from .teams import reserved_bytes
+from .teams import blocks_with_room
 
 # What registers allow: as a rule, where they hold long parts, and where states are wide. The second
 # is a little over the kernel's bound, since most of those take fewer registers than it allows.
@@ -93,7 +93,7 @@ def seconds(parts: Parts, target: Target) -> float:
     resident = _resident(boxes, threads, parts.rooms[-1], unit_threads, target)
     waiting = _MERGED_BYTE_SECONDS * parts.layers
     waiting += _SENT_BYTE_SECONDS * parts.lines * boxes.cluster * (boxes.cluster > 1)
-    instructions = busy(parts)
+    instructions = busy(parts, work(parts))
     return _seconds(boxes, threads, resident, instructions, waiting * boxes.job.state_bytes, target)
 
 
@@ -120,7 +120,7 @@ def work(parts: Parts) -> float:
     return (turns + math.ceil(turns)) / 2 * turn + merging
 
 
-def busy(parts: Parts) -> float:
+def busy(parts: Parts, work: float) -> float:
     """That work with its bank conflicts and scattered results, or else the time of the banks."""
     job, _, x, out, added, *_ = parts.boxes
     sides = (
@@ -133,7 +133,7 @@ def busy(parts: Parts) -> float:
         sectors = {offset * job.results.dtype.size // SECTOR_BYTES for offset in offsets}
         total += _PER_RESULT_SECTOR * len(sectors)
     turns = parts.total / parts.threads
-    return max(work(parts) + total * turns, _BANK_PASS_WORTH * sum(passes) * parts.longest * turns)
+    return max(work + total * turns, _BANK_PASS_WORTH * sum(passes) * parts.longest * turns)
 
 
 def bytes_moved(boxes: Boxes) -> float:
@@ -203,7 +203,7 @@ def _moving(boxes: Boxes, threads: int) -> float:
 
 def _resident(boxes: Boxes, threads: int, nbytes: int, unit_threads: int, target: Target) -> int:
     """The blocks of a unit."""
-    by_room = target.unit_shared_bytes // (nbytes + reserved_bytes(target))
+    by_room = blocks_with_room(nbytes, target)
     most = _WIDE_UNIT_THREADS if boxes.job.state_bytes > 8 else unit_threads
     return max(1, min(by_room, most // threads))
 

@@ -63,7 +63,7 @@ def shared_out(boxes: Boxes, threads: int, target: Target) -> Parts | None:
         if work >= least:
             break
         parts = with_best_pitches(plain)
-        cost = box_costs.busy(parts)
+        cost = box_costs.busy(parts, work)
         if cost < least and parts.fit(target):
             best, least = parts, cost
     return best

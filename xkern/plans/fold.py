@@ -97,7 +97,7 @@ def _may_lose(team: Team, job: Work, has_whole_lines: bool, target: Target) -> b
     """To boxes or slabs. Not if it is near the time of its bytes."""
     if team.is_by_element or not has_whole_lines:
         return team.is_by_element
-    least = job.lines * job.length * (job.element_bytes + job.written_bytes) / target.bandwidth
+    least = job.nbytes / target.bandwidth
     return team_costs.seconds_beside_boxes(team, job, target) > _BOX_SLOWNESS * least
 
 
@@ -253,7 +253,8 @@ def launch(
     ladder_bytes = team.ladder_bytes(fold.state_bytes, target.lanes)
     blocks = ceil_div(team.count(job), team.per_block) * team.cluster
     order = Interleaving(blocks)
-    if stage == "Whole" and team.cluster == 1 and not team.stashed:
+    writes_both = lines.elements and lines.results
+    if writes_both and stage == "Whole" and team.cluster == 1 and not team.stashed:
         order = Walk.of(lines, run).order(run, blocks, team.per_block * team.lines)
         recipe.summary += order.summary
     stash = teams.stash_chunks(team, job), ladder_bytes

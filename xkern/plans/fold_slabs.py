@@ -9,14 +9,14 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..layout import CACHE_LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from ..layout import SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, divisor, i32, i64, log2, record, round_up
 from .fold_walk import Fold, Lines, Walk
 from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
 from .team_costs import UNIT_ISSUE_RATE
-from .teams import INBOX_BYTES, Work, powers, reserved_bytes
+from .teams import Work, blocks_with_room, exchange_bytes, powers
 
 _THREADS = (64, 128, 256, 384, 512)
 _BLOCKS = 2  # Of the most threads, on a unit.
@@ -74,7 +74,7 @@ class Slabs(NamedTuple):
     @property
     def stash_offset(self) -> int:
         states = self.period + self.job.side_by_side * self.cluster * (self.cluster > 1)
-        return round_up(INBOX_BYTES + states * self.job.state_bytes, CACHE_LINE_BYTES)
+        return exchange_bytes(states, self.job.state_bytes)
 
     @property
     def shared_bytes(self) -> int:
@@ -82,11 +82,11 @@ class Slabs(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        return self.job.lines // self.job.side_by_side * self.cluster
+        return self.job.matrices * self.cluster
 
     def resident(self, target: Target) -> int:
         """The blocks of a unit."""
-        by_room = target.unit_shared_bytes // (self.shared_bytes + reserved_bytes(target))
+        by_room = blocks_with_room(self.shared_bytes, target)
         return max(1, min(by_room, _BLOCKS * _THREADS[-1] // self.threads))
 
     def seconds(self, target: Target) -> float:
@@ -101,10 +101,9 @@ class Slabs(NamedTuple):
             exchange = _EXCHANGE_SECONDS + sent * each
         life = _LOAD_SECONDS + instructions * _SERIAL_SECONDS + exchange
         units = target.units * (1 - _STRANDED_UNITS * (self.cluster - 1))
-        moved = job.lines * job.length * (job.element_bytes + job.written_bytes)
         sparse = 1 + _FEW_THREADS / (resident * self.threads)
         bounds = (
-            moved / (_BANDWIDTH_SHARE * target.bandwidth),
+            job.nbytes / (_BANDWIDTH_SHARE * target.bandwidth),
             self.blocks * self.threads * instructions / (UNIT_ISSUE_RATE * units) * sparse,
             life * max(1, self.blocks / (resident * units)),
         )

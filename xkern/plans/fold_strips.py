@@ -18,7 +18,7 @@ def launch_strips(
 ) -> None:
     walk = Walk.of(lines, work.length)
     strips = Strips.of(team, work, target)
-    count = work.lines // work.side_by_side * strips.per_matrix
+    count = work.matrices * strips.per_matrix
     blocks = count * team.parts
     period = team.alignment // strips.grain
     layouts = (walk.x, walk.elements, walk.results)

@@ -79,8 +79,8 @@ class Walk(NamedTuple):
 
     def order(self, run: int, blocks: int, per_block: int) -> Interleaving:
         """Of blocks that fold so many runs each, and write their elements and their results."""
-        if not (self.elements and self.results):
-            return Interleaving(blocks)
+        assert self.elements
+        assert self.results
         size = self.results.dtype.size
         side = (SideAxis(extent, stride * size) for extent, stride in reversed(self.results.axes))
         run_bytes = run * (self.x.dtype.size + self.elements.dtype.size)

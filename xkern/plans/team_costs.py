@@ -13,7 +13,8 @@ import math
 from ..layout import SECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, round_up
-from .teams import TILES_PER_UNIT, Strips, Team, Work, candidates, resident_threads, shared_pitch
+from .team_options import candidates
+from .teams import TILES_PER_UNIT, Strips, Team, Work, resident_threads, shared_pitch
 
 # Instructions of one thread, beside the fold's own.
 _START = 290.0
@@ -202,13 +203,13 @@ def _strips_seconds(team: Team, work: Work, target: Target) -> float:
     is_staggered = strips.grain < team.alignment
     # A matrix seldom needs the last strip that its launch allows for.
     used = ceil_div(work.side_by_side + is_staggered * team.alignment // 2, strips.columns)
-    tiles = work.lines // work.side_by_side * used * team.parts
-    moved = work.lines * work.length * (work.element_bytes + work.written_bytes)
+    tiles = work.matrices * used * team.parts
     seams = is_staggered * _STAGGERED_BYTES / (team.alignment * work.written_bytes)
-    cut_rows = work.lines // work.side_by_side * work.length * (work.side_by_side % team.width > 0)
+    cut_rows = work.matrices * work.length * (work.side_by_side % team.width > 0)
     ends = _ROW_END_BYTES * team.width * cut_rows
     posted = _POSTED_STATES * tiles * strips.columns * work.state_bytes
-    memory = (moved * (1 + seams) + ends + posted) / (_STRIPS_BANDWIDTH_SHARE * target.bandwidth)
+    moved = work.nbytes * (1 + seams) + ends + posted
+    memory = moved / (_STRIPS_BANDWIDTH_SHARE * target.bandwidth)
     instructions = _TILE_INSTRUCTIONS * team.threads * chunks * team.width * work.instructions
     each = _TILE_SECONDS + _TILE_COLUMN_SECONDS * strips.columns + instructions / UNIT_ISSUE_RATE
     issue = ceil_div(tiles, target.units) * each

@@ -104,6 +104,8 @@ struct ClusterExchange {
   }
 
   XK_DEVICE int rank() const { return block_index() & (blocks - 1); }
+  // The shared memory after the slots, for the block's own rungs.
+  XK_DEVICE V* after_slots() const { return slots + (blocks > 1 ? blocks * count : 0); }
   XK_DEVICE void connect() const {
     if constexpr (Clusters) wait_for_open_inboxes();
   }
