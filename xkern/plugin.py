@@ -18,7 +18,7 @@ import pluggy
 
 from .dtypes import DType, as_dtype, bfloat16, float16, float32, float64
 from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware, NotCurrent
-from .layout import SECTOR_BYTES, VECTOR_BYTES, Layout, memory_order
+from .layout import SECTOR_BYTES, VECTOR_BYTES, Layout, in_memory_order, memory_order
 from .problems import (
     AllreduceProblem,
     AttentionProblem,
@@ -75,6 +75,7 @@ __all__ = [
     "float32",
     "float64",
     "hookimpl",
+    "in_memory_order",
     "memory_order",
     "read_headers",
     "register",

@@ -134,6 +134,10 @@ class CopyProblem(NamedTuple):
     reciprocal: bool = False
     saturate: bool = True
 
+    @property
+    def converts(self) -> bool:
+        return self.src.dtype != self.out.dtype or self.multiplies or self.scales is not None
+
 
 class Quantization(NamedTuple):
     """All three have the axes of the array that is quantized. No block is larger than it is."""

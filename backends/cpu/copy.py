@@ -1,103 +1,132 @@
-"""The predicated copy, with shortcuts where NumPy's plain way is slow."""
+"""The predicated copy of a large array, a piece at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xkern import reference
-from xkern.plugin import CopyProblem, Layout, Runner, memory_order
+from xkern.plugin import CopyProblem, Layout, Runner
 
-from .views import bits_at, values_at
+from . import casts
+from .moves import move, move_masked
+from .pieces import Index, Operand, Pieces, by_blocks, piece_of
+from .views import bits_at, bits_of
+from .workspace import Workspace, working
 
-# A transposing copy goes in strips of this many columns, or of more to have this many elements.
-_STRIP_COLUMNS, _STRIP_ELEMENTS = 64, 1 << 15
-# Fewer rows gain nothing, and the lines that fewer columns read stay in the cache anyway.
-_LEAST_ROWS, _LEAST_COLUMNS = 16, 512
+_SRC, _WHERE, _LENGTHS, _SCALES, _OUT, _MULTIPLIER = range(6)  # The values that a plan gets.
+_Run = Callable[[Sequence[Any], Workspace], None]
 
 
 def runner(problem: CopyProblem) -> Runner:
-    src, out, fill = problem.src, problem.out, problem.fill
-    converts = src.dtype != out.dtype or problem.multiplies or problem.scales
-    is_whole = not (problem.where or problem.lengths) and src.shape == out.shape
-    if is_whole and not converts:
-        return _in_strips(src, out) or _at_once(src, out)
-    src_at, out_at, out_bits_at = values_at(src), values_at(out), bits_at(out)
-    where_at, lengths_at, scales_at = (
-        values_at(layout) if layout else lambda pointer: None
-        for layout in (problem.where, problem.lengths, problem.scales)
-    )
-    inside: tuple[Any, ...] = (*map(slice, src.shape), ...)
-    order = memory_order(out, range(out.ndim))
+    src, inside = problem.src, problem.out._replace(shape=problem.src.shape)
+    if problem.scales:
+        regions = by_blocks([src, inside], problem.scales, problem.block)
+        run = _scaled(problem, list(map(Pieces, regions)))
+    elif problem.where or problem.lengths:
+        run = _masked(problem, inside)
+    else:
+        run = _unmasked(problem, Pieces([Operand(src), Operand(inside)]))
+    out_at = bits_at(problem.out)
 
-    def factor(values: Sequence[Any]) -> Any:
-        if (scales := scales_at(values[3])) is not None:
-            return reference.multipliers(scales, problem.block, src.shape, problem.reciprocal)
-        return values[5] if problem.multiplies else None
+    def run_and_pad(stream: int, values: Sequence[Any]) -> None:
+        with working() as space:
+            run(values, space)
+        if problem.fill is not None:
+            reference.fill_beyond(out_at(values[_OUT]), src.shape, problem.fill)
 
-    def convert(stream: int, values: Sequence[Any]) -> None:
-        source, result = src_at(values[0]), out_at(values[4])
-        reference.convert_into(result, source, factor(values), problem.saturate, problem.reciprocal)
-
-    def mask_and_pad(stream: int, values: Sequence[Any]) -> None:
-        source, bits = src_at(values[0]), out_bits_at(values[4])
-        if converts:
-            source = reference.convert(source, out.dtype.numpy, factor(values), problem.saturate)
-        source = source.view(bits.dtype)
-        mask = reference.mask_of(src.shape, where_at(values[1]), lengths_at(values[2]))
-        if mask is None or fill is None:
-            return reference.copy_into(bits, source, mask, fill=fill)
-        # Given layouts that disagree, NumPy would go through the axes as they come.
-        mask = np.array(mask, copy=False, ndmin=out.ndim).transpose(order)
-        _select(bits[inside].transpose(order), source.transpose(order), mask, fill)
-        return reference.fill_beyond(bits, src.shape, fill)
-
-    return convert if is_whole else mask_and_pad
+    return run_and_pad
 
 
-def _select(out: NDArray[Any], bits: NDArray[Any], mask: NDArray[Any], fill: int) -> None:
-    """Store `bits` where `mask` is set, and `fill` elsewhere.
-
-    `np.where` needs a temporary, and its branch costs ten times this on a scattered mask.
-    """
-    if not fill:
-        np.multiply(bits, mask, out)
-        return
-    filler = out.dtype.type(fill)
-    np.bitwise_xor(bits, filler, out)
-    out *= mask
-    out ^= filler
-
-
-def _at_once(src: Layout, out: Layout) -> Runner:
-    src_at, out_at = bits_at(src), bits_at(out)
-
-    def run(stream: int, values: Sequence[Any]) -> None:
-        out_at(values[4])[...] = src_at(values[0])
+def _unmasked(problem: CopyProblem, pieces: Pieces) -> _Run:
+    def run(values: Sequence[Any], space: Workspace) -> None:
+        src, out = pieces.arrays(values[_SRC], values[_OUT])
+        for index in pieces.groups():
+            if problem.converts:
+                _convert(out[index], src[index], _multiplier(problem, values), problem, space)
+            else:
+                move(bits_of(out[index]), bits_of(src[index]), space)
 
     return run
 
 
-def _in_strips(src: Layout, out: Layout) -> Runner | None:
-    """For a transpose: NumPy fills whole rows of `out`, and so drops src's lines from the cache."""
-
-    def fastest(layout: Layout) -> int:
-        return memory_order(layout, [axis for axis in range(out.ndim) if out.shape[axis] > 1])[-1]
-
-    if out.size < 2 * _STRIP_ELEMENTS or (axis := fastest(out)) == fastest(src):
-        return None
-    rows, columns = out.shape[fastest(src)], out.shape[axis]
-    width = max(_STRIP_COLUMNS, _STRIP_ELEMENTS // rows)
-    if rows < _LEAST_ROWS or columns < max(_LEAST_COLUMNS, 2 * width) or not src.stride_along(axis):
-        return None
-    src_at, out_at = bits_at(src), bits_at(out)
-
-    def run(stream: int, values: Sequence[Any]) -> None:
-        source, result = src_at(values[0]).swapaxes(0, axis), out_at(values[4]).swapaxes(0, axis)
-        for first in range(0, columns, width):
-            result[first : first + width] = source[first : first + width]
+def _scaled(problem: CopyProblem, regions: Sequence[Pieces]) -> _Run:
+    def run(values: Sequence[Any], space: Workspace) -> None:
+        for pieces in regions:
+            src, out, scales = pieces.arrays(values[_SRC], values[_OUT], values[_SCALES])
+            for index in pieces.groups():
+                part = piece_of(scales, index)
+                factors = space.array("factors", part.shape, part.dtype)
+                move(factors, part, space)
+                if problem.reciprocal:
+                    np.reciprocal(factors, factors)
+                _convert(out[index], src[index], factors, problem, space)
 
     return run
+
+
+def _masked(problem: CopyProblem, inside: Layout) -> _Run:
+    src, lengths = problem.src, problem.lengths
+    layouts = {_SRC: src, _OUT: inside}
+    if problem.where:
+        layouts[_WHERE] = problem.where
+    steps = []
+    if lengths:
+        after = [0] * (src.ndim - lengths.ndim)
+        layouts[_LENGTHS] = lengths._replace(shape=src.shape, strides=(*lengths.strides, *after))
+        # No array has this layout. It marks the axis that is limited, and keeps it from merging.
+        steps = [src._replace(strides=(*[0] * lengths.ndim, 1, *after[1:]))]
+    pieces = Pieces(list(map(Operand, [*layouts.values(), *steps])))
+
+    def run(values: Sequence[Any], space: Workspace) -> None:
+        whole_src, out, *masks = pieces.arrays(*(values[slot] for slot in layouts))
+        for index in pieces.groups():
+            source, mask = whole_src[index], piece_of(masks[-1], index)
+            if problem.converts:
+                source = space.array("converted", source.shape, out.dtype)
+                _convert(source, whole_src[index], _multiplier(problem, values), problem, space)
+            if lengths:
+                mask = _within(mask, pieces.layouts[-1].strides, index)
+                if problem.where:
+                    mask = mask & piece_of(masks[0], index)
+            move_masked(bits_of(out[index]), bits_of(source), mask, problem.fill, space)
+
+    return run
+
+
+def _within(lengths: NDArray[Any], steps: Sequence[int], index: Index) -> NDArray[Any]:
+    """Which elements of a piece come before their lengths, along the axis that has a step."""
+    first = sum(cut.start * step for cut, step in zip(index, steps, strict=True))
+    shape = [cut.stop - cut.start if step else 1 for cut, step in zip(index, steps, strict=True)]
+    # float32 holds a piece's places exactly, is quick to compare, and no length wraps in it.
+    return np.asarray(_places(*shape) < (lengths - float(first)).astype(np.float32))
+
+
+@functools.lru_cache(2)
+def _places(*shape: int) -> NDArray[Any]:
+    return np.arange(max(shape), dtype=np.float32).reshape(shape)
+
+
+def _multiplier(problem: CopyProblem, values: Sequence[Any]) -> float | None:
+    return values[_MULTIPLIER] if problem.multiplies and values[_MULTIPLIER] != 1 else None
+
+
+def _convert(
+    out: NDArray[Any], x: NDArray[Any], factor: Any, problem: CopyProblem, space: Workspace
+) -> None:
+    if factor is None and casts.suits_table(x.dtype, out.dtype):
+        table = casts.table(x.dtype, out.dtype, problem.saturate)
+        return casts.look_up(out, table, bits_of(x), space)
+    values = x
+    if factor is not None or x.dtype != np.float32 or not x.flags.c_contiguous:
+        is_result = out.dtype == np.float32 and out.flags.c_contiguous
+        values = out if is_result else space.array("values", x.shape, np.float32)
+        casts.widen(values, x, space)
+    if factor is not None:
+        reference.multiply(values, factor, out.dtype, problem.reciprocal)
+    if values is not out:
+        casts.narrow(out, values, space, problem.saturate)

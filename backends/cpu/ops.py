@@ -1,19 +1,15 @@
-"""Each op as its reference, on NumPy views of the call's pointers."""
+"""The plan of each op: its reference on whole arrays, or on large ones a piece at a time."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from xkern import reference
 from xkern.plugin import (
     AllreduceProblem,
     AttentionProblem,
     CopyProblem,
-    DType,
     HostPlan,
     Layout,
     MatmulProblem,
@@ -22,11 +18,16 @@ from xkern.plugin import (
     ReduceProblem,
     SoftmaxProblem,
     Target,
-    memory_order,
+    bfloat16,
+    in_memory_order,
 )
 
-from . import attention, copy, matmul
-from .views import bits_at, values_at
+from . import attention, copy, folds, matmul, whole
+from .pieces import SHORT
+
+# Pieces cost some microseconds of Python. They pay for that above these sizes: soonest where NumPy
+# would convert elements one at a time, and last where it would only move them.
+LARGEST_WHOLE = {"converted": 1 << 13, "computed": 1 << 15, "moved": 1 << 17}
 
 
 def plan_matmul(problem: MatmulProblem, target: Target) -> Plan:
@@ -37,94 +38,50 @@ def plan_attention(problem: AttentionProblem, target: Target) -> Plan:
     return HostPlan(attention.runner(problem))
 
 
-def _is_dense_like(out: Layout, x: Layout) -> bool:
-    """Whether `out` has no gaps, and its axes lie in the order of the first axes of `x`.
-
-    NumPy works up to fifty times slower in any other.
-    """
-    axes = [axis for axis, extent in enumerate(out.shape) if extent > 1]
-    return out.span == (0, out.nbytes) and memory_order(out, axes) == memory_order(x, axes)
+def _is_large(x: Layout, out: Layout) -> bool:
+    casts_slowly = any(each.size < 4 and each != bfloat16 for each in (x.dtype, out.dtype))
+    return x.size > LARGEST_WHOLE["converted" if casts_slowly else "computed"]
 
 
-def _of_one_array(
-    x: Layout, out: Layout, accumulator: DType, compute: Callable[..., NDArray[Any]]
-) -> Plan:
-    """`compute` takes the input, `out` if it can work there, and then the call's scalars."""
-    x_at, out_at = values_at(x), values_at(out)
-    is_scratch = out.dtype == accumulator and _is_dense_like(out, x)
+def _gains_from_pieces(problem: CopyProblem) -> bool:
+    src = problem.src
+    if problem.converts:
+        return _is_large(src, problem.out)
+    if src.size <= LARGEST_WHOLE["moved"]:
+        return False
+    # NumPy needs no temporary for the rest, and is quick if it can go along rows of both arrays.
+    _, rows = in_memory_order([problem.out._replace(shape=src.shape), src], range(src.ndim))
+    is_transposed = rows.fastest_axis != rows.ndim - 1 and rows.strides[-1]
+    return bool(problem.lengths or is_transposed or rows.shape[-1] < SHORT)
 
-    def run(stream: int, values: Sequence[Any]) -> None:
-        result = out_at(values[1])
-        computed = compute(x_at(values[0]), result if is_scratch else None, *values[2:])
-        if not is_scratch:
-            reference.round_into(result, computed)
-        elif computed is not result:
-            result[...] = computed
 
-    return HostPlan(run)
+def _folding(problem: ReduceProblem | AllreduceProblem | SoftmaxProblem) -> ModuleType:
+    return folds if _is_large(problem.x, problem.out) else whole
 
 
 def plan_reduce(problem: ReduceProblem, target: Target) -> Plan:
-    x, out, op, accumulator = problem
-    axes, wide = tuple(range(out.ndim, x.ndim)), accumulator.numpy
-    return _of_one_array(
-        x, out, accumulator, lambda x, out: reference.reduce(x, op, axes, wide, out)
-    )
+    return HostPlan(_folding(problem).reduce(problem))
 
 
 def plan_allreduce(problem: AllreduceProblem, target: Target) -> Plan:
-    x, out, op, accumulator, width = problem
-    x_at, out_at = values_at(x), bits_at(out)  # NumPy repeats its own types faster than bfloat16.
-    wide, narrow = accumulator.numpy, out.dtype.numpy
-
-    def run(stream: int, pointers: Sequence[int]) -> None:
-        rounded = totals = reference.reduce_runs(x_at(pointers[0]), op, width, wide)
-        if narrow != wide:  # Once for each run, and not for each element.
-            rounded = np.empty(totals.shape, narrow)
-            reference.round_into(rounded, totals)
-        bits = out_at(pointers[1])
-        reference.fill_runs(bits, rounded.view(bits.dtype), width)
-
-    return HostPlan(run)
+    return HostPlan(_folding(problem).allreduce(problem))
 
 
 def plan_softmax(problem: SoftmaxProblem, target: Target) -> Plan:
-    wide = problem.accumulator.numpy
-
-    def compute(
-        x: NDArray[Any], out: NDArray[Any] | None, scale: float, softcap: float
-    ) -> NDArray[Any]:
-        cap = softcap if problem.capped else None
-        return reference.softmax(x, -1, scale, cap, problem.log, wide, out)
-
-    return _of_one_array(problem.x, problem.out, problem.accumulator, compute)
+    return HostPlan(_folding(problem).softmax(problem))
 
 
 def plan_copy(problem: CopyProblem, target: Target) -> Plan:
-    return HostPlan(copy.runner(problem))
-
-
-def _quantizer(
-    x: Layout, data: Layout, scales: Layout, block: Sequence[int]
-) -> Callable[..., None]:
-    """A function of the pointers of these three."""
-    # NumPy is quickest if every pass goes in the order of the result's memory.
-    order = memory_order(data, range(data.ndim))
-    x_at, data_at, scales_at = (values_at(each.permuted(order)) for each in (x, data, scales))
-    sizes = [block[axis] for axis in order]
-
-    def quantize(x: int, data: int, scales: int) -> None:
-        scales_at(scales)[...] = reference.quantize_into(data_at(data), x_at(x), sizes)
-
-    return quantize
+    return HostPlan((copy.runner if _gains_from_pieces(problem) else whole.copy)(problem))
 
 
 def plan_quantize(problem: QuantizeProblem, target: Target) -> Plan:
-    quantizers = [_quantizer(problem.x, *result) for result in problem.results]
+    quantizer = folds.quantize if problem.x.size > LARGEST_WHOLE["converted"] else whole.quantize
+    quantizers = [quantizer(problem.x, *result) for result in problem.results]
 
     def run(stream: int, pointers: Sequence[int]) -> None:
         for number, quantize in enumerate(quantizers):
-            quantize(pointers[0], pointers[1 + 2 * number], pointers[2 + 2 * number])
+            quantize(stream, (pointers[0], pointers[1 + 2 * number], pointers[2 + 2 * number]))
 
     return HostPlan(run)
 

@@ -6,11 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from xkern.plugin import Layout
 
 Viewer = Callable[[int], NDArray[Any]]
+
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def values_at(layout: Layout) -> Viewer:
@@ -23,3 +26,7 @@ def values_at(layout: Layout) -> Viewer:
 
 def bits_at(layout: Layout) -> Viewer:
     return values_at(layout._replace(dtype=layout.dtype.bits))
+
+
+def bits_of(array: NDArray[Any]) -> NDArray[Any]:
+    return array.view(_UNSIGNED[array.itemsize])

@@ -8,14 +8,17 @@ from .convert import (
     fill_beyond,
     mask_of,
     multipliers,
+    multiply,
     quantize,
     quantize_into,
+    scales_of,
 )
 from .matmul import dequantize, epilogue, matmul, widen
-from .reductions import allreduce, fill_runs, reduce, reduce_runs, softmax
+from .reductions import SoftmaxSteps, allreduce, fill_runs, reduce, reduce_runs, softmax
 from .rounding import round_into
 
 __all__ = [
+    "SoftmaxSteps",
     "allreduce",
     "attention",
     "attention_scores",
@@ -30,12 +33,14 @@ __all__ = [
     "mask_of",
     "matmul",
     "multipliers",
+    "multiply",
     "paged_sequence",
     "quantize",
     "quantize_into",
     "reduce",
     "reduce_runs",
     "round_into",
+    "scales_of",
     "sequence_range",
     "softmax",
     "widen",

@@ -41,16 +41,23 @@ def convert_into(
         if multiplier is None and not largest and np.dtype(np.float32) in (x.dtype, out.dtype):
             return np.copyto(out, x, casting="unsafe")
         values = x.astype(np.float32)
-        if quantizes and out.dtype != np.int8:
-            values[np.isinf(values)] = np.nan
         if multiplier is not None:
-            values *= np.asarray(multiplier, np.float32)
+            multiply(values, multiplier, out.dtype, quantizes)
         if out.dtype == np.int8:
             np.rint(values.clip(-128, 127, values), out=values)
             values[np.isnan(values)] = 0
         elif largest and saturate:
             values.clip(-largest, largest, values)
         return np.copyto(out, values, casting="unsafe")
+
+
+def multiply(
+    values: NDArray[Any], multiplier: ArrayLike, dtype: np.dtype[Any], quantizes: bool
+) -> None:
+    """The step of `convert_into` before the rounding to `dtype`, in place."""
+    if quantizes and dtype != np.int8:
+        values[np.isinf(values)] = np.nan
+    values *= np.asarray(multiplier, np.float32)
 
 
 def copy_into(
@@ -101,8 +108,11 @@ def _block_scales(x: NDArray[Any], dtype: np.dtype[Any], block: Sequence[int]) -
         elif block[axis] > 1:
             starts = np.arange(0, x.shape[axis], block[axis])
             magnitudes = np.maximum.reduceat(magnitudes, starts, axis)
-    largest = np.float32(_largest(dtype))
-    return np.asarray(np.maximum(magnitudes.view(np.float32) / largest, _LEAST_SCALE))
+    return scales_of(magnitudes.view(np.float32), dtype)
+
+
+def scales_of(absmax: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.asarray(np.maximum(absmax / np.float32(_largest(dtype)), _LEAST_SCALE))
 
 
 def multipliers(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -84,6 +84,44 @@ def allreduce(
     return out
 
 
+class SoftmaxSteps(NamedTuple):
+    """What a softmax does to its elements, in place, around its two reductions.
+
+    A score is a key times a positive factor. Subtracting before multiplying keeps large scores
+    finite.
+    """
+
+    scale: float
+    softcap: float | None
+    log: bool
+
+    def to_keys(self, x: NDArray[Any]) -> None:
+        if self.softcap is None and self.scale > 0:
+            return
+        masked = x == -np.inf
+        if self.softcap is None:
+            x *= -1 if self.scale else 0
+        else:
+            x *= self.scale / self.softcap
+            np.tanh(x, x)
+        x[masked] = -np.inf
+
+    def to_weights(self, keys: NDArray[Any], greatest: NDArray[Any]) -> None:
+        """With `log`, to their logarithms."""
+        keys -= np.maximum(greatest, np.finfo(keys.dtype).min)
+        if (factor := self.softcap or abs(self.scale)) not in (0, 1):
+            keys *= factor
+        if not self.log:
+            np.exp(keys, keys)
+
+    def to_shares(self, weights: NDArray[Any], total: NDArray[Any]) -> None:
+        total = np.maximum(total, 1)  # The greatest key weighs 1, unless all are masked.
+        if self.log:
+            weights -= np.log(total)
+        else:
+            weights /= total
+
+
 def softmax(
     x: NDArray[Any],
     axis: int = -1,
@@ -94,24 +132,13 @@ def softmax(
     scratch: NDArray[Any] | None = None,
 ) -> NDArray[Any]:
     """`scratch` is as in `reduce`."""
-    # A score is `key * factor`. Subtracting before multiplying keeps large scores finite.
-    keys = np.empty_like(x, accumulator) if scratch is None else scratch
-    keys[...] = x
-    factor = scale
+    steps = SoftmaxSteps(scale, softcap, log)
+    values = np.empty_like(x, accumulator) if scratch is None else scratch
     with np.errstate(all="ignore"):
-        if softcap is not None or scale <= 0:
-            masked = keys == -np.inf
-            if softcap is None:
-                keys, factor = keys * (-1 if scale else 0), -scale or 1.0
-            else:
-                keys, factor = np.tanh(keys * (scale / softcap)), softcap
-            keys[masked] = -np.inf
-        greatest = keys.max(axis, keepdims=True, initial=np.finfo(keys.dtype).min)
-        keys -= greatest
-        if factor != 1:
-            keys *= factor
-        weights = np.exp(keys, out=None if log else keys)
-        total = _sum(weights, axis).reshape(greatest.shape)
-        total[total == 0] = 1  # All are masked, and have no weight.
-        result = np.subtract(keys, np.log(total), keys) if log else np.divide(weights, total, keys)
-    return np.asarray(result)
+        values[...] = x
+        steps.to_keys(values)
+        greatest = values.max(axis, keepdims=True, initial=-np.inf)
+        steps.to_weights(values, greatest)
+        total = _sum(np.exp(values) if log else values, axis)
+        steps.to_shares(values, total.reshape(greatest.shape))
+    return values

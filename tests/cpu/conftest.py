@@ -1,0 +1,16 @@
+import pytest
+from xkern.backends.cpu import casts, ops, pieces
+
+from xkern.runtime import dispatch
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Arrays of a few thousand elements are cut as large ones are, and tiny ones are pieces too."""
+    monkeypatch.setattr(ops, "LARGEST_WHOLE", dict.fromkeys(ops.LARGEST_WHOLE, 1))
+    monkeypatch.setattr(casts, "_FEWEST_FOR_PASSES", 0)
+    for name, size in {"PIECE_ELEMENTS": 2000, "_RUN": 16, "_LEAST_RUN": 4, "_FOLDED": 4}.items():
+        monkeypatch.setattr(pieces, name, size)
+    dispatch.forget_plans()
+    yield
+    dispatch.forget_plans()

@@ -1,0 +1,15 @@
+"""Most of the suite's arrays are too small to be cut, so here the pieces are small too."""
+
+import pytest
+
+from xkern.testing import suite
+
+pytestmark = pytest.mark.usefixtures("small_pieces")
+
+device = suite.device_fixture("cpu")
+
+TestAllreduce, TestReduce, TestSoftmax = suite.TestAllreduce, suite.TestReduce, suite.TestSoftmax
+TestConvert, TestFormats = suite.TestConvert, suite.TestFormats
+TestCopy, TestMaskedCopy = suite.TestCopy, suite.TestMaskedCopy
+TestDequantize, TestQuantize = suite.TestDequantize, suite.TestQuantize
+TestQuantizeWithTranspose = suite.TestQuantizeWithTranspose
