@@ -16,6 +16,8 @@ from .dtypes import DType
 VECTOR_BYTES = 16
 SECTOR_BYTES = 32  # Memory is slow to write a part of one.
 CACHE_LINE_BYTES = 128
+# Of a GPU's allocations. The order of some sums depends on it, and JAX copies what has under 64.
+_ALLOCATION_ALIGNMENT = 256
 # The most axes that a kernel walks, once those that run together are merged.
 MAX_RANK = 8
 
@@ -144,6 +146,12 @@ class Layout(NamedTuple):
         return lambda pointer: np.ndarray(  # NumPy refuses null, even if empty.
             shape, element, bytes_at((pointer or VECTOR_BYTES) + low), -low, strides
         )
+
+
+def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
+    """New memory on the host that is aligned as a GPU's is."""
+    buffer = np.empty(nbytes + _ALLOCATION_ALIGNMENT, np.uint8)
+    return np.ndarray(nbytes, np.uint8, buffer, -buffer.ctypes.data % _ALLOCATION_ALIGNMENT)
 
 
 def alignment_of(offset: int) -> int:

@@ -13,12 +13,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-import numpy as np
 import pluggy
 
 from .dtypes import DType, as_dtype, bfloat16, float16, float32, float64
 from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware, NotCurrent
-from .layout import SECTOR_BYTES, VECTOR_BYTES, Layout, in_memory_order, memory_order
+from .layout import SECTOR_BYTES, VECTOR_BYTES, Layout, aligned_bytes, in_memory_order, memory_order
 from .problems import (
     AllreduceProblem,
     AttentionProblem,
@@ -69,6 +68,7 @@ __all__ = [
     "Runner",
     "SoftmaxProblem",
     "Target",
+    "aligned_bytes",
     "as_dtype",
     "bfloat16",
     "float16",
@@ -114,8 +114,6 @@ class Memory(NamedTuple):
 
 
 HOST = Memory(1, 0)
-# As on a GPU, since the order of some sums depends on it. JAX would copy an array with under 64.
-_HOST_ALIGNMENT = 256
 
 
 class Compiler(Protocol):
@@ -294,8 +292,8 @@ class Device:
         return nullcontext()
 
     def allocate(self, nbytes: int) -> Allocation:
-        buffer = np.empty(nbytes + _HOST_ALIGNMENT, np.uint8)
-        return Allocation(buffer.ctypes.data + -buffer.ctypes.data % _HOST_ALIGNMENT, buffer)
+        buffer = aligned_bytes(nbytes)
+        return Allocation(buffer.ctypes.data, buffer)
 
     def upload(self, pointer: int, host_pointer: int, nbytes: int) -> None:
         """Copy to the device. The host's bytes may change once this returns."""

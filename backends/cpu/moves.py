@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .workspace import CACHE_LINE_BYTES, Workspace
+from .workspace import Workspace
 
+_LINE_BYTES = 64  # Of the cache.
 _STRIP_BYTES = 1 << 15  # Of the source's cache lines that a transposing move reads in turn.
 _FEW = 6  # NumPy takes longer to start a loop than to move this many elements.
 
@@ -26,8 +27,8 @@ def move(out: NDArray[Any], source: NDArray[Any], space: Workspace) -> None:
     if width <= _FEW:
         width = 1
     elif pitch > source.itemsize:
-        width = _STRIP_BYTES // min(pitch, CACHE_LINE_BYTES)
-        if pitch > CACHE_LINE_BYTES:
+        width = _STRIP_BYTES // min(pitch, _LINE_BYTES)
+        if pitch > _LINE_BYTES:
             source = _padded(source, out.dtype, space)
     for first in range(0, len(out), width):
         out[first : first + width] = source[first : first + width] if pitch else source[:1]
@@ -68,8 +69,8 @@ def _padded(source: NDArray[Any], dtype: np.dtype[Any], space: Workspace) -> NDA
     order = _slowest_first(source)
     rows = source.transpose(order)
     *outer, length = rows.shape
-    is_round = length * dtype.itemsize % (2 * CACHE_LINE_BYTES) == 0
-    pitch = length + is_round * CACHE_LINE_BYTES // dtype.itemsize
+    is_round = length * dtype.itemsize % (2 * _LINE_BYTES) == 0
+    pitch = length + is_round * _LINE_BYTES // dtype.itemsize
     copy = space.array("padded", (*outer, pitch), dtype)[..., :length]
     copy[...] = rows
     return copy.transpose([order.index(axis) for axis in range(source.ndim)])

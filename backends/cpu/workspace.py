@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-CACHE_LINE_BYTES = 64
+from xkern.plugin import aligned_bytes
 
 _of_thread = threading.local()
 
@@ -26,9 +26,8 @@ class Workspace:
         """A row-major array, which overwrites the last one of the same `role`."""
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         if (memory := self._memory.get(role)) is None or memory.size < nbytes:
-            memory = np.empty(nbytes + CACHE_LINE_BYTES, np.uint8)
             # A vector that straddles two lines of the cache costs two accesses.
-            memory = self._memory[role] = memory[-memory.ctypes.data % CACHE_LINE_BYTES :]
+            memory = self._memory[role] = aligned_bytes(nbytes)
         return np.ndarray(shape, dtype, memory)
 
 

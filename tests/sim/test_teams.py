@@ -173,6 +173,16 @@ class TestStrips:
         x[::37, ::5] *= 9
         in_strips(lambda: softmax(device, x, TIGHT, DENSE, axis=0, softcap=6))
 
+    @pytest.mark.parametrize("library", ["numpy", "torch"])
+    def test_new_arrays_on_the_host_get_the_same_bits_each_time(self, device, in_strips, library):
+        x = pytest.importorskip(library).asarray(normal((300, 75), "float32"))
+
+        def repeats():
+            kept = [xk.softmax(x, axis=0) for _ in range(8)]  # So that each lies elsewhere.
+            assert all((each == kept[0]).all() for each in kept)
+
+        in_strips(repeats)
+
     def test_softmax_in_place(self, device, in_strips):
         x = mostly_masked((700, 99), 0)
 

@@ -76,6 +76,10 @@ class Library(ABC):
         The layout may have gaps, but no negative strides.
         """
 
+    def aligned_allocator(self, layout: Layout, beside: Any) -> Callable[[], Any]:
+        """As `allocator`, for kernels that run on the host. Arrays start as they do on a GPU."""
+        return self.allocator(layout, beside)
+
     def scratch_allocator(self, nbytes: int, beside: Any) -> Callable[[], tuple[int, object]]:
         """A function that gives a pointer to `nbytes` where `beside` is, and what keeps them."""
         allocate, pointer = self.allocator(Layout.dense([nbytes], uint8), beside), self.pointer

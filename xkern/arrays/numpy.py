@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dtypes import as_dtype
-from ..layout import Layout
+from ..layout import Layout, aligned_bytes
 from .library import Library, require_writable
 
 _word_at = ctypes.c_size_t.from_address
@@ -22,6 +22,14 @@ _HEADER_BYTES = object.__basicsize__
 def _pointer(array: NDArray[Any]) -> int:
     """As PyArray_DATA, whose place NumPy's ABI fixes. `array.ctypes.data` is five times slower."""
     return _word_at(id(array) + _HEADER_BYTES).value
+
+
+def _allocator_in(
+    new_bytes: Callable[[int], NDArray[Any]], layout: Layout
+) -> Callable[[], NDArray[Any]]:
+    shape, dtype = layout.shape, layout.dtype.numpy
+    nbytes, strides = layout.span[1], [stride * dtype.itemsize for stride in layout.strides]
+    return lambda: np.ndarray(shape, dtype, new_bytes(nbytes), 0, strides)
 
 
 class NumPyLibrary(Library):
@@ -43,11 +51,14 @@ class NumPyLibrary(Library):
         return None
 
     def allocator(self, layout: Layout, beside: NDArray[Any]) -> Callable[[], NDArray[Any]]:
-        shape, dtype = layout.shape, layout.dtype.numpy
-        if layout == Layout.dense(shape, layout.dtype) or not layout.size:
-            return functools.partial(np.empty, shape, dtype)
-        nbytes, strides = layout.span[1], [stride * dtype.itemsize for stride in layout.strides]
-        return lambda: np.ndarray(shape, dtype, np.empty(nbytes, np.uint8), 0, strides)
+        if layout == Layout.dense(layout.shape, layout.dtype) or not layout.size:
+            return functools.partial(np.empty, layout.shape, layout.dtype.numpy)
+        return _allocator_in(functools.partial(np.empty, dtype=np.uint8), layout)
+
+    def aligned_allocator(self, layout: Layout, beside: NDArray[Any]) -> Callable[[], NDArray[Any]]:
+        return (
+            _allocator_in(aligned_bytes, layout) if layout.size else self.allocator(layout, beside)
+        )
 
     def scalar(self, value: float, beside: NDArray[Any]) -> NDArray[Any]:
         return np.array(value, np.float32)

@@ -12,7 +12,7 @@ from torch import Tensor, is_grad_enabled, is_tensor
 from torch.autograd import forward_ad
 
 from ..dtypes import as_dtype
-from ..layout import VECTOR_BYTES, Layout, alignment_of
+from ..layout import VECTOR_BYTES, Layout, aligned_bytes, alignment_of
 from ..plugin import HOST, Memory
 from ..runtime.op import Call, Dispatch, Op
 from ..runtime.script import Script, listed
@@ -108,6 +108,15 @@ class TorchLibrary(Library):
             return functools.partial(here, shape, strides, dtype)
         current, index = getattr(torch._C, f"_{device.type}_getDevice"), device.index
         return lambda: here(shape, strides, dtype) if current() == index else anywhere()
+
+    def aligned_allocator(self, layout: Layout, beside: Tensor) -> Callable[[], Tensor]:
+        allocate = self.allocator(layout, beside)
+
+        def allocate_and_move() -> Tensor:
+            storage = torch.from_numpy(aligned_bytes(layout.span[1])).untyped_storage()
+            return allocate().set_(storage, 0, layout.shape, layout.strides)
+
+        return allocate_and_move if layout.size else allocate
 
     def scalar(self, value: float, beside: Tensor) -> Tensor:
         return torch.full((), value, dtype=torch.float32, device=beside.device)

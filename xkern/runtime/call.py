@@ -18,7 +18,7 @@ def call(arrays, pointers, scalars):
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..arrays import Library
@@ -37,6 +37,7 @@ def write_call(
     outputs: Sequence[Layout],
     runner: Runner,
     scratch_bytes: int,
+    allocator: Callable[[Layout, Any], Callable[[], Any]],
 ) -> Call:
     """For arrays that have been checked. `layouts` are theirs, and `outputs` the results'."""
     script, slots = Script("call", "arrays, pointers, scalars"), range(len(arrays))
@@ -54,7 +55,7 @@ def write_call(
         script.add(f"{check}({pointers})", *(f"{mark}(a{slot})" for slot in written))
     for slot, layout in zip(op.output_slots, outputs, strict=True):
         if slot not in written:
-            allocate = script.name("allocate", library.allocator(layout, arrays[0]))
+            allocate = script.name("allocate", allocator(layout, arrays[0]))
             script.add(
                 f"arrays[{slot}] = a{slot} = {allocate}()", _reading_pointer(slot, library, script)
             )

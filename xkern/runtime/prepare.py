@@ -58,7 +58,9 @@ def prepare(op: Op, arrays: Sequence[Any], options: tuple[Any, ...], dispatch: D
     else:
         plan = choose_plan(op.name, problem, device.target)
         runner, scratch_bytes = plan.load(device), plan.scratch_bytes
-    return write_call(op, library, arrays, layouts, outputs, runner, scratch_bytes)
+    has_host_kernels = device.memory == HOST and device.target.compiler
+    allocator = library.aligned_allocator if has_host_kernels else library.allocator
+    return write_call(op, library, arrays, layouts, outputs, runner, scratch_bytes, allocator)
 
 
 def choose_device(place: Place) -> Device:
