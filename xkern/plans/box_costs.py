@@ -12,6 +12,7 @@ from ..plugin import Target
 from .arguments import ceil_div, round_up
 from .box import Boxes, Side
 from .box_parts import MOST_HELD, ROUND, Parts
+from .costs import slowest
 from .team_costs import UNIT_ISSUE_RATE
 from .teams import blocks_with_room
 
@@ -221,7 +222,7 @@ def _seconds(
         blocks * threads * instructions / (UNIT_ISSUE_RATE * units),
         life * max(1, waves),
     )
-    total: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
+    total = slowest(_SHARPNESS, *bounds)
     if waves > 1:
         total *= 1 + (_FEW_CLUSTERED_BLOCKS if cluster > 1 else _FEW_BLOCKS) / resident
     merging = 0 if job.written else _MERGED_RUN_SECONDS * boxes.cuts[-1].boxes

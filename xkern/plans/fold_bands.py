@@ -13,6 +13,7 @@ from ..layout import VECTOR_BYTES, in_memory_order
 from ..plugin import Target
 from .arguments import ceil_div, divisor, i32, i64, record, round_up
 from .copy_work import indices
+from .costs import slowest
 from .fold_walk import Fold
 from .recipe import Operand, Recipe, instantiate
 from .slices import launch_in_slices
@@ -105,7 +106,7 @@ class FoldBands(NamedTuple):
         memory = x.nbytes * (1 + ends) / (_BANDWIDTH_SHARE * target.bandwidth)
         life = _START + self.chunks + _PER_JOINED * self.joined
         issue = self.teams / self.block_teams * _THREADS * life * _ISSUE_SECONDS / target.units
-        overlapped: float = (memory**_SHARPNESS + issue**_SHARPNESS) ** (1 / _SHARPNESS)
+        overlapped = slowest(_SHARPNESS, memory, issue)
         merge = _MERGE_SECONDS + _PART_SECONDS * x.shape[0] * self.parts * x.shape[2]
         return overlapped + _LAST_WAVE_SECONDS * life + merge * (self.parts > 1)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ..layout import SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, divisor, i32, i64, log2, record, round_up
+from .costs import slowest
 from .fold_walk import Fold, Lines, Walk
 from .recipe import Recipe, instantiate
 from .slices import launch_in_slices
@@ -107,7 +108,7 @@ class Slabs(NamedTuple):
             self.blocks * self.threads * instructions / (UNIT_ISSUE_RATE * units) * sparse,
             life * max(1, self.blocks / (resident * units)),
         )
-        overlapped: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
+        overlapped = slowest(_SHARPNESS, *bounds)
         return _LAUNCH_SECONDS + overlapped * (1 + _FEW_BLOCKS / resident**2) + _LAST_WAVE * life
 
     def launch(self, recipe: Recipe, fold: Fold, lines: Lines) -> None:

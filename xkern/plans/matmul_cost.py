@@ -8,9 +8,10 @@ from ..dtypes import float64, int8
 from ..layout import SECTOR_BYTES, VECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div
+from .costs import slowest
 from .matmul_lines import Lines
 from .matmul_tiles import TFLOAT32, WORD_BYTES, Method, Tile, has_fp8
-from .product import CACHE_LINE_BYTES, slowest
+from .product import CACHE_LINE_BYTES
 
 _OTHER_REGISTERS, _TWO_SLICES_OF_DOUBLES = 96, 64
 _MOST_SUMS_AHEAD, _MOST_READS_AHEAD = 64, 16  # Of a lane.

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from ..layout import VECTOR_BYTES, Layout
 from ..plugin import Target
 from .arguments import ceil_div, i32, log2, record
+from .costs import slowest
 from .epilogue import results, sum_seconds
-from .product import Product, is_row_major, schedule, slowest, with_host_seconds
+from .product import Product, is_row_major, schedule, with_host_seconds
 from .recipe import MAX_BLOCKS, Recipe, instantiate
 
 _THREADS = 256

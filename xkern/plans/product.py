@@ -125,11 +125,6 @@ def with_host_seconds(seconds: float, further_launches: int) -> float:
     return seconds + _HOST_SHARE * max(0, host - max(seconds, _CALL_SECONDS))
 
 
-def slowest(overlap: float, *times: float) -> float:
-    """Of things at once. With an `overlap` of 1 none hides another, and with infinity wholly."""
-    return float(sum([time**overlap for time in times]) ** (1 / overlap))
-
-
 def is_row_major(layout: Layout) -> bool:
     """Whether neighbours along the last axis lie closer than those along the one before."""
     (rows, row_stride), (columns, column_stride) = layout.axes[-2:]

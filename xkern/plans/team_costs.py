@@ -13,6 +13,7 @@ import math
 from ..layout import SECTOR_BYTES
 from ..plugin import Target
 from .arguments import ceil_div, round_up
+from .costs import slowest
 from .team_options import candidates
 from .teams import TILES_PER_UNIT, Strips, Team, Work, resident_threads, shared_pitch
 
@@ -137,9 +138,7 @@ def seconds(team: Team, work: Work, target: Target) -> float:
     def wave(count: int) -> float:
         """The seconds of blocks that all fit on the chip at once."""
         per_unit = ceil_div(count, target.units)
-        bounds = (count * memory, per_unit * issue, life)
-        overlapped: float = sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS)
-        return overlapped + _ALONE * issue
+        return slowest(_SHARPNESS, count * memory, per_unit * issue, life) + _ALONE * issue
 
     slots = math.ceil(resident * target.units * (1 - _STRANDED_UNITS * (team.cluster - 1)))
     waves, rest = divmod(blocks, slots)

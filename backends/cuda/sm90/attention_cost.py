@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from xkern.plans.arguments import ceil_div
 from xkern.plans.attention_schedule import Schedule
+from xkern.plans.costs import slowest
 from xkern.plugin import SECTOR_BYTES, AttentionProblem, Layout, Target, float32
 
 from .attention_tiles import PANEL_BYTES, Tile, biases_of
@@ -15,6 +16,7 @@ from .config import GROUP_ROWS
 _FLOPS_PER_CYCLE = 4096  # Of one unit, in 16 bits.
 _SAMPLES = 16  # Of a sequence's tiles.
 _EVEN_ENOUGH = 1.15  # The longest job over the mean.
+_OVERLAP = 6  # Limits that are near each other add up a little.
 
 
 class Rates(NamedTuple):
@@ -81,13 +83,14 @@ def microseconds(
         fixed += rates.merge + rates.partial_byte * partials
 
     lines = all_blocks * tile.keys * (_lines(problem.k, rates) + _lines(problem.v, rates))
-    slowest = _slowest(
+    busiest = slowest(
+        _OVERLAP,
         _busiest_unit(problem, tile, schedule, jobs, target, rates),
         rates.power * all_blocks * tile.groups * _products(problem, tile, rates) / target.units,
         rates.cache_line * lines,
         rates.memory * _bytes(problem, schedule) / target.bandwidth * hertz,
     )
-    return 1e6 * (fixed + slowest) / hertz
+    return 1e6 * (fixed + busiest) / hertz
 
 
 def _busiest_unit(
@@ -107,7 +110,7 @@ def _busiest_unit(
         """With so many jobs on its unit."""
         groups = together * tile.groups
         ends = jobs.pieces * (rates.job + groups * rates.stored_column * tile.width)
-        return blocks * _slowest(chain, groups * of_group) + ends
+        return blocks * slowest(_OVERLAP, chain, groups * of_group) + ends
 
     rounds = jobs.number / schedule.tiling.resident
     if jobs.are_counted or (jobs.are_uneven and rounds > 1):
@@ -126,11 +129,6 @@ def _products(problem: AttentionProblem, tile: Tile, rates: Rates) -> float:
 
 def needs_counter(problem: AttentionProblem, schedule: Schedule) -> bool:
     return _jobs(problem, schedule).are_counted
-
-
-def _slowest(*times: float) -> float:
-    """Limits that are near each other add up a little."""
-    return float(sum(each**6 for each in times) ** (1 / 6))
 
 
 def lengths_of(problem: AttentionProblem) -> tuple[int, int]:

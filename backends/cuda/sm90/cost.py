@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from xkern.plans.arguments import ceil_div
-from xkern.plans.product import slowest
+from xkern.plans.costs import slowest
 from xkern.plugin import SECTOR_BYTES, Target
 
 from .config import (
