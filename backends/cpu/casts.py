@@ -39,7 +39,7 @@ def table(source: np.dtype[Any], result: np.dtype[Any], saturate: bool = True) -
 
 def look_up(out: NDArray[Any], table: NDArray[Any], codes: NDArray[Any], space: Workspace) -> None:
     places = space.array("places", codes.shape, np.intp)
-    places[...] = codes
+    move(places, codes, space)
     bits = bits_of(out)
     # Every code has its place, and "wrap" is the quickest of the modes.
     if bits.flags.c_contiguous:
@@ -52,10 +52,10 @@ def look_up(out: NDArray[Any], table: NDArray[Any], codes: NDArray[Any], space: 
 def widen(values: NDArray[Any], x: NDArray[Any], space: Workspace) -> None:
     """Fill `values` with `x`, which their type holds exactly."""
     if values.dtype != np.float32 or x.dtype in (np.float32, np.int8):
-        values[...] = x
+        move(values, x, space)
     elif x.dtype == _BFLOAT16:
         bits = bits_of(values)
-        bits[...] = bits_of(x)
+        move(bits, bits_of(x), space)
         bits <<= 16
     else:
         look_up(values, table(x.dtype, values.dtype), bits_of(x), space)

@@ -18,7 +18,7 @@ from .pieces import Index, Operand, Pieces, by_blocks, piece_of
 from .views import bits_at, bits_of
 from .workspace import Workspace, working
 
-_SRC, _WHERE, _LENGTHS, _SCALES, _OUT, _MULTIPLIER = range(6)  # The values that a plan gets.
+SRC, WHERE, LENGTHS, SCALES, OUT, _MULTIPLIER = range(6)  # The values that a plan gets.
 _Run = Callable[[Sequence[Any], Workspace], None]
 
 
@@ -37,17 +37,17 @@ def runner(problem: CopyProblem) -> Runner:
         with working() as space:
             run(values, space)
         if problem.fill is not None:
-            reference.fill_beyond(out_at(values[_OUT]), src.shape, problem.fill)
+            reference.fill_beyond(out_at(values[OUT]), src.shape, problem.fill)
 
     return run_and_pad
 
 
 def _unmasked(problem: CopyProblem, pieces: Pieces) -> _Run:
     def run(values: Sequence[Any], space: Workspace) -> None:
-        src, out = pieces.arrays(values[_SRC], values[_OUT])
+        src, out = pieces.arrays(values[SRC], values[OUT])
         for index in pieces.groups():
             if problem.converts:
-                _convert(out[index], src[index], _multiplier(problem, values), problem, space)
+                _convert(out[index], src[index], multiplier(problem, values), problem, space)
             else:
                 move(bits_of(out[index]), bits_of(src[index]), space)
 
@@ -57,7 +57,7 @@ def _unmasked(problem: CopyProblem, pieces: Pieces) -> _Run:
 def _scaled(problem: CopyProblem, regions: Sequence[Pieces]) -> _Run:
     def run(values: Sequence[Any], space: Workspace) -> None:
         for pieces in regions:
-            src, out, scales = pieces.arrays(values[_SRC], values[_OUT], values[_SCALES])
+            src, out, scales = pieces.arrays(values[SRC], values[OUT], values[SCALES])
             for index in pieces.groups():
                 part = piece_of(scales, index)
                 factors = space.array("factors", part.shape, part.dtype)
@@ -71,13 +71,13 @@ def _scaled(problem: CopyProblem, regions: Sequence[Pieces]) -> _Run:
 
 def _masked(problem: CopyProblem, inside: Layout) -> _Run:
     src, lengths = problem.src, problem.lengths
-    layouts = {_SRC: src, _OUT: inside}
+    layouts = {SRC: src, OUT: inside}
     if problem.where:
-        layouts[_WHERE] = problem.where
+        layouts[WHERE] = problem.where
     steps = []
     if lengths:
         after = [0] * (src.ndim - lengths.ndim)
-        layouts[_LENGTHS] = lengths._replace(shape=src.shape, strides=(*lengths.strides, *after))
+        layouts[LENGTHS] = lengths._replace(shape=src.shape, strides=(*lengths.strides, *after))
         # No array has this layout. It marks the axis that is limited, and keeps it from merging.
         steps = [src._replace(strides=(*[0] * lengths.ndim, 1, *after[1:]))]
     pieces = Pieces(list(map(Operand, [*layouts.values(), *steps])))
@@ -88,7 +88,7 @@ def _masked(problem: CopyProblem, inside: Layout) -> _Run:
             source, mask = whole_src[index], piece_of(masks[-1], index)
             if problem.converts:
                 source = space.array("converted", source.shape, out.dtype)
-                _convert(source, whole_src[index], _multiplier(problem, values), problem, space)
+                _convert(source, whole_src[index], multiplier(problem, values), problem, space)
             if lengths:
                 mask = _within(mask, pieces.layouts[-1].strides, index)
                 if problem.where:
@@ -111,7 +111,8 @@ def _places(*shape: int) -> NDArray[Any]:
     return np.arange(max(shape), dtype=np.float32).reshape(shape)
 
 
-def _multiplier(problem: CopyProblem, values: Sequence[Any]) -> float | None:
+def multiplier(problem: CopyProblem, values: Sequence[Any]) -> float | None:
+    """None if it would change nothing."""
     return values[_MULTIPLIER] if problem.multiplies and values[_MULTIPLIER] != 1 else None
 
 
@@ -126,7 +127,6 @@ def _convert(
         is_result = out.dtype == np.float32 and out.flags.c_contiguous
         values = out if is_result else space.array("values", x.shape, np.float32)
         casts.widen(values, x, space)
-    if factor is not None:
-        reference.multiply(values, factor, out.dtype, problem.reciprocal)
+        reference.before_rounding(values, out.dtype, factor, problem.reciprocal)
     if values is not out:
         casts.narrow(out, values, space, problem.saturate)

@@ -28,9 +28,13 @@ from .workspace import Workspace, working
 
 
 def _runner(
-    regions: Sequence[Pieces], arrays: int, accumulator: DType, finish: Callable[..., None]
+    regions: Sequence[Pieces],
+    arrays: int,
+    accumulator: DType,
+    finish: Callable[..., None],
+    works_in_result: bool = False,
 ) -> Runner:
-    """`finish` takes some lines, their share of each result, the workspace and any scalars."""
+    """`finish` takes some lines, their elements of each result, the workspace and any scalars."""
     wide = accumulator.numpy
 
     def run(stream: int, values: Sequence[Any]) -> None:
@@ -39,19 +43,22 @@ def _runner(
             for pieces in regions:
                 x, *results = pieces.arrays(*values[:arrays])
                 for group in pieces.groups():
-                    shares = (piece_of(each, group) for each in results)
-                    finish(Lines(pieces, x[group], wide, space), *shares, space, *scalars)
+                    outs = [piece_of(each, group) for each in results]
+                    lines = Lines(
+                        pieces, x[group], wide, space, outs[0] if works_in_result else None
+                    )
+                    finish(lines, *outs, space, *scalars)
 
     return run
 
 
-def _runs(x: Layout, out: Layout, width: int) -> list[Pieces]:
+def _runs(x: Layout, out: Layout, width: int, whole_lines: bool = False) -> list[Pieces]:
     """Of `width` elements along the last axis."""
     *outer, (_, step) = out.axes
     # No array has this layout. It tells the runs apart, and lets the axes merge as those of out do.
     runs = out.with_axes([*outer, (-(-out.shape[-1] // width), step * width or 1)])
     regions = by_blocks([x, out], runs, (*[1] * len(outer), width))
-    return [Pieces(region, folds=True, whole_lines=True) for region in regions]
+    return [Pieces(region, folds=True, whole_lines=whole_lines) for region in regions]
 
 
 def reduce(problem: ReduceProblem) -> Runner:
@@ -90,8 +97,10 @@ def softmax(problem: SoftmaxProblem) -> Runner:
         lines.change(lambda weights: steps.to_shares(weights, total))
         lines.store(out)
 
-    regions = _runs(problem.x, problem.out, problem.x.shape[-1])
-    return _runner(regions, 2, problem.accumulator, finish)
+    # Cut lines cost little if the result can keep their values between passes.
+    is_narrow = problem.out.dtype != problem.accumulator
+    regions = _runs(problem.x, problem.out, problem.x.shape[-1], whole_lines=is_narrow)
+    return _runner(regions, 2, problem.accumulator, finish, works_in_result=True)
 
 
 def quantize(x: Layout, data: Layout, scales: Layout, block: Sequence[int]) -> Runner:

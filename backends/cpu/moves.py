@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ def move(out: NDArray[Any], source: NDArray[Any], space: Workspace) -> None:
     NumPy always loops along the fastest axis of `out`, so that is cut into strips where it is very
     short, or where the source has it across its rows.
     """
+    if out.flags.c_contiguous and source.flags.c_contiguous and out.shape == source.shape:
+        out[...] = source
+        return
     inner = _slowest_first(out)[-1]
     out, source = out.swapaxes(0, inner), source.swapaxes(0, inner)
     pitch = abs(source.strides[0]) if len(source) > 1 else 0
@@ -29,7 +33,7 @@ def move(out: NDArray[Any], source: NDArray[Any], space: Workspace) -> None:
     elif pitch > source.itemsize:
         width = _STRIP_BYTES // min(pitch, _LINE_BYTES)
         if pitch > _LINE_BYTES:
-            source = _padded(source, out.dtype, space)
+            source = _padded(source, min(out, source, key=lambda each: each.itemsize).dtype, space)
     for first in range(0, len(out), width):
         out[first : first + width] = source[first : first + width] if pitch else source[:1]
 
@@ -65,13 +69,14 @@ def select(out: NDArray[Any], bits: NDArray[Any], mask: NDArray[Any], fill: int)
 
 
 def _padded(source: NDArray[Any], dtype: np.dtype[Any], space: Workspace) -> NDArray[Any]:
-    """A copy that is in the cache, and whose columns are spread over all of the cache's sets."""
+    """A copy that is in the cache, and whose first axis is spread over all of the cache's sets."""
     order = _slowest_first(source)
     rows = source.transpose(order)
-    *outer, length = rows.shape
+    outer = rows.shape[: order.index(0) + 1]
+    length = rows.size // math.prod(outer)
     is_round = length * dtype.itemsize % (2 * _LINE_BYTES) == 0
     pitch = length + is_round * _LINE_BYTES // dtype.itemsize
-    copy = space.array("padded", (*outer, pitch), dtype)[..., :length]
+    copy = space.array("padded", (*outer, pitch), dtype)[..., :length].reshape(rows.shape)
     copy[...] = rows
     return copy.transpose([order.index(axis) for axis in range(source.ndim)])
 

@@ -1,4 +1,8 @@
-"""Cuts arrays of one shape into pieces that stay in the cache while NumPy passes over them."""
+"""Cuts arrays of one shape into pieces that stay in the cache while NumPy passes over them.
+
+A *region* is what of an array has blocks of one shape. A fold cuts that into *groups* of lines, and
+a group along its lines into *parts*, each of which is a piece.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +19,8 @@ from .views import values_at
 
 PIECE_ELEMENTS = 1 << 18
 _STRETCH = 2  # A piece may be this many times larger, if it then holds whole lines.
-# The elements in a row that memory should be asked for, and the fewest that whole lines are worth.
-_RUN, _LEAST_RUN = 256, 64
+_STREAK = 256  # The elements in a row that each array should have in a piece.
+_LEAST_STREAK = 64  # With fewer, memory is so slow that it is better to cut the lines.
 SHORT = 32  # NumPy spends more time between loops shorter than this than in them.
 _FOLDED = 64  # A part folds at least this many elements, so that merging its totals costs little.
 
@@ -35,8 +39,7 @@ class Pieces:
     """A walk over a source, its result and any smaller arrays that are broadcast to their shape.
 
     If it `folds`, the last array has an element for each line, and stride 0 along the lines.
-    `groups` then gives sets of lines, and `parts` the pieces of each set. With `whole_lines`, there
-    is one part wherever that fits. Without folds, each group is a piece.
+    With `whole_lines`, a group has one part wherever that fits. Without folds, it always has.
 
     `layouts` are the operands' with their axes merged, in the order that suits work on a piece:
     that of the source's memory, unless its fastest axis is short.
@@ -89,38 +92,43 @@ def _slices(extent: int, most: int) -> list[slice]:
 
 def _extents(result: Layout, folded: Sequence[int], whole_lines: bool) -> list[int]:
     """A piece's shape. The axes are in the order of the source's memory."""
-    shape, axes = result.shape, range(result.ndim)
-    written = [axis for axis in memory_order(result, axes) if result.strides[axis]]
+    shape, read = result.shape, range(result.ndim)
+    written = [axis for axis in memory_order(result, read) if result.strides[axis]]
 
-    def grown(extents: list[int], order: Sequence[int], wanted: int, most: int) -> list[int]:
-        """Until the fastest axes in `order` have `wanted` elements, or the piece has `most`."""
+    def grown(extents: list[int], order: Sequence[int], wanted: int, limit: int) -> list[int]:
+        """Until the fastest axes in `order` have `wanted` elements, or the piece has `limit`."""
         extents = extents.copy()
         for axis in reversed(order):
-            room = most // (math.prod(extents) // extents[axis])
+            room = limit // (math.prod(extents) // extents[axis])
             extents[axis] = max(extents[axis], min(shape[axis], wanted, room))
             if extents[axis] < shape[axis]:
                 break
             wanted = -(-wanted // shape[axis])
         return extents
 
-    def with_runs(extents: list[int], run: int, most: int = PIECE_ELEMENTS) -> list[int]:
-        # A reduction writes little, and so can do with shorter runs.
-        written_run = run * result.stored.size // result.size
-        return grown(grown(extents, axes, run, most), written, max(written_run, 1), most)
+    def with_streaks(extents: list[int], streak: int, limit: int) -> list[int]:
+        # A reduction writes little, and so can do with shorter ones.
+        written_streak = max(streak * result.stored.size // result.size, 1)
+        return grown(grown(extents, read, streak, limit), written, written_streak, limit)
 
-    most = _STRETCH * PIECE_ELEMENTS
-    lines = [shape[axis] if axis in folded else 1 for axis in axes]
-    if whole_lines and math.prod(least := with_runs(lines, _LEAST_RUN, result.size)) <= most:
-        extents = with_runs(least, _RUN)
-    else:
-        extents = grown(with_runs([1] * len(shape), _RUN), folded, _FOLDED, PIECE_ELEMENTS)
-    return grown(extents, axes, PIECE_ELEMENTS, PIECE_ELEMENTS)
+    one_line = [shape[axis] if axis in folded else 1 for axis in read]
+    extents = with_streaks(one_line, _LEAST_STREAK, result.size)
+    if not whole_lines or math.prod(extents) > _STRETCH * PIECE_ELEMENTS:
+        extents = [1] * result.ndim
+    # In order of need, while there is room.
+    extents = with_streaks(extents, _STREAK, PIECE_ELEMENTS)
+    extents = grown(extents, folded, _FOLDED, PIECE_ELEMENTS)
+    return grown(extents, read, PIECE_ELEMENTS, PIECE_ELEMENTS)
+
+
+def count_regions(shape: Sequence[int], block: Sequence[int]) -> int:
+    return math.prod(1 + bool(extent % size) for extent, size in zip(shape, block, strict=True))
 
 
 def by_blocks(
     arrays: Sequence[Layout], per_block: Layout, block: Sequence[int]
 ) -> Iterator[list[Operand]]:
-    """The regions of `arrays` whose blocks are all alike, each axis split into blocks and places.
+    """The regions of `arrays`, with each axis split into blocks and places in a block.
 
     The last operand of each is `per_block`, which has an element for each block.
     """

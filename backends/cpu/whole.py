@@ -1,4 +1,4 @@
-"""The ops that memory limits as their references, on whole arrays: the least Python for each."""
+"""Reductions, copies and quantization of whole arrays, by their references and little Python."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from xkern.plugin import (
 )
 
 from . import casts
+from .copy import LENGTHS, OUT, SCALES, SRC, WHERE, multiplier
 from .moves import select
 from .views import bits_at, values_at
 
@@ -105,6 +106,7 @@ def quantize(x: Layout, data: Layout, scales: Layout, block: Sequence[int]) -> R
 def copy(problem: CopyProblem) -> Runner:
     src, out, fill, converts = problem.src, problem.out, problem.fill, problem.converts
     types = src.dtype.numpy, out.dtype.numpy
+    suits_table = casts.suits_table(*types)
     inside: tuple[Any, ...] = (*map(slice, src.shape), ...)
     order = memory_order(out, range(out.ndim))
     src_at, out_at = values_at(src), values_at(out)
@@ -115,29 +117,27 @@ def copy(problem: CopyProblem) -> Runner:
     )
 
     def factor(values: Sequence[Any]) -> Any:
-        if (scales := scales_at(values[3])) is not None:
+        if (scales := scales_at(values[SCALES])) is not None:
             return reference.multipliers(scales, problem.block, src.shape, problem.reciprocal)
-        return values[5] if problem.multiplies else None
+        return multiplier(problem, values)
 
     def move(stream: int, values: Sequence[Any]) -> None:
-        out_bits_at(values[4])[...] = src_bits_at(values[0])
+        out_bits_at(values[OUT])[...] = src_bits_at(values[SRC])
 
     def convert(stream: int, values: Sequence[Any]) -> None:
-        source, result = src_at(values[0]), out_at(values[4])
-        reference.convert_into(result, source, factor(values), problem.saturate, problem.reciprocal)
-
-    def look_up(stream: int, values: Sequence[Any]) -> None:
-        if problem.multiplies and values[5] != 1:
-            return convert(stream, values)
-        table = casts.table(*types, problem.saturate)
-        out_bits_at(values[4])[...] = table.take(src_bits_at(values[0]))
+        if (by := factor(values)) is None and suits_table:
+            table = casts.table(*types, problem.saturate)
+            out_bits_at(values[OUT])[...] = table.take(src_bits_at(values[SRC]))
+        else:
+            source, result = src_at(values[SRC]), out_at(values[OUT])
+            reference.convert_into(result, source, by, problem.saturate, problem.reciprocal)
 
     def mask_and_pad(stream: int, values: Sequence[Any]) -> None:
-        source, bits = src_at(values[0]), out_bits_at(values[4])
+        source, bits = src_at(values[SRC]), out_bits_at(values[OUT])
         if converts:
             source = reference.convert(source, out.dtype.numpy, factor(values), problem.saturate)
         source = source.view(bits.dtype)
-        mask = reference.mask_of(src.shape, where_at(values[1]), lengths_at(values[2]))
+        mask = reference.mask_of(src.shape, where_at(values[WHERE]), lengths_at(values[LENGTHS]))
         if mask is None or fill is None:
             return reference.copy_into(bits, source, mask, fill=fill)
         # Given layouts that disagree, NumPy would go through the axes as they come.
@@ -147,6 +147,4 @@ def copy(problem: CopyProblem) -> Runner:
 
     if problem.where or problem.lengths or src.shape != out.shape:
         return mask_and_pad
-    if not converts:
-        return move
-    return look_up if casts.suits_table(*types) and not problem.scales else convert
+    return convert if converts else move

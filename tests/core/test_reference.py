@@ -53,3 +53,10 @@ def test_roundings_agree_with_pytorch(torch, name):
     values = (np.arange(2**16, dtype=np.uint32)[:, None] << 16 | lower).view(np.float32)
     expected = torch.tensor(values).to(getattr(torch, name)).float().numpy()
     np.testing.assert_array_equal(rounded(values, name).astype(np.float32), expected)
+
+
+@pytest.mark.parametrize("multiplier", [None, 1.0])
+def test_quantizing_makes_an_infinity_nan_with_or_without_a_multiplier(multiplier):
+    out = np.empty(2, ml_dtypes.float8_e4m3fn)
+    reference.convert_into(out, np.array([np.inf, 1e9], np.float32), multiplier, quantizes=True)
+    assert np.isnan(out[0]) and out[1] == 448

@@ -46,6 +46,17 @@ def test_scratch_does_not_grow_with_the_array(call, length):
     assert kept - result_bytes < MOST_BYTES // 8
 
 
+def test_blocks_that_are_ragged_along_many_axes_do_not_make_a_plan_for_each_corner():
+    x = np.ones((3,) * 10, np.float32)
+    tracemalloc.start()
+    try:
+        on_the_cpu(lambda: xk.dequantize(xk.quantize(x, block=(2,) * 10)))
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 8 * x.nbytes
+
+
 def test_threads_that_share_a_plan_get_their_own_results():
     inputs = [normal((600, 1000), "float16", seed=seed) for seed in range(8)]
     expected = [on_the_cpu(xk.softmax, x) for x in inputs]

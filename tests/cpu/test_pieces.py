@@ -89,3 +89,16 @@ def test_an_input_that_needs_no_widening_is_left_as_it_was(device, call, shape):
     x = normal(shape, "float32")
     call(x)
     assert (x == normal(shape, "float32")).all()
+
+
+@pytest.mark.parametrize("shape", [(513, 64), (5000, 1), (2, 9000)], ids=str)
+def test_a_sum_of_negative_zeros_is_zero(device, shape):
+    x = np.full(shape, -0.0, np.float32)
+    assert not np.signbit(xk.reduce(x)).any() and not np.signbit(xk.allreduce(x)).any()
+    assert np.signbit(x).all()
+
+
+def test_a_sum_of_many_parts_does_not_drift(device, monkeypatch):
+    monkeypatch.setattr("xkern.backends.cpu.pieces.PIECE_ELEMENTS", 64)
+    total = xk.reduce(np.full(400_000, 0.1, np.float32))
+    np.testing.assert_allclose(total, 40_000, 1e-6)

@@ -30,6 +30,7 @@ def standard_cases(large: bool) -> list[Case]:
             *(make((1024, 1024), axis) for make in (softmax_case, reduce_case) for axis in (1, 0)),
             softmax_case((1024, 1024), 1, float32),
             softmax_case((32768, 32), 1),
+            softmax_case((32, 32768), 1, float16),
             allreduce_case((1024, 1024), 64),
         ]
     rows = [(16384, 4096), (1024, 131072), (4096, 50257), (8, 131072), (2097152, 32), (6000000, 10)]

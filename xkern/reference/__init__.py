@@ -2,13 +2,13 @@
 
 from .attention import attention, attention_scores, key_range, paged_sequence, sequence_range
 from .convert import (
+    before_rounding,
     convert,
     convert_into,
     copy_into,
     fill_beyond,
     mask_of,
     multipliers,
-    multiply,
     quantize,
     quantize_into,
     scales_of,
@@ -22,6 +22,7 @@ __all__ = [
     "allreduce",
     "attention",
     "attention_scores",
+    "before_rounding",
     "convert",
     "convert_into",
     "copy_into",
@@ -33,7 +34,6 @@ __all__ = [
     "mask_of",
     "matmul",
     "multipliers",
-    "multiply",
     "paged_sequence",
     "quantize",
     "quantize_into",

@@ -41,8 +41,7 @@ def convert_into(
         if multiplier is None and not largest and np.dtype(np.float32) in (x.dtype, out.dtype):
             return np.copyto(out, x, casting="unsafe")
         values = x.astype(np.float32)
-        if multiplier is not None:
-            multiply(values, multiplier, out.dtype, quantizes)
+        before_rounding(values, out.dtype, multiplier, quantizes)
         if out.dtype == np.int8:
             np.rint(values.clip(-128, 127, values), out=values)
             values[np.isnan(values)] = 0
@@ -51,13 +50,14 @@ def convert_into(
         return np.copyto(out, values, casting="unsafe")
 
 
-def multiply(
-    values: NDArray[Any], multiplier: ArrayLike, dtype: np.dtype[Any], quantizes: bool
+def before_rounding(
+    values: NDArray[Any], dtype: np.dtype[Any], multiplier: ArrayLike | None, quantizes: bool
 ) -> None:
-    """The step of `convert_into` before the rounding to `dtype`, in place."""
+    """What `convert_into` does to its float32 values before it rounds them to `dtype`, in place."""
     if quantizes and dtype != np.int8:
         values[np.isinf(values)] = np.nan
-    values *= np.asarray(multiplier, np.float32)
+    if multiplier is not None:
+        values *= np.asarray(multiplier, np.float32)
 
 
 def copy_into(
@@ -112,6 +112,7 @@ def _block_scales(x: NDArray[Any], dtype: np.dtype[Any], block: Sequence[int]) -
 
 
 def scales_of(absmax: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Of blocks whose largest magnitudes are `absmax`, for data of `dtype`."""
     return np.asarray(np.maximum(absmax / np.float32(_largest(dtype)), _LEAST_SCALE))
 
 
