@@ -19,7 +19,6 @@ from .moves import move
 from .views import bits_of
 from .workspace import Workspace
 
-_BFLOAT16 = bfloat16.numpy
 _FEWEST_FOR_PASSES = 1024  # With fewer elements, the calls of NumPy cost more than its casts.
 _EXPONENT = 0x7F800000
 _FLOAT16_DROPS = 13  # Bits of a float32's mantissa.
@@ -53,7 +52,7 @@ def widen(values: NDArray[Any], x: NDArray[Any], space: Workspace) -> None:
     """Fill `values` with `x`, which their type holds exactly."""
     if values.dtype != np.float32 or x.dtype in (np.float32, np.int8):
         move(values, x, space)
-    elif x.dtype == _BFLOAT16:
+    elif x.dtype == bfloat16.numpy:
         bits = bits_of(values)
         move(bits, bits_of(x), space)
         bits <<= 16
@@ -69,9 +68,9 @@ def narrow(
         move(out, values, space)
     elif out.itemsize == 1 and out.dtype != np.int8:
         codes = _odd_bfloat16(values, space)
-        look_up(out, table(_BFLOAT16, out.dtype, saturate), codes, space)
+        look_up(out, table(bfloat16.numpy, out.dtype, saturate), codes, space)
     elif out.itemsize == 2 and _suits_passes(values):
-        rounded = _nearest_bfloat16 if out.dtype == _BFLOAT16 else _nearest_float16
+        rounded = _nearest_bfloat16 if out.dtype == bfloat16.numpy else _nearest_float16
         move(bits_of(out), rounded(values, space), space)
     else:
         codes = space.array("codes", out.shape, out.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xkern import reference
+from xkern.plans.arguments import ceil_div
 from xkern.plugin import (
     AllreduceProblem,
     DType,
@@ -56,7 +57,7 @@ def _runs(x: Layout, out: Layout, width: int, whole_lines: bool = False) -> list
     """Of `width` elements along the last axis."""
     *outer, (_, step) = out.axes
     # No array has this layout. It tells the runs apart, and lets the axes merge as those of out do.
-    runs = out.with_axes([*outer, (-(-out.shape[-1] // width), step * width or 1)])
+    runs = out.with_axes([*outer, (ceil_div(out.shape[-1], width), step * width or 1)])
     regions = by_blocks([x, out], runs, (*[1] * len(outer), width))
     return [Pieces(region, folds=True, whole_lines=whole_lines) for region in regions]
 

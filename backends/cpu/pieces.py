@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from xkern.plans.arguments import ceil_div
 from xkern.plugin import Layout, in_memory_order, memory_order
 
 from .views import values_at
@@ -86,7 +87,7 @@ def piece_of(array: NDArray[Any], index: Index) -> NDArray[Any]:
 
 def _slices(extent: int, most: int) -> list[slice]:
     """The fewest that are at most `most` long, and about equal."""
-    step = -(-extent // -(-extent // most))
+    step = ceil_div(extent, ceil_div(extent, most))
     return [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
 
 
@@ -103,7 +104,7 @@ def _extents(result: Layout, folded: Sequence[int], whole_lines: bool) -> list[i
             extents[axis] = max(extents[axis], min(shape[axis], wanted, room))
             if extents[axis] < shape[axis]:
                 break
-            wanted = -(-wanted // shape[axis])
+            wanted = ceil_div(wanted, shape[axis])
         return extents
 
     def with_streaks(extents: list[int], streak: int, limit: int) -> list[int]:

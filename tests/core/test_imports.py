@@ -77,3 +77,12 @@ def test_a_product_of_numpy_arrays_imports_no_framework(python):
         print(xk.matmul(*np.ones((2, 3), np.float16)), "torch" in sys.modules)
     """
     assert python(script) == "3.0 False"
+
+
+def test_the_cpu_leaves_ml_dtypes_alone_for_numpys_own_types(python):
+    script = """
+        import sys, numpy as np, xkern as xk
+        xk.softmax(np.ones((300, 300), np.float32))
+        print("ml_dtypes" in sys.modules)
+    """
+    assert python(script, XKERN_DEVICE="cpu") == "False"

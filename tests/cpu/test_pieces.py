@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xkern as xk
-from tests.sim.test_any_boxes import any_block, drawn
+from tests.sim.test_any_boxes import any_block, any_padding_and_mask, drawn
 from tests.sim.test_copy_boxes import dequantize
 from xkern.testing import integers, normal
 from xkern.testing.suite import device_fixture
@@ -65,8 +65,7 @@ def test_dequantize(device, seed):
 @each_seed
 def test_masked_and_padded_copy(device, seed):
     draw, shape, views = drawn(500 + seed)
-    padded = tuple(extent + draw.choice([0, 0, 1, extent]) for extent in shape)
-    where = coins([draw.choice([1, extent]) for extent in padded])
+    padded, where = any_padding_and_mask(draw, shape)
     axis = draw.randrange(len(shape))
     lengths = np.random.default_rng(seed).integers(-1, shape[axis] + 2, padded[:axis])
     masks = draw.choice(

@@ -40,6 +40,11 @@ def any_block(draw):
     return tuple(draw.choices([1, 1, None, 3, 32, 128], k=2))
 
 
+def any_padding_and_mask(draw, shape):
+    padded = tuple(extent + draw.choice([0, 0, 1, extent]) for extent in shape)
+    return padded, coins([draw.choice([1, extent]) for extent in padded])
+
+
 @each_seed
 def test_softmax(device, seed):
     draw, shape, views = drawn(seed)
@@ -78,7 +83,6 @@ def test_dequantize(device, seed):
 @each_seed
 def test_masked_and_padded_copy(device, seed):
     draw, shape, views = drawn(400 + seed)
-    padded = tuple(extent + draw.choice([0, 0, 1, extent]) for extent in shape)
-    where = coins([draw.choice([1, extent]) for extent in padded])
+    padded, where = any_padding_and_mask(draw, shape)
     with planned_by(boxes(seed=seed)):
         copy(device, counted(shape), padded, *views, where=where, fill=3)

@@ -110,13 +110,15 @@ class TorchLibrary(Library):
         return lambda: here(shape, strides, dtype) if current() == index else anywhere()
 
     def aligned_allocator(self, layout: Layout, beside: Tensor) -> Callable[[], Tensor]:
-        allocate = self.allocator(layout, beside)
+        if not layout.size:
+            return self.allocator(layout, beside)
+        unplaced = self.allocator(Layout.dense([0], layout.dtype), beside)
 
-        def allocate_and_move() -> Tensor:
+        def allocate() -> Tensor:
             storage = torch.from_numpy(aligned_bytes(layout.span[1])).untyped_storage()
-            return allocate().set_(storage, 0, layout.shape, layout.strides)
+            return unplaced().set_(storage, 0, layout.shape, layout.strides)
 
-        return allocate_and_move if layout.size else allocate
+        return allocate
 
     def scalar(self, value: float, beside: Tensor) -> Tensor:
         return torch.full((), value, dtype=torch.float32, device=beside.device)
