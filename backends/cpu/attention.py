@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from xkern import reference
 from xkern.plugin import AttentionProblem, Runner
 
+from . import operands
+
 _MOST_SCORES = 2**21  # At a time, unless one query's alone are more.
 _MOST_QUERIES = 256  # At a time. The fewer, the more of the hidden keys are skipped.
 
@@ -66,7 +68,7 @@ def _attend(problem: AttentionProblem, arrays: Arrays) -> None:
         return split.transpose(0, 2, 3, 1, 4)
 
     def values(name: str) -> NDArray[Any]:
-        wide = by_heads(arrays[name]).astype(np.float32, order="C")
+        wide = operands.row_major_values(by_heads(arrays[name]))
         if (scales := arrays.get(f"{name}_scales")) is not None:
             with np.errstate(all="ignore"):
                 wide *= scales[:, :, : wide.shape[2], None, None]
@@ -84,6 +86,6 @@ def _attend(problem: AttentionProblem, arrays: Arrays) -> None:
             centre - seen.start,
         )  # fmt: skip
         results, lse = reference.attention(scores, v[..., seen, :])
-        reference.round_into(by_heads(arrays["out"])[..., rows, :], results)
+        operands.round_into(by_heads(arrays["out"])[..., rows, :], results)
         if problem.lse:
             by_heads(arrays["lse"][..., None])[..., rows, 0] = lse

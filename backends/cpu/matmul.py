@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from xkern import reference
 from xkern.plugin import Layout, MatmulProblem, Runner
 
+from . import operands
 from .views import Viewer, values_at
 
 _TILE_MULTIPLE = 16  # Smaller tiles would spend all their time in Python.
@@ -42,8 +43,10 @@ def runner(problem: MatmulProblem) -> Runner:
     blocks = {}
     for name, scales in (("a", problem.a_scales), ("b", problem.b_scales)):
         if scales:
-            layouts[f"{name}_scales"] = scales.layout
+            layouts[name], layouts[f"{name}_scales"] = _distinct(layouts[name], scales.layout)
             blocks[name] = (*[1] * len(problem.batch), *scales.block)
+        else:
+            (layouts[name],) = _distinct(layouts[name])
     places = [
         (name, problem.slots.index(name), values_at(layout)) for name, layout in layouts.items()
     ]
@@ -56,14 +59,25 @@ def runner(problem: MatmulProblem) -> Runner:
     is_bare &= all(
         _suits_blas(each) or _suits_blas(each.swapped) for each in (problem.a, problem.b)
     )
-    if is_bare and accumulator == np.float32 and out_type.itemsize > 1:
+    # BLAS orders its sums by the strides, so a batch's size must not choose how it is widened.
+    in_pieces = [
+        name
+        for name in ("a", "b", "out")
+        if operands.gains_from_pieces(layouts[name].dtype, layouts[name].size)
+        and accumulator == np.float32
+        and not problem.batch_invariant
+    ]
+    if is_bare and accumulator == np.float32 and out_type.itemsize > 1 and not in_pieces:
         return _plain(places)
 
     def run(stream: int, values: Sequence[Any]) -> None:
         arrays = {name: view(values[slot]) for name, slot, view in places}
-        for name, block in blocks.items():
-            scales = arrays[f"{name}_scales"]
-            arrays[name] = reference.dequantize(arrays[name], scales, block, accumulator)
+        for name in "ab":
+            scales, block = arrays.get(f"{name}_scales"), blocks.get(name, ())
+            if name in in_pieces:
+                arrays[name] = operands.widen_in_pieces(arrays[name], scales, block)
+            elif scales is not None:
+                arrays[name] = reference.dequantize(arrays[name], scales, block, accumulator)
         if problem.sums:
             arrays[problem.sums_of] = reference.widen(arrays[problem.sums_of], accumulator)
             _store_sums(arrays["sums"], arrays[problem.sums_of], problem)
@@ -79,9 +93,18 @@ def runner(problem: MatmulProblem) -> Runner:
                 arrays.get("c"),
                 *(values[slot] for slot in factors),
             )
-        reference.round_into(arrays["out"], result)
+        operands.round_into(arrays["out"], result)
 
     return run
+
+
+def _distinct(*batches: Layout) -> list[Layout]:
+    """An operand and any scales, with one matrix along the axes where all of them repeat theirs."""
+    shape = [
+        extent if any(each.strides[axis] for each in batches) else 1
+        for axis, extent in enumerate(batches[0].shape[:-2])
+    ]
+    return [each._replace(shape=(*shape, *each.shape[-2:])) for each in batches]
 
 
 def _suits_blas(matrix: Layout) -> bool:
@@ -95,9 +118,9 @@ def _plain(places: Sequence[tuple[str, int, Viewer]]) -> Runner:
     (_, a_slot, a), (_, b_slot, b), (_, out_slot, out) = places
 
     def run(stream: int, pointers: Sequence[int]) -> None:
-        operands = a(pointers[a_slot]), b(pointers[b_slot]), out(pointers[out_slot])
+        matrices = a(pointers[a_slot]), b(pointers[b_slot]), out(pointers[out_slot])
         with np.errstate(all="ignore"):
-            np.matmul(*operands, dtype=np.float32, casting="unsafe")
+            np.matmul(*matrices, dtype=np.float32, casting="unsafe")
 
     return run
 

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from xkern.backends.cpu import casts, ops, pieces
+from xkern.backends.cpu import casts, operands, ops, pieces
 
 from xkern.runtime import dispatch
 
@@ -10,6 +10,8 @@ from xkern.runtime import dispatch
 def small_pieces(monkeypatch):
     """Arrays of a few thousand elements are cut as large ones are, and tiny ones are pieces too."""
     monkeypatch.setattr(ops, "LARGEST_WHOLE", dict.fromkeys(ops.LARGEST_WHOLE, 1))
+    monkeypatch.setattr(operands, "LARGEST_WHOLE", dict.fromkeys(operands.LARGEST_WHOLE, 1))
+    monkeypatch.setattr(operands, "_runner", operands._runner.__wrapped__)
     monkeypatch.setattr(ops, "_LONG_ROW", math.inf)
     monkeypatch.setattr(casts, "_FEWEST_FOR_PASSES", 0)
     for name, size in {
