@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pluggy
 
-from .dtypes import DType, as_dtype, bfloat16, float16, float32, float64
+from .dtypes import FP8_TYPES, DType, as_dtype, bfloat16, float16, float32, float64, int8
 from .errors import BackendUnavailable, CompileError, DeviceError, NoHardware, NotCurrent
 from .layout import SECTOR_BYTES, VECTOR_BYTES, Layout, aligned_bytes, in_memory_order, memory_order
 from .problems import (
@@ -31,6 +31,7 @@ from .runtime.headers import read_headers
 
 __all__ = [
     "EVERYTHING",
+    "FP8_TYPES",
     "HOST",
     "PROTOCOL",
     "SECTOR_BYTES",
@@ -76,6 +77,7 @@ __all__ = [
     "float64",
     "hookimpl",
     "in_memory_order",
+    "int8",
     "memory_order",
     "read_headers",
     "register",

@@ -10,8 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xkern import reference
-from xkern.dtypes import FP8_TYPES, int8
-from xkern.plugin import CopyProblem, DType, Layout, as_dtype, bfloat16, float16, memory_order
+from xkern.plugin import (
+    FP8_TYPES,
+    CopyProblem,
+    DType,
+    Layout,
+    as_dtype,
+    bfloat16,
+    float16,
+    int8,
+    memory_order,
+)
 
 from . import copy
 
