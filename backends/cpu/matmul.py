@@ -59,13 +59,11 @@ def runner(problem: MatmulProblem) -> Runner:
     is_bare &= all(
         _suits_blas(each) or _suits_blas(each.swapped) for each in (problem.a, problem.b)
     )
-    # BLAS orders its sums by the strides, so a batch's size must not choose how it is widened.
     in_pieces = [
         name
         for name in ("a", "b", "out")
         if operands.gains_from_pieces(layouts[name].dtype, layouts[name].size)
         and accumulator == np.float32
-        and not problem.batch_invariant
     ]
     if is_bare and accumulator == np.float32 and out_type.itemsize > 1 and not in_pieces:
         return _plain(places)
@@ -135,11 +133,24 @@ def _store_sums(out: NDArray[Any], operand: NDArray[Any], problem: MatmulProblem
         out[...] = out + sums if problem.adds_sums else sums
 
 
+def _dense_as(widened: NDArray[Any], given: Layout) -> NDArray[Any]:
+    """Dense matrices, by rows or by columns as the given ones are.
+
+    BLAS orders its sums by the strides, and those that widening leaves depend on the batch.
+    """
+    down, across = map(abs, given.strides[-2:])
+    if down < across:
+        return np.ascontiguousarray(widened.swapaxes(-1, -2)).swapaxes(-1, -2)
+    return np.ascontiguousarray(widened)
+
+
 def _in_parts(
     problem: MatmulProblem, a: NDArray[Any], b: NDArray[Any], accumulator: Any
 ) -> NDArray[Any]:
     """`a @ b`, one tile and one split at a time."""
     a, b = reference.widen(a, accumulator), reference.widen(b, accumulator)
+    if problem.batch_invariant:
+        b = _dense_as(b, problem.b)
     m, n, k = problem.m, problem.n, problem.k
     rows, columns, depth = problem.tile or (m, n, max(k, 1))
     splits = np.linspace(0, k, (problem.split_k or 1) + 1).astype(int).tolist()

@@ -75,3 +75,31 @@ def test_a_batch_that_repeats_both_operands_fills_every_result(out_dtype, option
         batch = (np.broadcast_to(each, (3, 40, 40)) for each in (a, b))
         results = xk.matmul(*batch, out_dtype=out_dtype, **options)
     assert_same_bits(results, np.stack([one] * 3))
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("scaled", [False, True])
+def test_the_batch_does_not_choose_the_order_of_invariant_sums(view, scaled):
+    """NumPy lays out a widened batch by all of its strides, and BLAS sums by that layout."""
+    weights = view((9 * normal((40, 90, 50), "float32")).astype(np.int8 if scaled else np.float16))
+    a = normal((len(weights), 4, weights.shape[1]), "float16")[:, :3]
+    scales = normal([len(weights), *(-(-n // 32) for n in weights.shape[1:])], "float32")
+
+    def first_row(matrices):
+        b = weights[:matrices]
+        if scaled:
+            b = xk.Quantized(b, scales[:matrices], (32, 32))
+        with xk.use("cpu"):
+            return xk.matmul(a[:matrices], b, batch_invariant=True, out_dtype="float32")[0, 0]
+
+    assert_same_bits(first_row(1), first_row(len(weights)))
+
+
+def test_shared_scaled_weights_give_an_invariant_row_in_any_batch():
+    a = normal((4, 8, 512), "float16")[:, :3]  # Its rows do not merge into one matrix.
+    with xk.use("cpu"):
+        b = xk.quantize(normal((512, 512), "float32"), block=(128, 128)).T
+        alone, batched = (
+            xk.matmul(rows, b, batch_invariant=True, out_dtype="float32")[0] for rows in (a[:1], a)
+        )
+    assert_same_bits(alone, batched)
